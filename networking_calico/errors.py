@@ -1,0 +1,20 @@
+"""Expected faults. Each message names its cause, holds no secret and needs no traceback."""
+
+
+class Error(Exception):
+    """A fault outside this package."""
+
+
+class InputError(Error):
+    """An option or an argument is wrong."""
+
+
+class UnavailableError(Error):
+    """A server can't be reached or can't serve now. Trying later may work."""
+
+
+class StoppedError(Error):
+    """The work was asked to stop."""
+
+    def __init__(self) -> None:
+        super().__init__("interrupted before the work was finished; run it again")
