@@ -1,0 +1,1 @@
+"""Pure translation from Neutron records to Calico resources. No I/O."""

@@ -1,0 +1,35 @@
+"""Which ports are Calico's, and where they run."""
+
+import json
+
+from networking_calico.model.records import Port
+
+_WORKLOAD_OWNERS = ("compute:", "kuryr:container")
+
+
+def is_workload(device_owner: str) -> bool:
+    return device_owner.startswith(_WORKLOAD_OWNERS)
+
+
+def wants_endpoint(port: Port) -> bool:
+    return calls_for_endpoint(
+        port.device_owner, port.device_id, port.host, port.admin_state_up, bool(port.fixed_ips)
+    )
+
+
+def calls_for_endpoint(
+    device_owner: str, device_id: str, host: str, admin_state_up: bool, has_address: bool
+) -> bool:
+    """``vif_type`` plays no part: a running VM's port passes through ``unbound`` on a rebind."""
+    return bool(admin_state_up and host and device_id and has_address and is_workload(device_owner))
+
+
+def migration_target(profile: object, host: str) -> str:
+    """The other host that a binding profile (a dict, or its JSON) is moving to, or ``""``."""
+    if isinstance(profile, str):
+        try:
+            profile = json.loads(profile)
+        except (ValueError, RecursionError):
+            return ""
+    target = profile.get("migrating_to") if isinstance(profile, dict) else None
+    return target if isinstance(target, str) and target != host else ""

@@ -1,0 +1,168 @@
+"""Compare a stored value with a resource by meaning, not by text."""
+
+import json
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+from networking_calico.model import addresses, protocols, resources
+from networking_calico.model.keys import Kind
+from networking_calico.model.resources import Json, Resource
+
+_UNORDERED = {"ingress", "egress", "ipNetworks", "allowedIps", "ipNATs", "host_routes"}
+_PROTOCOL_NAMES = {"TCP": protocols.TCP, "UDP": protocols.UDP, "SCTP": protocols.SCTP}
+# To Python 1, 1.0 and True are equal, but not to Felix. A float read as this equals nothing.
+_WITHOUT_FLOATS = json.JSONDecoder(parse_float=lambda _: object())
+
+
+class Difference(NamedTuple):
+    """None stands for an absent field. Of an unordered list, only the odd members are given."""
+
+    field: str
+    old: object
+    new: object
+
+
+def differences(resource: Resource, value: bytes) -> list[Difference]:
+    """Empty when the stored value means the same as the resource."""
+    if _is_plainly_equal(resource, value):
+        return []
+    stored = resources.decode(value)
+    if stored is None:
+        return [Difference("value", value.decode(errors="replace"), "a JSON object")]
+    if resource.place.kind is Kind.SUBNET:
+        return list(field_differences("", stored, resource.spec))
+
+    metadata = resources.section(stored, "metadata")
+    found = _envelope_differences(resource, stored, metadata)
+    for name, wanted in (("labels", resource.labels), ("annotations", resource.annotations)):
+        if (have := metadata.get(name, {})) != wanted:
+            found += _map_differences(f"metadata.{name}", have, dict(wanted))
+    return [*found, *_map_differences("spec", stored.get("spec"), resource.spec)]
+
+
+def field_differences(prefix: str, stored: Json, wanted: Json) -> Iterator[Difference]:
+    # A subnet's fields have no prefix. Elsewhere, as among labels, these names mean nothing.
+    unordered = _UNORDERED if prefix in ("", "spec.") else ()
+    for field in dict.fromkeys([*wanted, *stored]):
+        old, new = stored.get(field), wanted.get(field)
+        if field in unordered and isinstance(stored.get(field, []), list):
+            old, new = _odd_members(field, old or [], new or [])
+            # Felix reads an absent list as empty; the DHCP agent needs host_routes.
+            if old or new or (field == "host_routes" and field not in stored):
+                yield Difference(prefix + field, old, new)
+        elif isinstance(old, dict) and isinstance(new, dict):
+            yield from field_differences(f"{prefix}{field}.", old, new)
+        elif (field in stored) != (field in wanted) or _meaning(field, old) != _meaning(field, new):
+            yield Difference(prefix + field, old, new)
+
+
+def _is_plainly_equal(resource: Resource, value: bytes) -> bool:
+    """The usual case, in which there is nothing to interpret."""
+    try:
+        stored = _WITHOUT_FLOATS.decode(value.decode())
+        uid, created = stored["metadata"]["uid"], stored["metadata"]["creationTimestamp"]
+    except (ValueError, RecursionError, KeyError, TypeError):
+        return False
+    if (
+        stored != resources.document_of(resource, uid, created)
+        or resource.place.kind is Kind.SUBNET
+    ):
+        return False
+    has_numbers = resource.place.kind is Kind.POLICY or "qosControls" in resource.spec
+    if has_numbers and (b"true" in value or b"false" in value):
+        return False
+    return isinstance(uid, str) and resources.is_timestamp(created)
+
+
+def _envelope_differences(resource: Resource, stored: Json, metadata: Json) -> list[Difference]:
+    have = (
+        stored.get("kind"),
+        stored.get("apiVersion"),
+        metadata.get("name"),
+        metadata.get("namespace"),
+    )
+    wanted = (resource.place.kind, resources.API_VERSION, resource.place.name, resource.namespace)
+    found = []
+    if have != wanted:
+        fields = ("kind", "apiVersion", "metadata.name", "metadata.namespace")
+        found += [Difference(*one) for one in zip(fields, have, wanted, strict=True)]
+        found = [difference for difference in found if difference.old != difference.new]
+    if not isinstance(uid := metadata.get("uid", ""), str):
+        found.append(Difference("metadata.uid", uid, "a new UID"))
+    created = metadata.get("creationTimestamp")
+    if created is not None and not resources.is_timestamp(created):
+        found.append(Difference("metadata.creationTimestamp", created, "the time of writing"))
+    return found
+
+
+def _map_differences(path: str, stored: object, wanted: Json) -> Iterator[Difference]:
+    if isinstance(stored, dict):
+        yield from field_differences(f"{path}.", stored, wanted)
+    elif stored is not None or wanted:
+        yield Difference(path, stored, wanted)
+
+
+def _odd_members(field: str, old: list[Any], new: list[Any]) -> tuple[list[Any], list[Any]]:
+    had = {_meaning(field, member): member for member in old}
+    wanted = {_meaning(field, member): member for member in new}
+    return (
+        [member for meaning, member in had.items() if meaning not in wanted],
+        [member for meaning, member in wanted.items() if meaning not in had],
+    )
+
+
+def _meaning(field: str, value: object) -> str:
+    """Text that is equal for two values of this field, or two members of it, that mean the same."""
+    if field in ("ingress", "egress") and isinstance(value, dict):
+        value = _plain_rule(value)
+    elif field in ("ipNetworks", "allowedIps"):
+        value = _plain_prefix(value)
+    elif field == "mac" and isinstance(value, str):
+        value = value.lower()
+    return _text(value)
+
+
+def _text(value: object) -> str:
+    return json.dumps(value, sort_keys=True)
+
+
+def _plain_rule(rule: Json) -> Json:
+    plain = dict(rule)
+    if isinstance(protocol := rule.get("protocol"), str):
+        plain["protocol"] = _PROTOCOL_NAMES.get(protocol) or _plain_number(protocol)
+    for side in ("source", "destination"):
+        if isinstance(criteria := rule.get(side), dict):
+            plain[side] = {
+                **criteria,
+                **_plain_set(criteria, "nets", _plain_prefix),
+                **_plain_set(criteria, "ports", _plain_port),
+            }
+            if not criteria:
+                del plain[side]
+    return plain
+
+
+def _plain_set(criteria: Json, field: str, plain: Callable[[object], object]) -> Json:
+    members = criteria.get(field)
+    if not isinstance(members, list):
+        return {}
+    return {field: sorted({_text(plain(member)) for member in members})}
+
+
+def _plain_prefix(value: object) -> object:
+    # Python also takes a netmask in place of the length, and Felix doesn't.
+    if not (isinstance(value, str) and value.partition("/")[2].isdigit()):
+        return value
+    prefix = addresses.parse_prefix(value)
+    return str(prefix) if prefix else value
+
+
+def _plain_port(value: object) -> object:
+    if not isinstance(value, str):
+        return value
+    low, colon, high = value.partition(":")
+    return _plain_number(low) if not colon or low == high else value
+
+
+def _plain_number(text: str) -> int | str:
+    return int(text) if text.isascii() and text.isdigit() and len(text) <= 5 else text

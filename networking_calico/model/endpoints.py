@@ -1,0 +1,176 @@
+"""A port's WorkloadEndpoints, and its LiveMigration while it moves."""
+
+from collections.abc import Mapping
+
+from networking_calico.model import addresses, bindings, keys, labels, qos
+from networking_calico.model.records import Port, Project, QosLimit
+from networking_calico.model.resources import Json, Resource
+
+NETWORK_ANNOTATION = "openstack.projectcalico.org/network-id"
+FQDN_ANNOTATION = "openstack.projectcalico.org/fqdn"
+ALLOW_ALL_PROFILE = "projectcalico-default-allow"
+
+_NEUTRONS_DEFAULT_DOMAIN = "openstacklocal."
+
+
+class EndpointTranslator:
+    """Translates ports. What many ports have in common is worked out once.
+
+    ``dns_domain`` is None when no dns extension driver is on.
+    """
+
+    def __init__(
+        self,
+        keyspace: keys.Keyspace,
+        qos_options: qos.QosOptions,
+        dns_domain: str | None,
+        projects: Mapping[str, Project],
+    ) -> None:
+        self._keyspace = keyspace
+        self._qos_options = qos_options
+        self._dns_domain = dns_domain and dns_domain.removesuffix(".") + "."
+        self._projects = projects
+        self._labels: dict[object, tuple[dict[str, str], list[str]]] = {}
+        self._controls: dict[tuple[QosLimit, ...], tuple[dict[str, int], list[str]]] = {}
+
+    def __call__(self, port: Port, problems: list[str]) -> list[Resource]:
+        """The port's resources. What can't be expressed is added to ``problems``."""
+        if not bindings.wants_endpoint(port):
+            return []
+        name = keys.endpoint_name(port.host, port.device_id, port.id)
+        if name is None:
+            problems.append(f"it has no endpoint: {_unnameable(port.host, port.device_id)}")
+            return []
+
+        annotations = {NETWORK_ANNOTATION: port.network_id}
+        if self._dns_domain is not None:
+            annotations[FQDN_ANNOTATION] = _fqdn(port, self._dns_domain)
+        endpoint = Resource(
+            self._keyspace.endpoint(name, port.id),
+            self._spec(port, problems),
+            self._keyspace.namespace,
+            self._shared_labels(port, problems),
+            annotations,
+        )
+        if port.migrating_to:
+            return [endpoint, *self._migration(port, endpoint, problems)]
+        return [endpoint]
+
+    def _spec(self, port: Port, problems: list[str]) -> Json:
+        spec: Json = {
+            "orchestrator": "openstack",
+            "node": port.host,
+            "workload": port.device_id,
+            "endpoint": port.id,
+            "interfaceName": "tap" + port.id[:11],
+            "mac": addresses.with_colons(port.mac),
+        }
+        fixed = []
+        for address, gateway in port.fixed_ips:
+            fixed.append(addresses.host_prefix(address))
+            if gateway:
+                spec["ipv6Gateway" if ":" in address else "ipv4Gateway"] = gateway
+        pairs = _single_address_pairs(port, problems) if port.address_pairs else []
+        spec["ipNetworks"] = fixed + pairs
+        spec["allowedIps"] = pairs
+        if port.floating_ips and (nats := _nats(port, spec["ipNetworks"], problems)):
+            spec["ipNATs"] = nats
+        if controls := self._shared_controls(port, problems):
+            spec["qosControls"] = controls
+        if not port.port_security:
+            spec["profiles"] = [ALLOW_ALL_PROFILE]
+        return spec
+
+    def _shared_labels(self, port: Port, problems: list[str]) -> dict[str, str]:
+        inputs = (port.project_id, port.network_name, port.groups)
+        if (known := self._labels.get(inputs)) is None:
+            found: list[str] = []
+            project = self._projects.get(port.project_id)
+            made = labels.endpoint_labels(port, self._keyspace.namespace, project, found)
+            known = self._labels[inputs] = made, found
+        problems += known[1]
+        return known[0]
+
+    def _shared_controls(self, port: Port, problems: list[str]) -> dict[str, int]:
+        if (known := self._controls.get(port.qos)) is None:
+            found: list[str] = []
+            made = qos.qos_controls(port.qos, self._qos_options, found)
+            known = self._controls[port.qos] = made, found
+        problems += known[1]
+        return known[0]
+
+    def _migration(self, port: Port, source: Resource, problems: list[str]) -> list[Resource]:
+        target = port.migrating_to
+        name = keys.endpoint_name(target, port.device_id, port.id)
+        if name is None:
+            reason = _unnameable(target, port.device_id)
+            problems.append(f"it has no endpoint on its migration's target: {reason}")
+            return []
+        if "_" in name or name != name.lower():
+            problems.append(
+                f"Felix ignores the LiveMigration to host {target!r}, because the host or the "
+                "device ID holds upper case or '_'"
+            )
+
+        namespace = self._keyspace.namespace
+        workload = {
+            "orchestratorID": "openstack",
+            "workloadID": f"{namespace}/{port.device_id}",
+            "endpointID": port.id,
+        }
+        spec = {
+            "source": {"workloadEndpoint": {"hostname": port.host, **workload}},
+            "target": {"workloadEndpoint": {"hostname": target, **workload}},
+        }
+        return [
+            source._replace(
+                place=self._keyspace.endpoint(name, port.id), spec={**source.spec, "node": target}
+            ),
+            Resource(self._keyspace.migration(name, port.id), spec, namespace),
+        ]
+
+
+def _unnameable(host: str, device_id: str) -> str:
+    return (
+        f"host {host!r} and device_id {device_id!r} make no Calico name, in which no part may "
+        "hold '/' or '#', or begin or end with '-'"
+    )
+
+
+def _single_address_pairs(port: Port, problems: list[str]) -> list[str]:
+    # The DHCP agent skips whatever is in allowedIps, so a fixed IP must never be listed there.
+    fixed = {addresses.parse_prefix(address) for address, _ in port.fixed_ips}
+    pairs = set()
+    for text in port.address_pairs:
+        prefix = addresses.parse_prefix(text)
+        if prefix is None or prefix.num_addresses > 1:
+            problems.append(
+                f"allowed address pair {text!r} is left out: Calico takes only single addresses"
+            )
+        elif prefix not in fixed:
+            pairs.add(str(prefix))
+    return sorted(pairs)
+
+
+def _nats(port: Port, networks: list[str], problems: list[str]) -> list[Json]:
+    nats = []
+    for internal, external in port.floating_ips:
+        # Felix drops an endpoint that translates to an address which it doesn't have.
+        if addresses.host_prefix(internal) in networks:
+            nats.append({"internalIP": internal, "externalIP": external})
+        else:
+            problems.append(
+                f"floating IP {external} is left out: the port no longer has {internal}"
+            )
+    return nats
+
+
+def _fqdn(port: Port, domain: str) -> str:
+    """The fqdn of the port's first ``dns_assignment``, by Neutron's own rule."""
+    name = ""
+    if domain and domain != _NEUTRONS_DEFAULT_DOMAIN:
+        name, domain = port.dns_name, port.dns_domain or domain
+    if name:
+        return name if name.endswith(".") else f"{name}.{domain}"
+    host = "host-" + port.fixed_ips[0][0].replace(".", "-").replace(":", "-")
+    return f"{host}.{domain}" if domain else host

@@ -1,0 +1,128 @@
+"""What Felix reports, and what that means for a port's status."""
+
+import datetime
+from collections.abc import Collection, Mapping
+from typing import NamedTuple
+
+from networking_calico.model import resources
+from networking_calico.model.keys import Keyspace
+
+AGENT_TYPE = "Calico per-host agent (felix)"
+ACTIVE, DOWN, ERROR = "ACTIVE", "DOWN", "ERROR"
+
+_STATUSES = {"up": ACTIVE, "down": DOWN, "error": ERROR}
+# Felix's interval, and time to store the report.
+_NEXT_HEARTBEAT_SECONDS = 30 + 15
+
+
+class Heartbeat(NamedTuple):
+    is_first: bool
+    time: datetime.datetime | None = None  # by the host's clock, in UTC, naive as Neutron's are
+
+    def followed_by(self, newer: "Heartbeat") -> "Heartbeat":
+        return newer._replace(is_first=self.is_first or newer.is_first)
+
+    def is_news(
+        self, stored: datetime.datetime | None, now: datetime.datetime, agent_down_time: int
+    ) -> bool:
+        """Whether Neutron, having last heard from the host at ``stored``, needs this old one."""
+        if stored is None:
+            return True
+        if self.time and self.time < stored:
+            return False
+        would_look_dead = (now - stored).total_seconds() + _NEXT_HEARTBEAT_SECONDS > agent_down_time
+        return self.is_first or would_look_dead
+
+
+class ReportKey(NamedTuple):
+    """The key of one endpoint's status; or, with a host alone, of that host's heartbeat."""
+
+    host: str
+    device_id: str = ""
+    port_id: str = ""
+
+
+class BoundPort(NamedTuple):
+    """A port that this driver has bound."""
+
+    id: str
+    status: str
+    host: str
+    device_id: str
+    migrating_to: str = ""
+    wants_endpoint: bool = True
+
+    @property
+    def own_key(self) -> ReportKey:
+        return ReportKey(self.host, self.device_id, self.id)
+
+    @property
+    def target_key(self) -> ReportKey:
+        return ReportKey(self.migrating_to, self.device_id, self.id)
+
+
+# The status that each key holds. None stands for a malformed value, which says nothing.
+Reports = Mapping[ReportKey, str | None]
+
+
+def parse_key(keyspace: Keyspace, key: str) -> ReportKey | None:
+    """None for any other key under Felix's prefix."""
+    match key.removeprefix(keyspace.felix_prefix).split("/"):
+        case [host, "status"] if host:
+            return ReportKey(_unescape(host))
+        case [host, "workload", "openstack", workload, "endpoint", port_id] if host and port_id:
+            namespace, _, device_id = _unescape(workload).partition("/")
+            if namespace == keyspace.namespace:
+                return ReportKey(_unescape(host), device_id, _unescape(port_id))
+    return None
+
+
+def status_key(keyspace: Keyspace, key: ReportKey) -> str:
+    workload = _escape(f"{keyspace.namespace}/{key.device_id}")
+    host, port_id = _escape(key.host), _escape(key.port_id)
+    return f"{keyspace.felix_prefix}{host}/workload/openstack/{workload}/endpoint/{port_id}"
+
+
+def parse_status(value: bytes) -> str | None:
+    return _STATUSES.get(str(resources.section(resources.decode(value)).get("status")))
+
+
+def parse_heartbeat(value: bytes) -> Heartbeat | None:
+    document = resources.decode(value)
+    if document is None:
+        return None
+    try:
+        time = datetime.datetime.strptime(str(document.get("time")), "%Y-%m-%dT%H:%M:%S%z")
+        in_utc = time.astimezone(datetime.timezone.utc).replace(tzinfo=None)
+    except (ValueError, OverflowError):
+        in_utc = None
+    return Heartbeat(document.get("first_update") is True, in_utc)
+
+
+def wanted_status(port: BoundPort, reports: Reports, touched: Collection[ReportKey]) -> str | None:
+    """The status that the port's own host calls for, if any.
+
+    ``touched`` are the keys that are known to have changed. A key that is merely absent says
+    nothing: Felix may not have got to the port yet.
+    """
+    if port.own_key in reports:
+        status = reports[port.own_key]
+        # Going ACTIVE would tell Nova to move the VM before the target is ready.
+        if status == ACTIVE and (port.migrating_to or not port.wants_endpoint):
+            return None
+        return status
+    if port.wants_endpoint:
+        return ERROR if port.own_key in touched else None
+    return DOWN if any(key.host == port.host for key in touched) else None
+
+
+def target_is_up(port: BoundPort, reports: Reports) -> bool:
+    return bool(port.migrating_to) and reports.get(port.target_key) == ACTIVE
+
+
+def _escape(segment: str) -> str:
+    return segment.replace("%", "%25").replace("/", "%2f")
+
+
+def _unescape(segment: str) -> str:
+    return segment.replace("%2f", "/").replace("%25", "%")

@@ -1,0 +1,148 @@
+"""Where each resource lives in etcd, and which keys are ours."""
+
+import enum
+import re
+from typing import NamedTuple
+
+_V3 = "/calico/resources/v3/projectcalico.org"
+# A lone surrogate can come from a JSON escape in a binding profile, and has no UTF-8 form.
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+class Kind(str, enum.Enum):
+    """In the order of writing: a resource comes after those that it depends on.
+
+    The cluster settings are last because they let a waiting Felix start.
+    """
+
+    SUBNET = "Subnet"
+    POLICY = "NetworkPolicy"
+    MIGRATION = "LiveMigration"
+    ENDPOINT = "WorkloadEndpoint"
+    FELIX_CONFIGURATION = "FelixConfiguration"
+    CLUSTER_INFORMATION = "ClusterInformation"
+
+    @property
+    def rank(self) -> int:
+        return list(Kind).index(self)
+
+
+CLUSTER_INFORMATION_KEY = f"{_V3}/clusterinformations/default"
+SETTINGS = {
+    f"{_V3}/felixconfigurations/default": Kind.FELIX_CONFIGURATION,
+    CLUSTER_INFORMATION_KEY: Kind.CLUSTER_INFORMATION,
+}
+
+
+class Place(NamedTuple):
+    """What a key says about itself."""
+
+    kind: Kind
+    key: str
+    owner: str  # the Neutron object's ID; "" when the key names none
+    # Kept in place of the name, because a rebuild holds a place for every key.
+    name_starts_at: int = 0
+
+    @property
+    def name(self) -> str:
+        """For a Subnet, the key."""
+        return self.key[self.name_starts_at :]
+
+
+class Area(NamedTuple):
+    """A prefix whose keys are all of one kind."""
+
+    kind: Kind
+    prefix: str
+    shared: bool = False  # other clouds may have keys here too
+
+    def place(self, rest: str, owner: str) -> Place:
+        name_starts_at = 0 if self.kind is Kind.SUBNET else self.prefix.rindex("/") + 1
+        return Place(self.kind, self.prefix + rest, owner, name_starts_at)
+
+
+def endpoint_name(host: str, device_id: str, port_id: str) -> str | None:
+    """None when Felix could not parse the name back into these parts."""
+    joined = f"/{host}/openstack/{device_id}/{port_id}/"
+    if (
+        joined.count("/") != 5
+        or "//" in joined
+        or "-/" in joined
+        or "/-" in joined
+        or "#" in joined
+    ):
+        return None
+    if not joined.isascii() and _SURROGATE.search(joined):
+        return None
+    return joined[1:-1].replace("-", "--").replace("/", "-")
+
+
+def parse_endpoint_name(name: str) -> tuple[str, str, str] | None:
+    """The host, device ID and port ID; None when this is no name of an OpenStack endpoint."""
+    parts = [part.replace("/", "-") for part in name.replace("--", "/").split("-")]
+    if len(parts) != 4 or parts[1] != "openstack" or "/" in name:
+        return None
+    return parts[0], parts[2], parts[3]
+
+
+class Keyspace:
+    """The keys of one region."""
+
+    def __init__(self, region: str | None = None) -> None:
+        segment = f"region-{region}" if region else "no-region"
+        self.namespace = f"openstack-{segment}" if region else "openstack"
+        self.felix_prefix = f"/calico/felix/v2/{segment}/host/"
+        self.election_key = f"/calico/openstack/v2/{segment}/neutron_election"
+
+        self.subnets = Area(Kind.SUBNET, f"/calico/dhcp/v2/{segment}/subnet/")
+        self.policies = Area(Kind.POLICY, _policy_prefix(self.namespace))
+        self.migrations = Area(Kind.MIGRATION, f"{_V3}/livemigrations/{self.namespace}/")
+        self.endpoints = Area(Kind.ENDPOINT, f"{_V3}/workloadendpoints/{self.namespace}/")
+
+        from_before_regions = [Area(Kind.SUBNET, "/calico/dhcp/v1/subnet/", shared=True)]
+        if region:
+            from_before_regions += [
+                Area(Kind.POLICY, _policy_prefix("openstack"), shared=True),
+                Area(Kind.ENDPOINT, f"{_V3}/workloadendpoints/openstack/", shared=True),
+            ]
+        self.areas = (
+            self.endpoints,
+            self.migrations,
+            self.policies,
+            self.subnets,
+            *from_before_regions,
+        )
+
+    def subnet(self, subnet_id: str) -> Place:
+        return self.subnets.place(subnet_id, subnet_id)
+
+    def policy(self, group_id: str) -> Place:
+        return self.policies.place(group_id, group_id)
+
+    def endpoint(self, name: str, port_id: str) -> Place:
+        return self.endpoints.place(name, port_id)
+
+    def migration(self, name: str, port_id: str) -> Place:
+        return self.migrations.place(name, port_id)
+
+    def port_keys(self, port_id: str, device_id: str, *hosts: str) -> set[str]:
+        """Every key that the port could have on these hosts."""
+        names = filter(None, (endpoint_name(host, device_id, port_id) for host in hosts))
+        return {area.prefix + name for name in names for area in (self.endpoints, self.migrations)}
+
+    def place_of(self, key: str) -> Place:
+        """Parse a key of one of the areas, or of a cluster setting."""
+        for area in self.areas:
+            if key.startswith(area.prefix):
+                rest = key[len(area.prefix) :]
+                if area.kind in (Kind.SUBNET, Kind.POLICY):
+                    return area.place(rest, rest)
+                parts = parse_endpoint_name(rest)
+                return area.place(rest, parts[2] if parts else "")
+        if kind := SETTINGS.get(key):
+            return Place(kind, key, "", key.rindex("/") + 1)
+        raise ValueError(f"{key!r} is not one of our keys")
+
+
+def _policy_prefix(namespace: str) -> str:
+    return f"{_V3}/networkpolicies/{namespace}/ossg.default."

@@ -1,0 +1,55 @@
+"""An endpoint's labels. Operators' policies select on these."""
+
+import re
+
+from networking_calico.model.records import Port, Project
+
+PROJECT_NAME = "projectcalico.org/openstack-project-name"
+PROJECT_PARENT = "projectcalico.org/openstack-project-parent-id"
+FROM_KEYSTONE = (PROJECT_NAME, PROJECT_PARENT)
+
+_MAX_LENGTH = 63
+_MAX_GROUP_NAME_LENGTH = 27
+_FORBIDDEN = re.compile(r"[^-_.A-Za-z0-9]")
+
+
+def clean(text: str, length: int = _MAX_LENGTH) -> str:
+    """Make any text a valid label value, possibly the empty one."""
+    return _FORBIDDEN.sub("_", text[:length]).strip("-_.")
+
+
+def group_selector(group_id: str) -> str:
+    return f"has({_group_label(group_id)})"
+
+
+def endpoint_labels(
+    port: Port, namespace: str, project: Project | None, problems: list[str]
+) -> dict[str, str]:
+    labels = {
+        "projectcalico.org/namespace": namespace,
+        "projectcalico.org/orchestrator": "openstack",
+        "projectcalico.org/openstack-network-name": clean(port.network_name),
+    }
+    # The groups are sorted, so of two with one name the greater ID wins.
+    for group_id, group_name in port.groups:
+        name = clean(group_name, _MAX_GROUP_NAME_LENGTH)
+        labels[_group_label(group_id)] = name
+        if name:
+            labels[f"sg-name.projectcalico.org/openstack-{name}"] = group_id
+
+    identifiers = {"projectcalico.org/openstack-project-id": port.project_id}
+    if project:
+        labels[PROJECT_NAME] = clean(project.name)
+        if project.parent_id is not None:
+            identifiers[PROJECT_PARENT] = project.parent_id
+    for label, identifier in identifiers.items():
+        # Cleaning an ID could turn it into another project's.
+        if clean(identifier) == identifier:
+            labels[label] = identifier
+        else:
+            problems.append(f"{identifier!r} is no valid label value; {label} is left out")
+    return labels
+
+
+def _group_label(group_id: str) -> str:
+    return f"sg.projectcalico.org/openstack-{group_id}"

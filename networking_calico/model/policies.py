@@ -1,0 +1,139 @@
+"""A security group's NetworkPolicy.
+
+To Felix a criterion that is absent or empty matches everything, and one invalid rule voids the
+whole policy. So a rule is either written exactly or left out.
+"""
+
+import functools
+import json
+
+from networking_calico.model import addresses, labels, protocols
+from networking_calico.model.keys import Keyspace
+from networking_calico.model.records import Rule, SecurityGroup
+from networking_calico.model.resources import Json, Resource
+
+_IP_VERSIONS = {"IPv4": 4, "IPv6": 6}
+_REMOTE_SIDES = {"ingress": "source", "egress": "destination"}
+_PROTOCOLS_WITH_PORTS = (protocols.TCP, protocols.UDP, protocols.SCTP)
+_ENVELOPE_BYTES = 1024
+
+
+class _InexpressibleError(Exception):
+    pass
+
+
+class PolicyTranslator:
+    """Translates security groups into policies of at most ``max_bytes``, if that is given."""
+
+    def __init__(self, keyspace: Keyspace, max_bytes: int | None = None) -> None:
+        self._keyspace = keyspace
+        self._max_bytes = max_bytes
+        self._nets = functools.cache(_nets)
+
+    def __call__(self, group: SecurityGroup, problems: list[str]) -> list[Resource]:
+        """The group's policy. What can't be expressed is added to ``problems``."""
+        if not group.stateful:
+            problems.append("Calico has no stateless groups; it is enforced as stateful")
+
+        rules = []
+        for rule in group.rules:
+            try:
+                if translated := self._rule(rule, problems):
+                    rules.append((rule, translated))
+            except _InexpressibleError as reason:
+                problems.append(f"rule {rule.id} is left out: {reason}")
+        if self._max_bytes is not None:
+            rules = _those_that_fit(rules, self._max_bytes - _ENVELOPE_BYTES, problems)
+
+        spec: Json = {"selector": labels.group_selector(group.id), "ingress": [], "egress": []}
+        for rule, translated in rules:
+            spec[rule.direction].append(translated)
+        return [Resource(self._keyspace.policy(group.id), spec, self._keyspace.namespace)]
+
+    def _rule(self, rule: Rule, problems: list[str]) -> Json | None:
+        """None for a rule that admits nobody."""
+        version = _IP_VERSIONS.get(rule.ethertype)
+        if version is None or rule.direction not in _REMOTE_SIDES:
+            raise _InexpressibleError(f"Calico has no {rule.direction!r} {rule.ethertype!r} rules")
+        translated: Json = {"action": "Allow", "ipVersion": version, **_traffic(rule, version)}
+
+        remote: Json = {}
+        if rule.remote_group_id:
+            remote["selector"] = labels.group_selector(rule.remote_group_id)
+        if rule.remote_ip_prefix is not None:
+            remote["nets"], _ = self._nets((rule.remote_ip_prefix,), version)
+            if not remote["nets"] or rule.remote_addresses is not None:
+                raise _InexpressibleError(f"{rule.remote_ip_prefix!r} is no usable remote prefix")
+        if rule.remote_addresses is not None:
+            remote["nets"], unusable = self._nets(rule.remote_addresses, version)
+            if unusable:
+                problems.append(
+                    f"rule {rule.id} leaves out {len(unusable)} of its address group's addresses, "
+                    f"which Calico can't match, among them {unusable[0]!r}"
+                )
+            if not remote["nets"]:
+                return None
+        if remote:
+            translated.setdefault(_REMOTE_SIDES[rule.direction], {}).update(remote)
+        return translated
+
+
+def _nets(texts: tuple[str, ...], version: int) -> tuple[list[str], list[str]]:
+    """Of the texts in this family: the prefixes, and those that Felix can't be given."""
+    parsed = {
+        text: addresses.parse_prefix(text) for text in texts if (":" in text) == (version == 6)
+    }
+    return (
+        sorted({str(prefix) for prefix in parsed.values() if prefix}),
+        [text for text, prefix in parsed.items() if not prefix],
+    )
+
+
+def _traffic(rule: Rule, version: int) -> Json:
+    """The criteria for the protocol, and for its ports or its ICMP type."""
+    number = protocols.number_of(rule.protocol)
+    if number is None:
+        raise _InexpressibleError(f"protocol {rule.protocol!r} is unknown")
+    low, high = rule.port_range_min, rule.port_range_max
+
+    if number == protocols.ICMP or (number == protocols.ICMPV6 and version == 6):
+        return {"protocol": "ICMP" if version == 4 else "ICMPv6", **_icmp(low, high)}
+    if low is None and high is None:
+        return {} if number == protocols.ANY else {"protocol": number}
+    if number not in _PROTOCOLS_WITH_PORTS:
+        raise _InexpressibleError(f"Calico can't match ports of protocol {rule.protocol!r}")
+    if low is None or high is None or not 1 <= low <= high <= 65535:
+        raise _InexpressibleError(f"{low} to {high} is no port range")
+    return {"protocol": number, "destination": {"ports": [low if low == high else f"{low}:{high}"]}}
+
+
+def _icmp(icmp_type: int | None, code: int | None) -> Json:
+    if icmp_type is None and code is None:
+        return {}
+    if icmp_type is None:
+        raise _InexpressibleError("Calico can't match an ICMP code without a type")
+    if not 0 <= icmp_type <= 254:
+        raise _InexpressibleError(f"Calico can't match ICMP type {icmp_type}")
+    if code is None:
+        return {"icmp": {"type": icmp_type}}
+    if not 0 <= code <= 255:
+        raise _InexpressibleError(f"Calico can't match ICMP code {code}")
+    return {"icmp": {"type": icmp_type, "code": code}}
+
+
+def _those_that_fit(
+    rules: list[tuple[Rule, Json]], room: int, problems: list[str]
+) -> list[tuple[Rule, Json]]:
+    """Drop the largest rules first, which keeps the most."""
+    sizes = [(len(json.dumps(made, separators=(",", ":"))) + 1, rule.id) for rule, made in rules]
+    dropped = set()
+    for size, rule_id in sorted(sizes):
+        room -= size
+        if room < 0:
+            dropped.add(rule_id)
+    if dropped:
+        problems.append(
+            f"its policy is too large for etcd, so {len(dropped)} of {len(rules)} rules are left "
+            f"out, among them {min(dropped)}; split the group or raise etcd's --max-request-bytes"
+        )
+    return [(rule, made) for rule, made in rules if rule.id not in dropped]

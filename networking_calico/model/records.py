@@ -1,0 +1,74 @@
+"""What Neutron's database says about one object.
+
+A record holds everything in Neutron that the object's resources depend on. So two equal records
+give equal resources, which is how the reconciler checks its own writes.
+"""
+
+from typing import NamedTuple
+
+
+class Subnet(NamedTuple):
+    id: str
+    network_id: str
+    cidr: str
+    gateway_ip: str | None = None
+    enable_dhcp: bool = True
+    ipv6_ra_mode: str | None = None
+    ipv6_address_mode: str | None = None
+    host_routes: tuple[tuple[str, str], ...] = ()  # (destination, next hop), sorted
+    dns_servers: tuple[str, ...] = ()  # in order of preference
+
+
+class Rule(NamedTuple):
+    id: str
+    direction: str
+    ethertype: str
+    protocol: str | None = None
+    port_range_min: int | None = None
+    port_range_max: int | None = None
+    remote_ip_prefix: str | None = None
+    remote_group_id: str | None = None
+    remote_addresses: tuple[str, ...] | None = None  # None: the rule names no address group
+
+
+class SecurityGroup(NamedTuple):
+    id: str
+    stateful: bool = True
+    rules: tuple[Rule, ...] = ()  # sorted by ID
+
+
+class QosLimit(NamedTuple):
+    """One QoS rule. A value of 0 is unset."""
+
+    direction: str
+    max_kbps: int = 0
+    max_burst_kbps: int = 0
+    max_kpps: int = 0
+
+
+class Port(NamedTuple):
+    """A port with its ACTIVE binding. Every tuple is sorted."""
+
+    id: str
+    project_id: str
+    network_id: str
+    network_name: str
+    mac: str
+    device_id: str
+    device_owner: str
+    admin_state_up: bool = True
+    host: str = ""
+    migrating_to: str = ""
+    port_security: bool = True
+    dns_name: str = ""
+    dns_domain: str = ""
+    fixed_ips: tuple[tuple[str, str], ...] = ()  # (address, its subnet's gateway or "")
+    address_pairs: tuple[str, ...] = ()
+    groups: tuple[tuple[str, str], ...] = ()  # (ID, name)
+    floating_ips: tuple[tuple[str, str], ...] = ()  # (fixed address, floating address)
+    qos: tuple[QosLimit, ...] = ()  # of the port's policy, else of its network's
+
+
+class Project(NamedTuple):
+    name: str
+    parent_id: str | None = None

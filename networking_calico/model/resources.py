@@ -1,0 +1,121 @@
+"""A Calico resource, and its stored form."""
+
+import datetime
+import json
+import math
+import re
+import uuid
+from collections.abc import Mapping
+from types import MappingProxyType
+from typing import Any, NamedTuple
+
+from networking_calico.model.keys import Kind, Place
+
+API_VERSION = "projectcalico.org/v3"
+_TIMESTAMP = re.compile(
+    r"(\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d)(\.\d+)?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)", re.ASCII
+)
+# Far deeper than any resource, and shallow enough to be compared and printed by recursion.
+_MAX_DEPTH = 50
+
+Json = dict[str, Any]
+
+
+class Resource(NamedTuple):
+    """What a key should hold. Resources may share their maps, so never change one."""
+
+    place: Place
+    spec: Json
+    namespace: str = ""
+    labels: Mapping[str, str] = MappingProxyType({})
+    annotations: Mapping[str, str] = MappingProxyType({})
+
+
+class Stored(NamedTuple):
+    """What a key does hold."""
+
+    value: bytes
+    revision: int
+
+
+def _finite(text: str) -> float:
+    """Python reads NaN and Infinity as JSON, and Felix doesn't."""
+    if not math.isfinite(number := float(text)):
+        raise ValueError(f"{text} is no JSON number")
+    return number
+
+
+_DECODER = json.JSONDecoder(parse_float=_finite, parse_constant=_finite)
+_ENCODER = json.JSONEncoder(separators=(",", ":"), check_circular=False)
+
+
+def decode(value: bytes) -> Json | None:
+    """None unless the value is a JSON object of a sane depth."""
+    try:
+        document = _DECODER.decode(value.decode())
+    except (ValueError, RecursionError):
+        return None
+    # Counting brackets spares an endpoint the walk.
+    if value.count(b"{") + value.count(b"[") > _MAX_DEPTH and _is_too_deep(document):
+        return None
+    return document if isinstance(document, dict) else None
+
+
+def _is_too_deep(document: Any) -> bool:
+    level = [document]
+    for _ in range(_MAX_DEPTH):
+        containers = [each for each in level if isinstance(each, dict | list)]
+        if not containers:
+            return False
+        level = []
+        for each in containers:
+            level += each.values() if isinstance(each, dict) else each
+    return True
+
+
+def section(document: Json | None, *path: str) -> Json:
+    """The object at this path in a stored document; empty if there is none."""
+    found: object = document
+    for name in path:
+        found = found.get(name) if isinstance(found, dict) else None
+    return found if isinstance(found, dict) else {}
+
+
+def is_timestamp(value: object) -> bool:
+    """Whether Felix can parse the value as a time."""
+    if not (isinstance(value, str) and (match := _TIMESTAMP.fullmatch(value))):
+        return False
+    try:
+        datetime.datetime.fromisoformat(match[1])
+    except ValueError:
+        return False
+    return True
+
+
+def document_of(resource: Resource, uid: object, created: object) -> Json:
+    """The resource in its envelope, which has no empty field."""
+    metadata: Json = {"name": resource.place.name, "uid": uid, "creationTimestamp": created}
+    if resource.namespace:
+        metadata["namespace"] = resource.namespace
+    if resource.labels:
+        metadata["labels"] = resource.labels
+    if resource.annotations:
+        metadata["annotations"] = resource.annotations
+    kind = resource.place.kind
+    return {"kind": kind, "apiVersion": API_VERSION, "metadata": metadata, "spec": resource.spec}
+
+
+def encode(resource: Resource, now: datetime.datetime, previous: Json | None = None) -> bytes:
+    """The value to store, with the identity of the value that it replaces."""
+    if resource.place.kind is Kind.SUBNET:
+        # Calico's own driver compares this text, so the spacing is part of the format.
+        return json.dumps(resource.spec).encode()
+
+    identity = section(previous, "metadata")
+    uid, created = identity.get("uid"), identity.get("creationTimestamp")
+    document = document_of(
+        resource,
+        uid if uid and isinstance(uid, str) else str(uuid.uuid4()),
+        created if is_timestamp(created) else now.isoformat()[:19] + "Z",
+    )
+    return _ENCODER.encode(document).encode()

@@ -1,0 +1,1 @@
+"""Tests on plain data."""

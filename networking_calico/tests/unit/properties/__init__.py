@@ -1,0 +1,1 @@
+"""What holds for every input. The judges here share no code with the product."""
