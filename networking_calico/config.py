@@ -1,0 +1,183 @@
+"""The ``[calico]`` options, checked once into frozen settings."""
+
+import dataclasses
+import re
+import socket
+import urllib.parse
+from typing import Any
+
+from oslo_config import cfg
+
+from networking_calico import options
+from networking_calico.errors import InputError
+from networking_calico.model.keys import Keyspace
+from networking_calico.model.qos import DirectionOptions, QosOptions
+
+_REGION = re.compile(r"[a-z0-9]([-a-z0-9]{0,44}[a-z0-9])?")
+_DNS_EXTENSION_DRIVERS = {
+    "dns",
+    "dns_domain_keywords",
+    "dns_domain_ports",
+    "subnet_dns_publish_fixed_ip",
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class EtcdSettings:
+    urls: tuple[str, ...]
+    timeout: float = 60
+    ca_file: str | None = None
+    cert_file: str | None = None
+    key_file: str | None = None
+    username: str | None = None
+    password: str | None = dataclasses.field(default=None, repr=False)
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    etcd: EtcdSettings
+    keyspace: Keyspace
+    qos: QosOptions
+    dns_domain: str | None  # None when no dns extension driver is on
+    startup_resync: bool
+    max_delete_percent: int
+    elector_name: str
+    status_threads: int
+    compaction_period: int  # in seconds; 0 is off
+    compaction_min_revisions: int
+
+
+def list_opts() -> list[tuple[str, list[cfg.Opt]]]:
+    """For oslo-config-generator."""
+    return [("calico", options.calico_options())]
+
+
+def load_settings(conf: cfg.ConfigOpts) -> Settings:
+    """``conf`` must already know Neutron's ``dns_domain`` and ``[ml2] extension_drivers``."""
+    known = options.calico_options()
+    # Once a deprecated option has logged its notice, oslo.config refuses to register it again.
+    conf.register_group(cfg.OptGroup("calico"))
+    conf.register_opts([each for each in known if each.dest not in conf.calico], "calico")
+    # Reading a deprecated option is also what makes oslo.config log its notice.
+    values = {option.dest: read_option(conf, "calico", option.dest) for option in known}
+    values |= {each.dest: each.default for each in known if values[each.dest] in (None, "")}
+
+    region = values["openstack_region"]
+    if region and not _REGION.fullmatch(region):
+        raise InputError(
+            f"[calico] openstack_region must be a lower-case DNS label of at most 46 characters, "
+            f"not {region!r}"
+        )
+    has_dns = _DNS_EXTENSION_DRIVERS.intersection(read_option(conf, "ml2", "extension_drivers"))
+    return Settings(
+        etcd=_etcd_settings(values),
+        keyspace=Keyspace(region),
+        qos=QosOptions(_qos_options(values, "ingress"), _qos_options(values, "egress")),
+        dns_domain=(read_option(conf, "DEFAULT", "dns_domain") or "") if has_dns else None,
+        startup_resync=values["startup_resync"].lower() == "always",
+        max_delete_percent=values["resync_max_delete_percent"],
+        elector_name=values["elector_name"] or socket.gethostname(),
+        status_threads=values["num_port_status_threads"],
+        compaction_period=values["etcd_compaction_period_mins"] * 60,
+        compaction_min_revisions=values["etcd_compaction_min_revisions"],
+    )
+
+
+def read_again(conf: cfg.ConfigOpts) -> cfg.ConfigOpts:
+    """The files of ``conf`` in a new object, in which we can declare options our own way."""
+    files = [] if conf.config_file == conf.default_config_files else conf.config_file
+    own = cfg.ConfigOpts()
+    own.register_opts(options.neutron_options())
+    own(
+        [
+            *(f"--config-file={path}" for path in files),
+            *(f"--config-dir={path}" for path in conf.config_dirs),
+        ],
+        default_config_files=conf.default_config_files,
+        default_config_dirs=conf.default_config_dirs,
+    )
+    return own
+
+
+def read_option(conf: cfg.ConfigOpts, group: str, name: str) -> Any:
+    """An option's value, or an error that names the option."""
+    try:
+        return (conf if group == "DEFAULT" else conf[group])[name]
+    except (
+        cfg.NoSuchOptError,
+        cfg.NoSuchGroupError,
+        cfg.TemplateSubstitutionError,
+        RecursionError,
+    ):
+        # oslo.config's own message would quote the text after the '$', perhaps of a password.
+        raise InputError(
+            f"[{group}] {name} holds a '$' that names no option known here; write '$$' for a "
+            "dollar sign, or the option's value itself"
+        ) from None
+    except ValueError as error:
+        reason = str(error).rpartition(" is not valid: ")[2]
+        raise InputError(f"[{group}] {name} is not valid: {reason}") from None
+
+
+def _qos_options(values: dict[str, Any], direction: str) -> DirectionOptions:
+    return DirectionOptions(
+        burst_bits=values[f"{direction}_burst_bits"],
+        minburst_bytes=values[f"{direction}_minburst_bytes"],
+        burst_packets=values[f"{direction}_burst_packets"],
+        max_connections=values[f"max_{direction}_connections_per_port"],
+    )
+
+
+def _etcd_settings(values: dict[str, Any]) -> EtcdSettings:
+    ca_file, cert_file, key_file = (
+        values[f"etcd_{name}_file"] for name in ("ca_cert", "cert", "key")
+    )
+    if key_file and not cert_file:
+        raise InputError("[calico] etcd_key_file is set, but etcd_cert_file is not")
+    if bool(values["etcd_username"]) != bool(values["etcd_password"]):
+        raise InputError("[calico] etcd_username and etcd_password must be set together")
+
+    scheme = "https" if ca_file or cert_file else values["etcd_scheme"].lower()
+    return EtcdSettings(
+        urls=_etcd_urls(values, scheme),
+        timeout=values["etcd_timeout"],
+        ca_file=ca_file,
+        cert_file=cert_file,
+        key_file=key_file,
+        username=values["etcd_username"],
+        password=values["etcd_password"],
+    )
+
+
+def _etcd_urls(values: dict[str, Any], scheme: str) -> tuple[str, ...]:
+    # oslo.config takes quotes off a whole list, but not off its members.
+    listed = [endpoint.strip("\"'") for endpoint in values["etcd_endpoints"] if endpoint]
+    option = "etcd_endpoints" if listed else "etcd_host"
+    endpoints = listed or [values["etcd_host"]]
+    # Before any member is quoted in a message: a comma may have split a password over two.
+    if any("@" in endpoint for endpoint in endpoints):
+        raise InputError(
+            f"[calico] {option} can't hold a login; use etcd_username and etcd_password"
+        )
+    return tuple(_etcd_url(option, each, scheme, values["etcd_port"]) for each in endpoints)
+
+
+def _etcd_url(option: str, endpoint: str, scheme: str, port: int) -> str:
+    """Complete a host, a ``host:port`` or a URL."""
+    text = endpoint
+    if "://" not in text:
+        is_bare_ipv6 = text.count(":") > 1 and "[" not in text
+        text = f"{scheme}://[{text}]" if is_bare_ipv6 else f"{scheme}://{text}"
+    invalid = InputError(f"[calico] {option}: {endpoint!r} is not a host, a host:port or a URL")
+    try:
+        url = urllib.parse.urlsplit(text)
+        host, port = url.hostname or "", port if url.port is None else url.port
+    except ValueError:
+        raise invalid from None
+    if url.scheme not in ("http", "https") or url.path.strip("/") or url.query or url.fragment:
+        raise invalid
+    if not (port and re.fullmatch(r"[-\w.:%]+", host)):
+        raise invalid
+    if url.scheme == "http" and scheme == "https":
+        raise InputError(f"[calico] {option}: {endpoint!r} is plain http, but TLS is configured")
+    return f"{url.scheme}://[{host}]:{port}" if ":" in host else f"{url.scheme}://{host}:{port}"
