@@ -1,0 +1,1 @@
+"""Tests against real servers, which the rig starts."""

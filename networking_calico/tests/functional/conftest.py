@@ -1,0 +1,118 @@
+"""Servers that the whole session shares, handed to each test running and empty.
+
+A test may stop, pause or kill them. One that needs other settings starts its own in `folder`.
+"""
+
+import json
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from networking_calico.tests.rig.database import MariaDBDatabases, SQLiteDatabases
+from networking_calico.tests.rig.etcd import Etcd
+from networking_calico.tests.rig.folder import temporary_folder
+from networking_calico.tests.rig.keystone import Keystone
+from networking_calico.tests.rig.mariadb import MariaDB
+from networking_calico.tests.rig.nova import Nova
+
+
+@pytest.fixture(scope="session")
+def session_folder():
+    with temporary_folder() as folder:
+        yield folder
+
+
+@pytest.fixture(scope="session")
+def shared_etcd(session_folder):
+    with Etcd(session_folder / "etcd") as etcd:
+        yield etcd
+
+
+@pytest.fixture(scope="session")
+def shared_mariadb(session_folder):
+    with MariaDB(session_folder / "mariadb") as mariadb:
+        yield mariadb
+
+
+@pytest.fixture(scope="session")
+def mariadb_databases(shared_mariadb):
+    return MariaDBDatabases(shared_mariadb)
+
+
+@pytest.fixture(scope="session")
+def sqlite_databases(session_folder):
+    return SQLiteDatabases(session_folder / "sqlite")
+
+
+@pytest.fixture(scope="session")
+def shared_database(mariadb_databases):
+    return mariadb_databases.create()
+
+
+@pytest.fixture(scope="session")
+def shared_keystone():
+    with Keystone() as keystone:
+        yield keystone
+
+
+@pytest.fixture(scope="session")
+def shared_nova():
+    with Nova() as nova:
+        yield nova
+
+
+@pytest.fixture
+def folder(request, session_folder):
+    """A folder of the test's own, kept with the others when RIG_KEEP is set."""
+    return Path(tempfile.mkdtemp(prefix=f"{request.node.originalname}-", dir=session_folder))
+
+
+@pytest.fixture
+def etcd(shared_etcd):
+    shared_etcd.wipe()
+    yield shared_etcd
+    shared_etcd.start()
+
+
+@pytest.fixture
+def mariadb(shared_mariadb):
+    yield shared_mariadb
+    shared_mariadb.start()
+
+
+@pytest.fixture
+def database(mariadb, shared_database):
+    """Neutron's tables on MariaDB, as newly installed."""
+    shared_database.clear()
+    return shared_database
+
+
+@pytest.fixture
+def sqlite_database(sqlite_databases):
+    return sqlite_databases.create()
+
+
+@pytest.fixture(params=["database", "sqlite_database"], ids=["mariadb", "sqlite"])
+def any_database(request):
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture
+def keystone(shared_keystone):
+    shared_keystone.reset()
+    yield shared_keystone
+    shared_keystone.recover()
+
+
+@pytest.fixture
+def nova(shared_nova):
+    shared_nova.reset()
+    yield shared_nova
+    shared_nova.recover()
+
+
+@pytest.fixture
+def recording():
+    """A small cloud's database `rows`, and the `etcd` keys that Calico's own driver wrote."""
+    return json.loads(Path(__file__).with_name("recorded-cloud.json").read_text(encoding="utf-8"))

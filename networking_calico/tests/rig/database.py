@@ -1,0 +1,167 @@
+"""Databases with Neutron's schema, on MariaDB and on SQLite."""
+
+import contextlib
+import functools
+import itertools
+import shutil
+from pathlib import Path
+
+import sqlalchemy
+
+from networking_calico.tests.rig import schema
+
+ROWS_PER_INSERT = 5000
+
+
+class Database:
+    """One database. Foreign keys are enforced and cascade, as they do for Neutron."""
+
+    _placeholder: str
+    _set_foreign_keys: str
+
+    def __init__(self, url, initial_rows=None):
+        self.url = url
+        # With no pool, the rig holds no connection that a test's fault could break or count.
+        self.engine = sqlalchemy.create_engine(url, poolclass=sqlalchemy.pool.NullPool)
+        self._initial_rows = initial_rows or {}
+
+    def execute(self, sql, **params):
+        """Run and commit one statement with `:name` parameters; return any rows as dicts."""
+        with self._transaction() as connection:
+            result = connection.execute(sqlalchemy.text(sql), params)
+            return [dict(row) for row in result.mappings()] if result.returns_rows else []
+
+    def insert(self, table, rows):
+        """Insert dicts, from a list or a generator."""
+        with self._transaction() as connection:
+            self._insert(connection, table, rows)
+
+    def load(self, rows_by_table):
+        """Insert into several tables, in any order: foreign keys are not checked."""
+        with self._transaction(foreign_keys=False) as connection:
+            for table, rows in rows_by_table.items():
+                self._insert(connection, table, rows)
+
+    def rows(self):
+        """Return every row, in the form that `load` takes."""
+        return {table: self.execute(f"SELECT * FROM `{table}`") for table in self._used_tables()}
+
+    def clear(self):
+        """Go back to the rows of a new installation."""
+        tables = self._used_tables()
+        with self._transaction(foreign_keys=False) as connection:
+            for table in tables:
+                connection.exec_driver_sql(f"DELETE FROM `{table}`")
+            for table, rows in self._initial_rows.items():
+                self._insert(connection, table, rows)
+
+    def tables(self):
+        return sqlalchemy.inspect(self.engine).get_table_names()
+
+    def _used_tables(self):
+        probes = [
+            f"SELECT '{table}' AS name WHERE EXISTS (SELECT 1 FROM `{table}`)"
+            for table in self.tables()
+        ]
+        return [row["name"] for row in self.execute(" UNION ALL ".join(probes))] if probes else []
+
+    @contextlib.contextmanager
+    def _transaction(self, foreign_keys=True):
+        with self.engine.begin() as connection:
+            connection.exec_driver_sql(self._set_foreign_keys.format(int(foreign_keys)))
+            yield connection
+
+    def _insert(self, connection, table, rows):
+        for columns, alike in itertools.groupby(rows, key=tuple):
+            names = ", ".join(f"`{column}`" for column in columns)
+            places = ", ".join([self._placeholder] * len(columns))
+            sql = f"INSERT INTO `{table}` ({names}) VALUES ({places})"
+            values = (tuple(row.values()) for row in alike)
+            while batch := list(itertools.islice(values, ROWS_PER_INSERT)):
+                connection.exec_driver_sql(sql, batch)
+
+
+class SQLiteDatabase(Database):
+    _placeholder = "?"
+    _set_foreign_keys = "PRAGMA foreign_keys = {}"
+
+    def __init__(self, path, initial_rows=None):
+        super().__init__(f"sqlite:///{path}", initial_rows)
+        self.path = path
+
+
+class MariaDBDatabase(Database):
+    _placeholder = "%s"
+    _set_foreign_keys = "SET foreign_key_checks = {}"
+
+    def __init__(self, server, name, initial_rows=None):
+        super().__init__(server.url(name), initial_rows)
+        self.server = server
+        self.name = name
+
+    def copy_tables_from(self, other):
+        """Create the tables of another database on this server, without their rows."""
+        with self._transaction(foreign_keys=False) as connection:
+            for table in other.tables():
+                show = f"SHOW CREATE TABLE `{other.name}`.`{table}`"
+                connection.exec_driver_sql(connection.exec_driver_sql(show).one()[1])
+
+
+class SQLiteDatabases:
+    """Makes SQLite databases in a folder. The schema is built once, and then copied."""
+
+    def __init__(self, folder):
+        self._folder = Path(folder)
+        self._numbers = itertools.count()
+
+    def create(self):
+        """Return a new database with Neutron's tables."""
+        path = self._new_path()
+        shutil.copyfile(self._template.path, path)
+        return SQLiteDatabase(path, self._template.rows())
+
+    def scratch(self):
+        """Return a new database with no tables."""
+        return SQLiteDatabase(self._new_path())
+
+    @functools.cached_property
+    def _template(self):
+        template = self.scratch()
+        schema.create_from_models(template)
+        return template
+
+    def _new_path(self):
+        self._folder.mkdir(parents=True, exist_ok=True)
+        path = self._folder / f"neutron-{next(self._numbers)}.sqlite"
+        path.touch(exist_ok=False)
+        return path
+
+
+class MariaDBDatabases:
+    """Makes databases on a MariaDB server. The schema is built once, and then copied."""
+
+    def __init__(self, server):
+        self._server = server
+        self._numbers = itertools.count()
+
+    def create(self):
+        """Return a new database with Neutron's tables."""
+        database = MariaDBDatabase(self._server, self._new_name(), self._template.rows())
+        database.copy_tables_from(self._template)
+        database.clear()
+        return database
+
+    def scratch(self):
+        """Return a new database with no tables."""
+        return MariaDBDatabase(self._server, self._new_name())
+
+    @functools.cached_property
+    def _template(self):
+        template = self.scratch()
+        schema.migrate(template, self._server.log_path.parent)
+        return template
+
+    def _new_name(self):
+        name = f"neutron_{next(self._numbers)}"
+        MariaDBDatabase(self._server, "").execute(f"CREATE DATABASE {name}")
+        return name

@@ -1,0 +1,10 @@
+"""Calico's keys and prefixes where no region is set, written out apart from the product's."""
+
+V3 = "/calico/resources/v3/projectcalico.org"
+ENDPOINTS = f"{V3}/workloadendpoints/openstack/"
+MIGRATIONS = f"{V3}/livemigrations/openstack/"
+POLICIES = f"{V3}/networkpolicies/openstack/ossg.default."
+SUBNETS = "/calico/dhcp/v2/no-region/subnet/"
+CLUSTER_INFORMATION = f"{V3}/clusterinformations/default"
+FELIX_CONFIGURATION = f"{V3}/felixconfigurations/default"
+ELECTION_KEY = "/calico/openstack/v2/no-region/neutron_election"

@@ -1,0 +1,94 @@
+"""A real MariaDB server."""
+
+import os
+import secrets
+from pathlib import Path
+
+import pymysql
+
+from networking_calico.tests.rig.loopback import HOST, Port
+from networking_calico.tests.rig.process import Daemon, run, system_program
+
+# The data need not survive a power cut, and a schema of 200 tables is made much sooner without
+# a file and several syncs for each.
+_FAST = (
+    "--debug-no-sync",
+    "--innodb-flush-method=nosync",
+    "--innodb-flush-log-at-trx-commit=0",
+    "--innodb-doublewrite=0",
+    "--innodb-file-per-table=0",
+    "--innodb-buffer-pool-size=1G",
+)
+
+
+class MariaDB(Daemon):
+    """A server with one account, `user`, which may do anything."""
+
+    def __init__(self, folder):
+        self._folder = Path(folder)
+        self._port = Port()
+        self.host = HOST
+        self.port = self._port.number
+        self.user = "neutron"
+        self.password = secrets.token_hex(8)
+        self._settings = [
+            "--no-defaults",
+            f"--datadir={self._folder / 'data'}",
+            f"--tmpdir={self._folder}",
+            *(["--user=root"] if os.geteuid() == 0 else []),
+            *_FAST,
+        ]
+        command = [
+            system_program("mariadbd"),
+            *self._settings,
+            f"--bind-address={self.host}",
+            f"--port={self.port}",
+            # Relative to the data folder, since a socket's path is limited to 107 bytes.
+            "--socket=mariadb.sock",
+            f"--init-file={self._folder / 'account.sql'}",
+            "--skip-name-resolve",
+            "--max-connections=500",
+            "--character-set-server=utf8mb3",
+        ]
+        super().__init__(command, self._folder / "mariadb.log", ready=self._answers)
+
+    def url(self, database=""):
+        return f"mysql+pymysql://{self.user}:{self.password}@{self.host}:{self.port}/{database}"
+
+    def client_command(self, *args):
+        """Return a command line on which the `mariadb` client logs in to this server."""
+        return [
+            system_program("mariadb"),
+            "--no-defaults",
+            f"--host={self.host}",
+            f"--port={self.port}",
+            f"--user={self.user}",
+            f"--password={self.password}",
+            *args,
+        ]
+
+    def launch(self):
+        if not (self._folder / "data").exists():
+            self._install()
+        super().launch()
+
+    def close(self):
+        super().close()
+        self._port.release()
+
+    def _install(self):
+        self._folder.mkdir(parents=True, exist_ok=True)
+        (self._folder / "account.sql").write_text(
+            f"GRANT ALL ON *.* TO '{self.user}'@'{self.host}' IDENTIFIED BY '{self.password}'"
+            " WITH GRANT OPTION;\n"
+        )
+        run(system_program("mariadb-install-db"), *self._settings, "--skip-test-db")
+
+    def _answers(self):
+        try:
+            pymysql.connect(
+                host=self.host, port=self.port, user=self.user, password=self.password
+            ).close()
+        except pymysql.OperationalError:
+            return False
+        return True

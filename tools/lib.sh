@@ -1,0 +1,98 @@
+# shellcheck shell=bash
+# Set-up shared by the project's scripts, for Debian and Ubuntu. Source it from any directory.
+# It writes to standard error only, and leaves standard output to the caller.
+
+CHECKOUT=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+readonly CHECKOUT
+readonly NEWEST_NEUTRON=29
+readonly UV_VERSION=0.13.15
+
+say() {
+    echo "==> $*" >&2
+}
+
+die() {
+    echo "${0##*/}: $*" >&2
+    exit 1
+}
+
+# need_system_packages [PACKAGE...]: install what the test servers need, and any further packages.
+need_system_packages() {
+    need_packages etcd-client etcd-server mariadb-client mariadb-server openssl "$@"
+}
+
+# need_packages PACKAGE...: install those that are missing, and start none of their services.
+need_packages() {
+    local package missing=() as_root=()
+    command -v apt-get >/dev/null || die "this script needs Debian or Ubuntu"
+    for package; do
+        [[ $(dpkg-query -Wf '${db:Status-Status}' "$package" 2>/dev/null) == installed ]] ||
+            missing+=("$package")
+    done
+    ((${#missing[@]})) || return 0
+
+    if ((EUID != 0)); then
+        command -v sudo >/dev/null || die "no sudo here. As root: apt-get install ${missing[*]}"
+        as_root=(sudo)
+    fi
+    say "Installing system packages: ${missing[*]}"
+    "${as_root[@]}" "$CHECKOUT/tools/install-packages" "${missing[@]}" >&2
+}
+
+# use_virtualenv [RELEASE]: put .venvs/neutron-RELEASE first on PATH, with that Neutron release's
+# pinned set and this checkout installed. It is remade only when one of its inputs has changed.
+use_virtualenv() {
+    local release=${1:-$NEWEST_NEUTRON} inputs python
+    local venv=$CHECKOUT/.venvs/neutron-$release pins=$CHECKOUT/constraints/neutron-$release.txt
+    [[ -f $pins ]] || die "no pinned set for Neutron '$release': see constraints/"
+
+    # The paths are part of the sums, because a virtualenv does not survive a move.
+    inputs=$(sha256sum "$pins" "$CHECKOUT"/{setup.cfg,setup.py,requirements.txt})
+    if [[ ! -x $venv/bin/python || $(cat "$venv/inputs" 2>/dev/null) != "$inputs" ]]; then
+        use_uv
+        # netifaces, which the older releases need, has no wheel for these Pythons.
+        if grep -q '^netifaces==' "$pins"; then
+            need_packages gcc libc6-dev python3-dev
+        fi
+        python=$(find_python)
+        say "Installing Neutron $release into .venvs/neutron-$release"
+        "$UV" venv --quiet --clear --python "$python" "$venv"
+        # Without bytecode, each Neutron process takes three times as long to start.
+        "$UV" pip install --quiet --python "$venv" --compile-bytecode \
+            --requirement "$pins" --editable "$CHECKOUT"
+        echo "$inputs" >"$venv/inputs"
+    fi
+    export VIRTUAL_ENV=$venv PATH=$venv/bin:$PATH
+}
+
+# use_uv: set $UV to the path of uv, an installer much faster than pip, and give it pip's index.
+use_uv() {
+    local venv=$CHECKOUT/.venvs/uv python index
+    if [[ $("$venv/bin/uv" --version 2>/dev/null) != "uv $UV_VERSION"* ]]; then
+        # pbr reads the version from git.
+        need_packages ca-certificates git python3-venv
+        python=$(find_python)
+        say "Installing uv into .venvs/uv"
+        "$python" -m venv --clear "$venv"
+        "$venv/bin/python" -m pip install --quiet --disable-pip-version-check "uv==$UV_VERSION" >&2
+    fi
+    # uv does not read pip's settings.
+    index=${PIP_INDEX_URL:-$("$venv/bin/python" -m pip config list |
+        sed -nE "s/^(global|install)\.index-url='(.*)'$/\2/p" | tail -n 1)}
+    if [[ $index ]]; then
+        export UV_DEFAULT_INDEX=${UV_DEFAULT_INDEX:-$index}
+    fi
+    export UV=$venv/bin/uv UV_SYSTEM_CERTS=true UV_PYTHON_DOWNLOADS=never
+}
+
+# find_python: print the path of a Python that Neutron runs on. $PYTHON overrides the search.
+# 3.11 and 3.12 come first, because the older releases' libraries know no later one. The
+# distribution's is preferred: it is what operators run, and it is built with optimisation.
+find_python() {
+    local python
+    for python in ${PYTHON:-/usr/bin/python3.11 /usr/bin/python3.12 python3.11 python3.12 python3}; do
+        "$python" -c 'import sys; assert sys.version_info >= (3, 11); print(sys.executable)' \
+            2>/dev/null && return
+    done
+    die "Neutron needs Python 3.11 or later. Install one, or set PYTHON to its path."
+}
