@@ -1,0 +1,74 @@
+"""Compact etcd's history. The two keys are shared by all regions, and by Calico's own driver."""
+
+import logging
+import os
+
+from networking_calico.etcd import errors, leases, wire
+from networking_calico.etcd.client import Client
+from networking_calico.etcd.store import Store, Write
+
+LOG = logging.getLogger(__name__)
+
+# The last compacted revision. The key's own revision marks the last check.
+LAST_KEY = "/calico/compaction/v1/last"
+# On a lease of one period. While it lives, no check is due.
+TRIGGER_KEY = "/calico/compaction/v1/trigger"
+
+
+class Compactor:
+    """Keeps at least one period of history, and at least ``min_revisions``."""
+
+    def __init__(self, client: Client, store: Store, period: int, min_revisions: int) -> None:
+        self._client = client
+        self._store = store
+        self._period = period
+        self._min_revisions = min_revisions
+
+    def check_if_due(self) -> None:
+        reply = self._client.call("kv/range", {"key": wire.pack(TRIGGER_KEY)})
+        revision, trigger = wire.revision_of(reply), next(iter(reply.get("kvs", ())), None)
+        if trigger and self._ends_within_a_period(int(trigger.get("lease", 0))):
+            return
+
+        last = self._store.get([LAST_KEY]).get(LAST_KEY)
+        compacted = 0
+        if trigger or (last and not _is_past_revision(last.value, revision)):
+            LOG.warning("The compaction keys don't fit this etcd or period; starting again from 0")
+        elif last:
+            compacted = int(last.value)
+            target = min(last.revision, revision - self._min_revisions)
+            if target > compacted and self._compact(target):
+                compacted = target
+
+        trigger_revision = wire.stored_of(trigger).revision if trigger else 0
+        lease = leases.grant(self._client, self._period)
+        # If another region's leader gets there first, its keys are as good.
+        self._store.commit(
+            [
+                Write(LAST_KEY, b"%d" % compacted, last.revision if last else 0),
+                Write(TRIGGER_KEY, b"%d" % os.getpid(), trigger_revision, lease),
+            ]
+        )
+
+    def _ends_within_a_period(self, lease: int) -> bool:
+        return bool(lease) and leases.granted_seconds(self._client, lease) <= self._period
+
+    def _compact(self, revision: int) -> bool:
+        """Returns whether etcd is now compacted at least that far."""
+        try:
+            self._client.call("kv/compaction", {"revision": revision})
+        except errors.RevisionGoneError:
+            LOG.info("etcd was already compacted past revision %d by someone else", revision)
+        except errors.DeniedError:
+            LOG.warning(
+                "etcd refused to be compacted: that needs the root role. Grant it, or compact by "
+                "other means and set [calico] etcd_compaction_period_mins = 0"
+            )
+            return False
+        else:
+            LOG.info("Compacted etcd up to revision %d", revision)
+        return True
+
+
+def _is_past_revision(text: bytes, current: int) -> bool:
+    return text.isdigit() and len(text) < 20 and int(text) <= current

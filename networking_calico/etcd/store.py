@@ -1,0 +1,167 @@
+"""Paged reads and conditional writes."""
+
+import bisect
+import contextlib
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from networking_calico import background
+from networking_calico.etcd import errors, wire
+from networking_calico.etcd.client import Client
+from networking_calico.model.keys import CLUSTER_INFORMATION_KEY
+from networking_calico.model.resources import Json, Stored
+
+_PAGE_OF_VALUES = 5000
+_PAGE_OF_KEYS = 20000
+_DEFAULT_MAX_OPERATIONS = 128
+_BATCH_BYTES = 1_000_000
+_SIZE_STEP = 1024
+_ALWAYS_FITS = 16 * _SIZE_STEP
+
+
+class Write(NamedTuple):
+    key: str
+    value: bytes | None  # None deletes the key
+    revision: int  # the key's revision as read; 0 when it was absent
+    lease: int = 0
+
+
+class Store:
+    """Learns the cluster's limits from its refusals. Safe to share between threads."""
+
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._max_operations = _DEFAULT_MAX_OPERATIONS
+        self._known_to_fit = _ALWAYS_FITS
+
+    def revision(self) -> int:
+        # Unlike the status call, this needs no more than a role on /calico/.
+        request = {"key": wire.pack(CLUSTER_INFORMATION_KEY), "count_only": True}
+        return wire.revision_of(self._client.call("kv/range", request))
+
+    def scan(self, prefix: str, revision: int) -> Iterator[dict[str, Stored]]:
+        """Yield what is under a prefix as of a revision, a page at a time; 0 means now."""
+        request = {**wire.prefix_range(prefix), "revision": revision, "limit": _PAGE_OF_VALUES}
+        return map(_pairs, self._pages(request))
+
+    def list_keys(self, prefix: str) -> Iterator[str]:
+        request = {**wire.prefix_range(prefix), "keys_only": True, "limit": _PAGE_OF_KEYS}
+        for page in self._pages(request):
+            yield from map(wire.key_of, page.get("kvs", ()))
+
+    def _pages(self, request: Json) -> Iterator[Json]:
+        """The next page is fetched while the caller works on this one."""
+        # With a sort order, etcd would load the whole range for every page.
+        page = self._page(request)
+        while page.get("more"):
+            pairs = page["kvs"]
+            rest = {"key": wire.pack(wire.key_of(pairs[-1]) + "\0"), "limit": len(pairs)}
+            following = background.start(self._page, request | rest)
+            yield page
+            page = following.result()
+        yield page
+
+    def _page(self, request: Json) -> Json:
+        try:
+            return self._client.call("kv/range", request)
+        except errors.TooLargeError as error:
+            return self._page(request | {"limit": self._half_of(request["limit"], error)})
+
+    def get(
+        self, keys: Collection[str], revision: int = 0, *, keys_only: bool = False
+    ) -> dict[str, Stored]:
+        """Those of the keys that exist as of a revision; 0 means now."""
+        found: dict[str, Stored] = {}
+        remaining, size = list(keys), self._max_operations
+        while remaining:
+            ranges = [
+                {"request_range": {"key": key, "revision": revision, "keys_only": keys_only}}
+                for key in map(wire.pack, remaining[-size:])
+            ]
+            try:
+                reply = self._client.call("kv/txn", {"success": ranges})
+            except (errors.TooManyOperationsError, errors.TooLargeError) as error:
+                size = self._half_of(len(ranges), error)
+                continue
+            for _, response in zip(ranges, reply["responses"], strict=True):
+                found |= _pairs(response["response_range"])
+            del remaining[-size:]
+        return found
+
+    def batches(self, writes: Iterable[Write]) -> Iterator[list[Write]]:
+        """Cut writes into the batches that etcd is likely to take."""
+        batch: list[Write] = []
+        size = 0
+        for write in writes:
+            cost = 2 * len(write.key) + len(write.value or b"")
+            if batch and (len(batch) >= self._max_operations or size + cost > _BATCH_BYTES):
+                yield batch
+                batch, size = [], 0
+            batch.append(write)
+            size += cost
+        if batch:
+            yield batch
+
+    def commit(self, writes: Sequence[Write]) -> bool:
+        """Make all the writes if every key is still as read, else none."""
+        request = {
+            "compare": [wire.unchanged(write.key, write.revision) for write in writes],
+            "success": [
+                wire.delete(key) if value is None else wire.put(key, value, lease)
+                for key, value, _, lease in writes
+            ],
+        }
+        return bool(self._client.call("kv/txn", request).get("succeeded"))
+
+    def commit_each(self, writes: Sequence[Write]) -> set[str]:
+        """Make each write whose key is still as read. Returns the keys that were written."""
+        while writes:
+            try:
+                if self.commit(writes):
+                    return {write.key for write in writes}
+            except (errors.TooManyOperationsError, errors.TooLargeError) as error:
+                half = self._half_of(len(writes), error)
+                return self.commit_each(writes[:half]) | self.commit_each(writes[half:])
+            now = self.get([write.key for write in writes], keys_only=True)
+            revisions = {key: stored.revision for key, stored in now.items()}
+            still_valid = [each for each in writes if revisions.get(each.key, 0) == each.revision]
+            # A key that was created and deleted again leaves no trace to tell it by.
+            writes = still_valid if len(still_valid) < len(writes) else []
+        return set()
+
+    def size_limit_below(self, key: str, size: int) -> int | None:
+        """The largest value that etcd takes, to a KiB, if that is less than ``size``.
+
+        etcd doesn't publish its limit. It does check a request's size before its compares, so a
+        write on a condition that can't hold finds the limit and changes nothing. That write is a
+        delete, because a put would count against the quota, and could raise the NOSPACE alarm.
+        """
+
+        def is_refused(length: int) -> bool:
+            never = [wire.unchanged(key, -1), wire.holds(key, bytes(length))]
+            try:
+                # A preview may run as a user who can only read.
+                with contextlib.suppress(errors.DeniedError):
+                    self._client.call("kv/txn", {"compare": never, "success": [wire.delete(key)]})
+            except errors.TooLargeError:
+                return True
+            return False
+
+        if size <= self._known_to_fit:
+            return None
+        lengths = range(_ALWAYS_FITS, size + _SIZE_STEP, _SIZE_STEP)
+        if not is_refused(lengths[-1]):
+            self._known_to_fit = lengths[-1]
+            return None
+        return lengths[bisect.bisect_left(lengths, True, lo=1, key=is_refused) - 1]
+
+    def _half_of(self, count: int, error: errors.EtcdError) -> int:
+        if count == 1:
+            raise error
+        if isinstance(error, errors.TooManyOperationsError):
+            self._max_operations = min(self._max_operations, count // 2)
+        return count // 2
+
+
+def _pairs(reply: Json) -> dict[str, Stored]:
+    return {wire.key_of(pair): wire.stored_of(pair) for pair in reply.get("kvs", ())}

@@ -1,0 +1,53 @@
+"""The gateway's JSON forms. It ignores a misspelt field, so each form is written only here."""
+
+import binascii
+
+from networking_calico.model.resources import Json, Stored
+
+
+def pack(data: str | bytes) -> str:
+    # Keys in our prefixes need not be UTF-8; surrogate escapes let us delete those too.
+    raw = data.encode(errors="surrogateescape") if isinstance(data, str) else data
+    return binascii.b2a_base64(raw, newline=False).decode()
+
+
+def key_of(pair: Json) -> str:
+    return binascii.a2b_base64(pair["key"]).decode(errors="surrogateescape")
+
+
+def stored_of(pair: Json) -> Stored:
+    return Stored(binascii.a2b_base64(pair.get("value", "")), int(pair["mod_revision"]))
+
+
+def revision_of(reply: Json) -> int:
+    return int(reply["header"]["revision"])
+
+
+def prefix_range(prefix: str) -> Json:
+    return {"key": pack(prefix), "range_end": pack(prefix[:-1] + chr(ord(prefix[-1]) + 1))}
+
+
+def unchanged(key: str, revision: int) -> Json:
+    """A compare that holds while the key is at this revision; 0 means absent."""
+    return {"key": pack(key), "target": "MOD", "mod_revision": revision}
+
+
+def holds(key: str, value: bytes) -> Json:
+    """A compare that holds while the key has this value."""
+    return {"key": pack(key), "target": "VALUE", "value": pack(value)}
+
+
+def put(key: str, value: bytes, lease: int = 0) -> Json:
+    request: Json = {"key": pack(key), "value": pack(value)}
+    if lease:
+        request["lease"] = lease
+    return {"request_put": request}
+
+
+def delete(key: str) -> Json:
+    return {"request_delete_range": {"key": pack(key)}}
+
+
+def on_lease(key: str, lease: int) -> Json:
+    """A compare that holds while the key is on this lease."""
+    return {"key": pack(key), "target": "LEASE", "lease": lease}

@@ -1,0 +1,12 @@
+import pytest
+
+from networking_calico.config import EtcdSettings
+from networking_calico.etcd.client import Client
+
+
+@pytest.fixture
+def connect():
+    def client(etcd, **settings):
+        return Client(EtcdSettings(urls=tuple(etcd.urls), **settings))
+
+    return client
