@@ -1,0 +1,1 @@
+"""Where the truth is read: Neutron's tables and Keystone."""

@@ -1,0 +1,106 @@
+"""Consistent, read-only snapshots of Neutron's database."""
+
+import contextlib
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator, Sequence
+from typing import Any
+
+import sqlalchemy as sa
+from oslo_db import exception as db_exception
+
+from networking_calico.errors import Error, UnavailableError
+from networking_calico.sources import schema
+
+# From 1000 values on, MariaDB turns IN into a subquery, and old SQLite refuses it.
+_LONGEST_IN_LIST = 999
+
+Ids = Collection[str] | None  # None stands for all
+
+
+class Query:
+    """A SELECT that can be narrowed to some values of its first column. Built once, run often."""
+
+    def __init__(self, statement: Any) -> None:
+        self.for_all = statement
+        first = statement.selected_columns[0]
+        self.for_some = statement.where(first.in_(sa.bindparam("ids", expanding=True)))
+
+
+class Snapshot:
+    """One transaction's view of the database."""
+
+    def __init__(self, connection: "sa.Connection") -> None:
+        self._connection = connection
+
+    def rows(self, query: Query, ids: Ids) -> Sequence[Any]:
+        """The rows whose first column is exactly one of ``ids``, in at most one statement."""
+        if ids is None:
+            return self._fetch(query.for_all, {})
+        if not ids:
+            return []
+        # Text that the connection's character set may lack is compared here, not by the server.
+        if len(ids) > _LONGEST_IN_LIST or not all(map(str.isascii, ids)):
+            found = self._fetch(query.for_all, {})
+        else:
+            found = self._fetch(query.for_some, {"ids": list(ids)})
+        return [row for row in found if row[0] in ids]
+
+    def grouped(self, query: Query, ids: Ids) -> dict[str, tuple[Any, ...]]:
+        """The rest of each row, as a tuple, by its first column. They are sorted."""
+        found: dict[str, list[Any]] = defaultdict(list)
+        for row in self.rows(query, ids):
+            found[row[0]].append(row[1:])
+        return {key: tuple(sorted(rest)) for key, rest in found.items()}
+
+    def _fetch(self, statement: Any, parameters: dict[str, Any]) -> Sequence[Any]:
+        """The driver's own tuples, which are several times quicker to take apart than rows."""
+        result = self._connection.execute(statement, parameters)
+        with contextlib.closing(result):
+            rows: Sequence[Any] = result.cursor.fetchall()
+        return rows
+
+
+class Database:
+    """``get_engine`` is called for each snapshot, and must give an engine for the primary."""
+
+    def __init__(self, get_engine: Callable[[], "sa.Engine"]) -> None:
+        self._get_engine = get_engine
+
+    @contextlib.contextmanager
+    def snapshot(self) -> Iterator[Snapshot]:
+        """A new transaction on a connection of its own. It takes no row locks."""
+        try:
+            engine = self._get_engine()
+            connection = engine.connect()
+        except Exception as error:  # noqa: BLE001 - a driver raises anything at a bad parameter
+            raise UnavailableError(
+                f"can't connect to Neutron's database: {_reason(error)}; check that it is running, "
+                "and [database] connection"
+            ) from None
+        driver: Any = engine.dialect.dbapi
+        try:
+            with connection, connection.begin():
+                if engine.dialect.name != "sqlite":
+                    # The server's default may be READ COMMITTED, which gives no single view.
+                    connection.exec_driver_sql("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
+                yield Snapshot(connection)
+        except (sa.exc.SQLAlchemyError, db_exception.DBError, driver.Error) as error:
+            if _lacks_neutrons_tables(engine):
+                raise Error(
+                    f"database {engine.url.database!r} has no Neutron tables; check "
+                    "[database] connection"
+                ) from None
+            raise UnavailableError(f"can't read Neutron's database: {_reason(error)}") from None
+
+
+def _lacks_neutrons_tables(engine: "sa.Engine") -> bool:
+    try:
+        return not sa.inspect(engine).has_table(schema.ports.name)
+    except (sa.exc.SQLAlchemyError, db_exception.DBError):
+        return False
+
+
+def _reason(error: Exception) -> str:
+    """The driver's own words, without the statement and the links that SQLAlchemy adds."""
+    inner = getattr(error, "inner_exception", None) or error
+    return str(getattr(inner, "orig", None) or inner).partition("\n")[0]

@@ -1,0 +1,46 @@
+"""The columns that we read of Neutron's tables. A test holds them against Neutron's own models."""
+
+from sqlalchemy.sql.expression import TableClause, column, table
+
+
+def _table(name: str, columns: str) -> TableClause:
+    # Without types, values come back as the driver gives them, with no work per row.
+    return table(name, *map(column, columns.split()))
+
+
+networks = _table("networks", "id name")
+subnets = _table(
+    "subnets", "id name network_id cidr gateway_ip enable_dhcp ipv6_ra_mode ipv6_address_mode"
+)
+routes = _table("subnetroutes", "subnet_id destination nexthop")
+dns_servers = _table("dnsnameservers", "subnet_id address order")
+
+groups = _table("securitygroups", "id name stateful")
+rules = _table(
+    "securitygrouprules",
+    "id security_group_id direction ethertype protocol port_range_min port_range_max "
+    "remote_ip_prefix remote_group_id remote_address_group_id",
+)
+group_addresses = _table("address_associations", "address_group_id address")
+
+ports = _table(
+    "ports",
+    "id name project_id network_id mac_address admin_state_up status device_id device_owner",
+)
+bindings = _table("ml2_port_bindings", "port_id host profile status")
+binding_levels = _table("ml2_port_binding_levels", "port_id host driver")
+allocations = _table("ipallocations", "port_id ip_address subnet_id")
+address_pairs = _table("allowedaddresspairs", "port_id ip_address")
+port_security = _table("portsecuritybindings", "port_id port_security_enabled")
+port_groups = _table("securitygroupportbindings", "port_id security_group_id")
+port_dns = _table("portdnses", "port_id dns_name current_dns_domain")
+floating_ips = _table("floatingips", "fixed_port_id fixed_ip_address floating_ip_address")
+
+port_qos = _table("qos_port_policy_bindings", "port_id policy_id")
+network_qos = _table("qos_network_policy_bindings", "network_id policy_id")
+bandwidth_limits = _table(
+    "qos_bandwidth_limit_rules", "qos_policy_id direction max_kbps max_burst_kbps"
+)
+packet_rate_limits = _table("qos_packet_rate_limit_rules", "qos_policy_id direction max_kpps")
+
+agents = _table("agents", "agent_type host heartbeat_timestamp")

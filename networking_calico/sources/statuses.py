@@ -1,0 +1,66 @@
+"""What Neutron's database has of the things that Felix reports on."""
+
+import datetime
+
+from sqlalchemy import and_, exists, select
+
+from networking_calico.model import bindings, felix, keys
+from networking_calico.model.felix import BoundPort
+from networking_calico.sources import schema as s
+from networking_calico.sources.database import Ids, Query, Snapshot
+
+DRIVER_NAME = "calico"
+
+_BOUND_PORTS = Query(
+    select(
+        s.ports.c.id,
+        s.ports.c.status,
+        s.ports.c.device_id,
+        s.ports.c.device_owner,
+        s.ports.c.admin_state_up,
+        s.bindings.c.host,
+        s.bindings.c.profile,
+        exists().where(s.allocations.c.port_id == s.ports.c.id),
+    ).select_from(
+        s.ports.join(
+            s.bindings, and_(s.bindings.c.port_id == s.ports.c.id, s.bindings.c.status == "ACTIVE")
+        ).join(
+            s.binding_levels,
+            and_(
+                s.binding_levels.c.port_id == s.ports.c.id,
+                s.binding_levels.c.host == s.bindings.c.host,
+                s.binding_levels.c.driver == DRIVER_NAME,
+            ),
+        )
+    )
+)
+_HEARTBEATS = Query(
+    select(s.agents.c.host, s.agents.c.heartbeat_timestamp).where(
+        s.agents.c.agent_type == felix.AGENT_TYPE
+    )
+)
+
+
+def read_bound_ports(snapshot: Snapshot, ids: Ids) -> dict[str, BoundPort]:
+    """Leaves out the ports that are unbound, or bound by another mechanism driver."""
+    return {
+        port_id: BoundPort(
+            port_id,
+            status,
+            host,
+            device_id,
+            bindings.migration_target(profile, host) if profile else "",
+            bindings.calls_for_endpoint(owner, device_id, host, admin_state_up, has_address)
+            and keys.endpoint_name(host, device_id, port_id) is not None,
+        )
+        for port_id, status, device_id, owner, admin_state_up, host, profile, has_address in (
+            snapshot.rows(_BOUND_PORTS, ids)
+        )
+    }
+
+
+def read_heartbeats(snapshot: Snapshot) -> dict[str, datetime.datetime]:
+    """When Neutron last heard from the Felix of each host."""
+    # SQLite gives text, and the others a datetime.
+    rows = snapshot.rows(_HEARTBEATS, None)
+    return {host: datetime.datetime.fromisoformat(str(time)) for host, time in rows}
