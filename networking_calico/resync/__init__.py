@@ -1,0 +1,1 @@
+"""The one reconciler, and the ``calico-resync`` command."""

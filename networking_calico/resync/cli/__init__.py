@@ -1,0 +1,31 @@
+"""The ``calico-resync`` command."""
+
+import sys
+from collections.abc import Sequence
+
+from networking_calico.errors import Error, InputError, StoppedError
+from networking_calico.model.text import printable
+from networking_calico.resync.cli import arguments
+from networking_calico.resync.cli.signals import stop_on_signals
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command, and return its exit code."""
+    parsed = arguments.parse(argv)
+    # Older oslo libraries import eventlet wherever it is installed, which is slow and of no use.
+    sys.modules.setdefault("eventlet", None)  # type: ignore[arg-type]
+    try:
+        with stop_on_signals() as stop:
+            # Imported late so that --help is quick, and Ctrl-C during start-up is handled.
+            from networking_calico.resync.cli import command
+
+            return command.run(parsed, stop)
+    except KeyboardInterrupt:
+        return _fail(StoppedError())
+    except Error as error:
+        return _fail(error)
+
+
+def _fail(error: Error) -> int:
+    sys.stderr.write(f"{arguments.PROGRAM}: error: {printable(str(error))}\n")
+    return arguments.EXIT_BAD_INPUT if isinstance(error, InputError) else arguments.EXIT_FAILED

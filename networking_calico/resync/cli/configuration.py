@@ -1,0 +1,124 @@
+"""Load Neutron's config files and set up logging, without Neutron."""
+
+import codecs
+import contextlib
+import importlib.util
+import io
+import locale
+import logging
+import re
+import sys
+from pathlib import Path
+
+from oslo_config import cfg, iniparser
+from oslo_log import log
+from oslo_log.handlers import ColorHandler
+
+from networking_calico.errors import InputError
+from networking_calico.options import neutron_options
+from networking_calico.resync.cli.arguments import DEFAULT_CONFIG_FILE, PROGRAM, Arguments
+
+LOG = logging.getLogger(__name__)
+
+
+def load_conf(arguments: Arguments) -> cfg.ConfigOpts:
+    sources = arguments.config_sources
+    names_a_file = any(flag == "--config-file" for flag, _ in sources)
+    uses_default = not names_a_file and (not sources or Path(DEFAULT_CONFIG_FILE).exists())
+    # As a default rather than a flag, so that neutron.conf.d overrides it, as it does in Neutron.
+    default_files = [DEFAULT_CONFIG_FILE] if uses_default else []
+    all_sources = [*(("--config-file", path) for path in default_files), *sources]
+    for flag, path in all_sources:
+        for file in _files(flag, Path(path).expanduser()):
+            _check_text(file)
+
+    conf = cfg.ConfigOpts()
+    log.register_options(conf)
+    conf.register_opts(neutron_options())
+    conf.register_opt(cfg.ListOpt("extension_drivers", default=[]), "ml2")
+    complaint = io.StringIO()
+    try:
+        with contextlib.redirect_stderr(complaint):
+            conf(
+                [*(f"{flag}={path}" for flag, path in sources), *arguments.for_oslo],
+                project="neutron",
+                prog=PROGRAM,
+                default_config_files=default_files,
+            )
+    except SystemExit:
+        # At a bad value of an option that is also a flag, oslo.config exits, perhaps with code 0.
+        last_line = complaint.getvalue().strip().rpartition("\n")[2]
+        cause = last_line.removeprefix(f"{PROGRAM}: error: ")
+        raise InputError(re.sub(r"^argument --([-\w]+)", r"option \1", cause)) from None
+    except cfg.ConfigFileParseError as error:
+        # The error's own text quotes the line, which may hold a password.
+        at = error.__context__
+        where = f", line {at.lineno}: {at.msg}" if isinstance(at, iniparser.ParseError) else ""
+        raise InputError(f"can't parse {error.config_file}{where}") from None
+    except (cfg.Error, OSError, UnicodeError) as error:
+        paths = ", ".join(path for _, path in all_sources)
+        raise InputError(f"can't load {paths}: {error}") from None
+    return conf
+
+
+def set_up_logging(conf: cfg.ConfigOpts) -> None:
+    """Call this while stdout is redirected: with no other destination, oslo.log picks stdout."""
+    # The command has no message bus, and a virtualenv of its own has no systemd bindings.
+    conf.set_override("publish_errors", False)
+    if not importlib.util.find_spec("systemd"):
+        conf.set_override("use_journal", False)
+    try:
+        try:
+            log.setup(conf, PROGRAM)
+        except OSError as error:
+            # Neutron's log file is often closed to whoever runs a preview.
+            for option in ("log_file", "log_dir"):
+                conf.set_override(option, None)
+            log.setup(conf, PROGRAM)
+            LOG.warning("Logging to stderr, because the log file can't be opened: %s", error)
+    except (cfg.Error, log.LogConfigError, OSError, ValueError) as error:
+        raise InputError(f"can't set up logging: {error}") from None
+    _remove_colour(logging.getLogger())
+
+
+def stderr_handlers() -> list[logging.Handler]:
+    handlers = logging.getLogger().handlers
+    return [handler for handler in handlers if getattr(handler, "stream", None) is sys.stderr]
+
+
+def _remove_colour(logger: logging.Logger) -> None:
+    """An older oslo.log ends every line with an escape sequence, even in a pipe."""
+    for handler in list(logger.handlers):
+        if isinstance(handler, ColorHandler):
+            plain = logging.StreamHandler(handler.stream)
+            plain.setFormatter(handler.formatter)
+            plain.setLevel(handler.level)
+            logger.removeHandler(handler)
+            logger.addHandler(plain)
+
+
+def _files(flag: str, path: Path) -> list[Path]:
+    if flag == "--config-file":
+        return [path]
+    if not path.is_dir():
+        raise InputError(f"can't read {path}: it is not a folder")
+    return sorted(path.glob("*.conf"))
+
+
+def _check_text(path: Path) -> None:
+    """Find the faults for which oslo.config would not name the file or the cause."""
+    try:
+        if path.is_fifo():
+            return
+        data = path.read_bytes()
+        data.decode(locale.getpreferredencoding(do_setlocale=False))
+    except OSError as error:
+        raise InputError(f"can't read {path}: {error.strerror}") from None
+    except UnicodeDecodeError as error:
+        line = error.object[: error.start].count(b"\n") + 1
+        raise InputError(
+            f"can't read {path}: line {line} is not {error.encoding.upper()} text; save the file "
+            "as UTF-8, and use a UTF-8 locale"
+        ) from None
+    if data.startswith(codecs.BOM_UTF8):
+        raise InputError(f"can't read {path}: it starts with a byte order mark; save it without")

@@ -1,0 +1,1 @@
+"""The reconciler and calico-resync, against real servers."""

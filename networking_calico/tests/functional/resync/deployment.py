@@ -1,0 +1,218 @@
+"""A database, an etcd and a Keystone, and the two ways to resync them."""
+
+import contextlib
+import json
+import subprocess
+import threading
+
+from networking_calico.config import load_settings
+from networking_calico.etcd.client import Client
+from networking_calico.etcd.store import Store
+from networking_calico.resync import assembly
+from networking_calico.resync.cli import arguments, configuration
+from networking_calico.resync.journal import Journal
+from networking_calico.resync.locator import Locator
+from networking_calico.resync.result import Result
+from networking_calico.sources.database import Database
+from networking_calico.sources.engine import engine_from
+from networking_calico.sources.keystone import keystone_from
+from networking_calico.sources.projects import ProjectDirectory
+from networking_calico.tests.rig.command import calico_resync, resync_command
+from networking_calico.tests.rig.conf import merge_sections, write_conf
+from networking_calico.tests.rig.keys import (
+    ENDPOINTS,
+)
+from networking_calico.tests.rig.seed import seed
+from networking_calico.tests.rig.waiting import eventually
+
+UNKNOWN_ID = "00000000-0000-4000-8000-000000000000"
+
+
+class Deployment:
+    """`command` runs the installed command. `resync` does its work in this process, far sooner."""
+
+    def __init__(self, folder, database, etcd, keystone):
+        self.folder = folder
+        self.database = database
+        self.etcd = etcd
+        self.keystone = keystone
+        self.cloud = None
+        self.sections = {
+            "database": {"connection": database.url},
+            "calico": etcd.options,
+            "keystone_authtoken": keystone.options,
+        }
+
+    def configure(self, **sections):
+        self.sections = merge_sections(self.sections, sections)
+
+    def write_conf(self):
+        return write_conf(self.folder / "neutron.conf", self.sections)
+
+    def seed(self, ports=4, networks=2, groups=3, projects=2, **shape):
+        self.cloud = seed(
+            self.database, ports, networks=networks, groups=groups, projects=projects, **shape
+        )
+        self.keystone.projects = dict(self.cloud.projects)
+        return self.cloud
+
+    def command(self, *flags, **options):
+        return calico_resync("--config-file", self.write_conf(), *flags, **options)
+
+    @contextlib.contextmanager
+    def started(self, *flags, **options):
+        """Yield the command's process. `options` are for `Popen`."""
+        command = resync_command("--config-file", self.write_conf(), *flags)
+        options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True, **options}
+        with subprocess.Popen(command, stdin=subprocess.DEVNULL, **options) as process:
+            try:
+                yield process
+            finally:
+                process.kill()
+
+    @contextlib.contextmanager
+    def reads_held_up(self):
+        """Lock a table that is read after the ports. Yields a wait for a reader's connection ID."""
+        sql = "SELECT id FROM information_schema.processlist WHERE state LIKE 'Waiting for table%'"
+        with self.database.engine.connect() as connection:
+            connection.exec_driver_sql("LOCK TABLES allowedaddresspairs WRITE")
+            yield lambda: eventually(lambda: self.database.execute(sql), timeout=120)[0]["id"]
+
+    def prepare(self, *flags, **options):
+        return Resync(["--config-file", str(self.write_conf()), *flags], **options)
+
+    def resync(self, *flags):
+        return self.prepare(*flags).run()
+
+    def heal(self, *flags):
+        """Resync, and see that it works and that a full resync then has nothing to do."""
+        result = self.resync(*flags)
+        assert result["ok"], result["error"]
+        self.assert_in_sync()
+        return result
+
+    def assert_in_sync(self):
+        before = self.etcd.revision()
+        result = self.resync()
+        assert result["ok"], result["error"]
+        assert self.etcd.revision() == before, result["phases"]
+
+    def key_of(self, port, host=None, prefix=ENDPOINTS):
+        """The key of the seeded port with this number."""
+        parts = (
+            host or self.cloud.hosts[port % len(self.cloud.hosts)],
+            "openstack",
+            self.cloud.devices[port],
+            self.cloud.ports[port],
+        )
+        return prefix + "-".join(part.replace("-", "--") for part in parts)
+
+    def update_port(self, port, table="ports", **columns):
+        changes = ", ".join(f"{name} = :{name}" for name in columns)
+        id_column = "id" if table == "ports" else "port_id"
+        self.database.execute(
+            f"UPDATE {table} SET {changes} WHERE {id_column} = :port",
+            port=self.cloud.ports[port],
+            **columns,
+        )
+
+    def update_binding(self, port, **columns):
+        self.database.execute(
+            "DELETE FROM ml2_port_binding_levels WHERE port_id = :id", id=self.cloud.ports[port]
+        )
+        self.update_port(port, "ml2_port_bindings", **columns)
+
+    def add_address_group(self, group, address_group, addresses):
+        """Make every rule of a security group name a new address group."""
+        [last] = self.database.execute("SELECT MAX(id) AS id FROM standardattributes")
+        attributes = last["id"] + 1
+        self.database.load(
+            {
+                "standardattributes": [{"id": attributes, "resource_type": "address_groups"}],
+                "address_groups": [{"id": address_group, "standard_attr_id": attributes}],
+                "address_associations": [
+                    {"address_group_id": address_group, "address": each} for each in addresses
+                ],
+            }
+        )
+        self.database.execute(
+            "UPDATE securitygrouprules SET remote_address_group_id = :id, remote_group_id = NULL, "
+            "remote_ip_prefix = NULL WHERE security_group_id = :own",
+            id=address_group,
+            own=group,
+        )
+
+    def delete(self, table, *ids):
+        for each in ids:
+            self.database.execute(f"DELETE FROM {table} WHERE id = :id", id=each)
+
+
+class Resync:
+    """One run in this process, with its parts laid open so that a test can step in."""
+
+    def __init__(self, argv, *, inside_neutron=False, patience=0, keystone_patience=60):
+        self._arguments = arguments.parse(argv)
+        conf = configuration.load_conf(self._arguments)
+        self.settings = load_settings(conf)
+        self.engine = engine_from(conf)
+        self.database = Database(lambda: self.engine)
+        self.stop = threading.Event()
+        self.client = Client(self.settings.etcd, patience, self.stop)
+        self.store = Store(self.client)
+        self.projects = ProjectDirectory(keystone_from(conf), keystone_patience)
+        self.reconciler = assembly.assemble(
+            self.settings,
+            self.database,
+            self.store,
+            self.projects,
+            Journal(),
+            inside_neutron=inside_neutron,
+        )
+
+    def run(self, pause=lambda seconds: None):
+        """Return the ResyncResult. `pause` is called before a preview looks again."""
+        result = Result(self._arguments.selection, dry_run=self._arguments.dry_run)
+        try:
+            scope = Locator(self.database, self.store, self.settings.keyspace).locate(result)
+            if result.dry_run:
+                self.reconciler.preview(scope, result, pause)
+            else:
+                self.reconciler.run(scope, result)
+        finally:
+            self.engine.dispose()
+        return json.loads(json.dumps(result.as_json()))
+
+
+def before(target, method, action, when=lambda *args: True):
+    """Do `action` once, before the first call of one of our methods that `when` picks."""
+    original, lock, pending = getattr(target, method), threading.Lock(), [action]
+
+    def wrapper(*args, **kwargs):
+        with lock:
+            if pending and when(*args):
+                pending.pop()()
+        return original(*args, **kwargs)
+
+    setattr(target, method, wrapper)
+
+
+def writes_to(prefix):
+    """A `when` for `Store.commit`."""
+    return lambda writes: writes[0].key.startswith(prefix)
+
+
+def counts(result, counter):
+    """One counter of the three phases: subnets, policy and endpoints."""
+    return [phase[counter] for phase in result["phases"].values()]
+
+
+def warned_of(result):
+    return {warning["id"]: warning["reason"] for warning in result["warnings"]}
+
+
+def the_one_line(outcome):
+    """What the command said of its failure, which must be all that it said."""
+    lines = outcome.stderr.splitlines()
+    assert len(lines) == 1, outcome.stderr
+    assert lines[0].startswith("calico-resync: error: ")
+    return lines[0]

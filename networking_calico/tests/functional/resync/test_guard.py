@@ -1,0 +1,97 @@
+"""The delete guard."""
+
+import pytest
+
+from networking_calico.tests.functional.resync.deployment import counts
+from networking_calico.tests.rig.keys import POLICIES
+
+
+def add_stale_keys(site, count):
+    site.etcd.put_many({f"{POLICIES}stale-{number}": {} for number in range(count)})
+
+
+def assert_refused_twice(site, text):
+    revision = site.etcd.revision()
+    for result in (site.resync(), site.resync()):
+        assert not result["ok"]
+        assert text in result["error"]
+    assert site.etcd.revision() == revision
+
+
+@pytest.fixture
+def cloud_of_15_keys(site):
+    site.seed(ports=10)
+    assert site.resync()["ok"]
+    return site
+
+
+def test_an_empty_database_is_refused(cloud_of_15_keys):
+    cloud_of_15_keys.database.clear()
+
+    assert_refused_twice(cloud_of_15_keys, "15 of the 15 keys")
+
+
+def test_another_clouds_database_is_refused_and_nothing_of_it_is_written(
+    cloud_of_15_keys, sqlite_database, recording
+):
+    sqlite_database.execute("DELETE FROM standardattributes")
+    sqlite_database.load(recording["rows"])
+    cloud_of_15_keys.configure(database={"connection": sqlite_database.url})
+
+    assert_refused_twice(cloud_of_15_keys, "15 of the 15 keys")
+
+
+def test_a_region_that_is_set_by_mistake_is_refused(cloud_of_15_keys):
+    cloud_of_15_keys.configure(calico={"openstack_region": "esat"})
+
+    assert_refused_twice(cloud_of_15_keys, "13 of the 13 keys")
+
+
+def test_50_deletes_are_refused_when_they_are_more_than_half(synced):
+    add_stale_keys(synced, 50)
+
+    assert_refused_twice(synced, "50 of the 59 keys")
+
+
+def test_49_deletes_go_ahead(synced):
+    add_stale_keys(synced, 49)
+
+    assert counts(synced.heal(), "deleted") == [0, 49, 0]
+
+
+@pytest.mark.parametrize("percent", [85, 100])
+def test_the_percentage_is_the_operators_to_raise(synced, percent):
+    add_stale_keys(synced, 50)
+    synced.configure(calico={"resync_max_delete_percent": percent})
+
+    assert counts(synced.heal(), "deleted") == [0, 50, 0]
+
+
+def test_a_scoped_resync_is_not_guarded(cloud_of_15_keys):
+    site = cloud_of_15_keys
+    site.database.clear()
+
+    result = site.resync("--network", ",".join(site.cloud.networks))
+
+    assert counts(result, "deleted") == [2, 0, 10]
+
+
+def test_a_dry_run_predicts_the_refusal(cloud_of_15_keys):
+    cloud_of_15_keys.database.clear()
+
+    preview = cloud_of_15_keys.resync("--dry-run")
+
+    assert (preview["ok"], len(preview["changes"])) == (False, 15)
+    assert preview["error"] == cloud_of_15_keys.resync()["error"]
+
+
+def test_the_refusal_names_the_causes_and_a_way_on_that_works(cloud_of_15_keys):
+    cloud_of_15_keys.database.clear()
+
+    refused = cloud_of_15_keys.command()
+    allowed = cloud_of_15_keys.command("--allow-mass-delete")
+
+    assert (refused.returncode, allowed.returncode) == (1, 0)
+    for words in ("wrong database", "wrong region", "--allow-mass-delete"):
+        assert words in refused.result["error"]
+    assert counts(allowed.result, "deleted") == [2, 3, 10]
