@@ -1,0 +1,1 @@
+"""The ML2 mechanism driver, the core plugin and their workers."""

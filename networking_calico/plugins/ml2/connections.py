@@ -1,0 +1,75 @@
+"""The driver's ways to reach etcd, the database and Keystone from inside Neutron."""
+
+import dataclasses
+import os
+import threading
+from collections.abc import Callable
+from typing import Generic, TypeVar
+
+from neutron_lib.db import api as db_api
+from oslo_config import cfg
+
+from networking_calico.config import load_settings, read_again
+from networking_calico.etcd.client import Client
+from networking_calico.etcd.store import Store
+from networking_calico.etcd.tls import tls_context
+from networking_calico.resync import assembly
+from networking_calico.resync.journal import HookJournal, Journal
+from networking_calico.resync.reconciler import Reconciler
+from networking_calico.sources.database import Database
+from networking_calico.sources.keystone import keystone_from
+from networking_calico.sources.projects import ProjectDirectory
+
+T = TypeVar("T")
+
+# A connection that died silently is given up soon enough to catch up within 15 s.
+_SHORT_ETCD_TIMEOUT_SECONDS = 5
+# Less than a hook's wait, so that an endpoint is written in time even without its project's name.
+_HOOK_KEYSTONE_PATIENCE_SECONDS = 1.5
+
+
+class PerProcess(Generic[T]):
+    """A value made on first use in each process. Sockets and threads don't survive a fork.
+
+    Two threads may both call ``make``, so it must start nothing.
+    """
+
+    def __init__(self, make: Callable[[], T]) -> None:
+        self._make = make
+        self._by_pid: dict[int, T] = {}
+
+    def get(self) -> T:
+        return self.peek() or self._by_pid.setdefault(os.getpid(), self._make())
+
+    def peek(self) -> T | None:
+        return self._by_pid.get(os.getpid())
+
+
+class Connections:
+    """Checks the configuration at once. Each client is new, and belongs to the calling process."""
+
+    def __init__(self, conf: cfg.ConfigOpts) -> None:
+        self.settings = load_settings(conf)
+        self.database = Database(db_api.get_context_manager().writer.get_engine)
+        # Neutron's workers don't register [keystone_authtoken], and in its API processes our
+        # declarations would clash with keystonemiddleware's.
+        self._keystone_conf = read_again(conf)
+        keystone_from(self._keystone_conf)
+        tls_context(self.settings.etcd)
+
+    def client(self, timeout: float = _SHORT_ETCD_TIMEOUT_SECONDS) -> Client:
+        etcd = self.settings.etcd
+        return Client(dataclasses.replace(etcd, timeout=min(etcd.timeout, timeout)))
+
+    def hook_reconciler(self) -> Reconciler:
+        return self._reconciler(self.client(), _HOOK_KEYSTONE_PATIENCE_SECONDS, HookJournal())
+
+    def resync_reconciler(self, stop: threading.Event) -> Reconciler:
+        client = Client(self.settings.etcd, assembly.ETCD_PATIENCE_SECONDS, stop)
+        return self._reconciler(client, assembly.KEYSTONE_PATIENCE_SECONDS, Journal())
+
+    def _reconciler(self, client: Client, keystone_patience: float, journal: Journal) -> Reconciler:
+        projects = ProjectDirectory(keystone_from(self._keystone_conf), keystone_patience)
+        return assembly.assemble(
+            self.settings, self.database, Store(client), projects, journal, inside_neutron=True
+        )

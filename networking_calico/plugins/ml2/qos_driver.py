@@ -1,0 +1,43 @@
+"""Tells Neutron's QoS plugin what Calico can enforce, and hears of changed rules."""
+
+from typing import Any
+
+from neutron_lib import constants
+from neutron_lib.api.definitions import portbindings
+from neutron_lib.db import constants as db_constants
+from neutron_lib.services.qos import base
+from neutron_lib.services.qos import constants as qos
+
+from networking_calico.plugins.ml2 import scopes
+from networking_calico.plugins.ml2.dispatcher import Dispatcher, never_fails
+
+
+class QosDriver(base.DriverBase):
+    """Registers itself when the QoS plugin loads."""
+
+    def __init__(self, dispatcher: Dispatcher) -> None:
+        any_amount = {"type:range": [0, db_constants.DB_INTEGER_MAX_VALUE]}
+        any_direction = {"type:values": constants.VALID_DIRECTIONS}
+        super().__init__(
+            name="calico",
+            vif_types=[portbindings.VIF_TYPE_TAP],
+            vnic_types=[portbindings.VNIC_NORMAL],
+            supported_rules={
+                qos.RULE_TYPE_BANDWIDTH_LIMIT: {
+                    qos.MAX_KBPS: any_amount,
+                    qos.MAX_BURST: any_amount,
+                    qos.DIRECTION: any_direction,
+                },
+                qos.RULE_TYPE_PACKET_RATE_LIMIT: {
+                    qos.MAX_KPPS: any_amount,
+                    qos.MAX_BURST_KPPS: {"type:range": [0, 0]},
+                    qos.DIRECTION: any_direction,
+                },
+            },
+            requires_rpc_notifications=False,
+        )
+        self._dispatcher = dispatcher
+
+    @never_fails
+    def update_policy(self, context: Any, policy: Any) -> None:
+        self._dispatcher.submit(context, scopes.of_qos_policy(policy.id))

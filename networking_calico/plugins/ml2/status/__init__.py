@@ -1,0 +1,1 @@
+"""Felix's reports, carried back to Neutron."""

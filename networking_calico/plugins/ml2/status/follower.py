@@ -1,0 +1,81 @@
+"""Sorts what Felix writes to etcd into heartbeats and endpoint reports."""
+
+import functools
+import logging
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+from networking_calico.etcd.watch import Watch
+from networking_calico.model import felix
+from networking_calico.model.keys import Keyspace
+from networking_calico.model.resources import Stored
+from networking_calico.plugins.ml2.status.agents import AgentStatuses
+from networking_calico.plugins.ml2.status.ports import PortStatuses
+
+LOG = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+
+class Follower:
+    def __init__(
+        self, watch: Watch, keyspace: Keyspace, agents: AgentStatuses, ports: PortStatuses
+    ) -> None:
+        self._watch = watch
+        self._keyspace = keyspace
+        self._agents = agents
+        self._ports = ports
+        self._is_caught_up = False
+
+    def step(self, is_over: Callable[[], bool]) -> None:
+        """Follow one connection to its end. After an error, this can simply be called again."""
+        if not self._is_caught_up:
+            self._absorb_snapshot()
+        for changes in self._watch.changes():
+            if is_over():
+                return
+            # The watch won't give these again, so a failure here calls for a new snapshot.
+            self._is_caught_up = False
+            for key, stored in changes.items():
+                self._dispatch(key, stored)
+            self._is_caught_up = True
+
+    def _absorb_snapshot(self) -> None:
+        started = time.monotonic()
+        heartbeats, reports = {}, {}
+        parse_status = functools.cache(felix.parse_status)
+        for text, stored in self._watch.snapshot().items():
+            if (key := felix.parse_key(self._keyspace, text)) is None:
+                continue
+            if key.port_id:
+                reports[key] = _parsed(parse_status, text, stored)
+            elif heartbeat := _parsed(felix.parse_heartbeat, text, stored):
+                heartbeats[key.host] = heartbeat
+        agents = self._agents.absorb(heartbeats)
+        ports = self._ports.absorb(reports, heartbeats)
+        self._is_caught_up = True
+        LOG.info(
+            "Absorbed %d hosts and %d endpoint statuses in %d ms; %d agents and %d ports to update",
+            len(heartbeats),
+            len(reports),
+            (time.monotonic() - started) * 1000,
+            agents,
+            ports,
+        )
+
+    def _dispatch(self, text: str, stored: Stored | None) -> None:
+        if (key := felix.parse_key(self._keyspace, text)) is None:
+            return
+        if key.port_id:
+            if stored is None or _parsed(felix.parse_status, text, stored) is not None:
+                self._ports.heard(key)
+        # A heartbeat that expires changes nothing: Neutron sees by itself that an agent is dead.
+        elif stored and (heartbeat := _parsed(felix.parse_heartbeat, text, stored)):
+            self._agents.heard(key.host, heartbeat)
+
+
+def _parsed(parse: Callable[[bytes], T | None], key: str, stored: Stored) -> T | None:
+    if (parsed := parse(stored.value)) is None:
+        LOG.warning("Ignoring a malformed report at %r: %r", key, stored.value[:200])
+    return parsed

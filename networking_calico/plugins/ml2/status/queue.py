@@ -1,0 +1,143 @@
+"""A queue of names with a pool of writers."""
+
+import dataclasses
+import logging
+import threading
+import time
+from collections import OrderedDict
+from collections.abc import Callable
+from typing import Generic, TypeVar
+
+from networking_calico.errors import Error
+from networking_calico.model.text import printable
+
+LOG = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+_TICK_SECONDS = 0.25
+_LONGEST_RETRY_SECONDS = 5
+_BEHIND_SECONDS = 10
+_WARN_EVERY_SECONDS = 60
+
+
+@dataclasses.dataclass
+class _Item(Generic[T]):
+    value: T
+    since: float
+    failures: int = 0
+    retry_at: float = 0
+
+
+class WorkQueue(Generic[T]):
+    """Repeats merge, and a name added while in progress runs once more, never twice at once.
+
+    Live events go before a snapshot's. What fails is retried with back-off until ``is_over``.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        handle: Callable[[str, T], None],
+        merge: Callable[[T, T], T],
+        threads: int,
+        is_over: Callable[[], bool],
+        clock: Callable[[], float] = time.monotonic,
+    ) -> None:
+        self._name = name
+        self._handle = handle
+        self._merge = merge  # takes the older value first
+        self._unstarted_threads = threads
+        self._is_over = is_over
+        self._clock = clock
+        self._changed = threading.Condition()
+        self._live: OrderedDict[str, _Item[T]] = OrderedDict()
+        self._from_snapshot: OrderedDict[str, _Item[T]] = OrderedDict()
+        self._failed: dict[str, _Item[T]] = {}
+        self._in_progress: set[str] = set()
+        self._next_retry_scan = self._next_warning = clock()
+
+    def add(self, name: str, value: T, *, live: bool = True) -> None:
+        with self._changed:
+            queue = self._live if live or name in self._live else self._from_snapshot
+            item = queue.get(name) or self._from_snapshot.pop(name, None)
+            if item := item or self._failed.pop(name, None):
+                item.value = self._merge(item.value, value)
+            queue[name] = item or _Item(value, self._clock())
+            self._warn_if_behind()
+            while self._unstarted_threads:
+                threading.Thread(target=self._run, name=self._name, daemon=True).start()
+                self._unstarted_threads -= 1
+            self._changed.notify()
+
+    def drain(self, seconds: float) -> list[str]:
+        """Wait until nothing is left. Returns the names that are."""
+        held = (self._in_progress, self._live, self._from_snapshot, self._failed)
+        with self._changed:
+            self._changed.wait_for(lambda: not any(held), seconds)
+            return sorted(set().union(*held))
+
+    def _run(self) -> None:
+        while taken := self._take():
+            name, item = taken
+            try:
+                self._handle(name, item.value)
+            except Exception as error:  # noqa: BLE001 - Neutron's errors have no common base
+                failure: Exception | None = error
+            else:
+                failure = None
+            if failure and not item.failures:
+                LOG.warning(
+                    "Will try again to write the %s of %s: %s",
+                    self._name,
+                    printable(name),
+                    printable(str(failure)),
+                    exc_info=None if isinstance(failure, Error) else failure,
+                )
+            self._finish(name, item if failure else None)
+
+    def _take(self) -> tuple[str, _Item[T]] | None:
+        with self._changed:
+            while not self._is_over():
+                self._requeue_failed()
+                self._warn_if_behind()
+                for queue in (self._live, self._from_snapshot):
+                    name = next((each for each in queue if each not in self._in_progress), None)
+                    if name is not None:
+                        self._in_progress.add(name)
+                        return name, queue.pop(name)
+                self._changed.wait(_TICK_SECONDS)
+        return None
+
+    def _finish(self, name: str, failed: _Item[T] | None) -> None:
+        with self._changed:
+            self._in_progress.remove(name)
+            if failed is None:
+                if not self._in_progress:
+                    self._changed.notify_all()
+                return
+            if newer := self._live.get(name) or self._from_snapshot.get(name):
+                newer.value = self._merge(failed.value, newer.value)
+                return
+            pause = min(_TICK_SECONDS * 2 ** min(failed.failures, 10), _LONGEST_RETRY_SECONDS)
+            failed.failures += 1
+            failed.retry_at = self._clock() + pause
+            self._failed[name] = failed
+
+    def _requeue_failed(self) -> None:
+        if (now := self._clock()) >= self._next_retry_scan:
+            self._next_retry_scan = now + _TICK_SECONDS
+            for name in [name for name, item in self._failed.items() if item.retry_at <= now]:
+                self._live[name] = self._failed.pop(name)
+
+    def _warn_if_behind(self) -> None:
+        now, queues = self._clock(), (self._live, self._from_snapshot, self._failed)
+        oldest = min((next(iter(queue.values())).since for queue in queues if queue), default=now)
+        if now - oldest >= _BEHIND_SECONDS and now >= self._next_warning:
+            self._next_warning = now + _WARN_EVERY_SECONDS
+            LOG.warning(
+                "Writing %s is falling behind: %d are waiting, the oldest for %d s",
+                self._name,
+                sum(map(len, queues)),
+                now - oldest,
+            )

@@ -1,0 +1,56 @@
+"""One Neutron that most tests share. Each makes its own objects in it."""
+
+import contextlib
+
+import pytest
+
+from networking_calico.tests.functional.driver.cloud import LONG_LIVED_AGENTS, Cloud
+from networking_calico.tests.rig.api import PROJECT_ID
+from networking_calico.tests.rig.conf import merge_sections
+from networking_calico.tests.rig.etcd import Etcd
+from networking_calico.tests.rig.keystone import Keystone
+from networking_calico.tests.rig.neutron import Neutron
+from networking_calico.tests.rig.nova import Nova
+from networking_calico.tests.rig.waiting import eventually
+
+
+@pytest.fixture(scope="package")
+def shared_cloud(session_folder, mariadb_databases):
+    folder, database = session_folder / "cloud", mariadb_databases.create()
+    with Etcd(folder / "etcd") as etcd, Keystone() as keystone, Nova() as nova:
+        keystone.projects[PROJECT_ID] = {"name": "Web Shop", "parent_id": "default"}
+        with Neutron(folder, database, etcd, keystone, nova, LONG_LIVED_AGENTS) as neutron:
+            cloud = Cloud(neutron, etcd, database)
+            cloud.keystone, cloud.nova = keystone, nova
+            cloud.bring_up_hosts()
+            eventually(lambda: "Startup resync result" in neutron.log(), 60)
+            yield cloud
+
+
+@pytest.fixture
+def cloud(shared_cloud):
+    yield shared_cloud
+    shared_cloud.etcd.start()
+    shared_cloud.keystone.recover()
+
+
+@pytest.fixture(scope="package")
+def network(shared_cloud):
+    """For tests that need a network and don't change it."""
+    return shared_cloud.network(name="shared")
+
+
+@pytest.fixture
+def own_neutron(folder, database, etcd):
+    """Makes Neutron servers of the test's own, not yet started, on one database and one etcd."""
+    with contextlib.ExitStack() as stack:
+
+        def make(name="neutron", overrides=None, **options):
+            sections = merge_sections(LONG_LIVED_AGENTS, overrides or {})
+            neutron = Neutron(
+                folder / name, database, etcd, overrides=sections, api_workers=1, **options
+            )
+            stack.callback(neutron.close)
+            return neutron
+
+        yield make

@@ -1,0 +1,205 @@
+"""What Felix writes to etcd reaches Neutron and Nova."""
+
+import pytest
+
+from networking_calico.tests.rig.felix import Felix
+from networking_calico.tests.rig.waiting import eventually
+
+PLUGGED = ("network-vif-plugged", "completed")
+
+
+@pytest.fixture
+def port(cloud, network):
+    return cloud.vm_port(network, "host-a")
+
+
+@pytest.fixture
+def active_port(cloud, port):
+    cloud.felix["host-a"].report(port, "up")
+    cloud.await_status(port, "ACTIVE")
+    eventually(lambda: events(cloud, port) == [PLUGGED])
+    return port
+
+
+@pytest.fixture
+def catch_up(cloud, network):
+    """Waits until all that Felix has said so far is handled, so that "nothing happened" is sure.
+
+    A later report on another port is followed all the way to Nova.
+    """
+
+    def wait():
+        marker = cloud.vm_port(network, "host-c")
+        cloud.felix["host-c"].report(marker, "up")
+        eventually(lambda: events(cloud, marker) == [PLUGGED])
+
+    return wait
+
+
+def events(cloud, port):
+    own = (event for event in cloud.nova.events if event.get("tag") == port["id"])
+    return [(each["name"], each["status"]) for each in own if each["name"] == PLUGGED[0]]
+
+
+def test_a_heartbeat_is_a_live_agent_that_ports_bind_to(cloud, network):
+    Felix(cloud.etcd, "host-new").heartbeat(first=True)
+
+    [agent] = eventually(lambda: cloud.api.list("agent", host="host-new"))
+    assert (agent["agent_type"], agent["binary"], agent["topic"], agent["alive"]) == (
+        "Calico per-host agent (felix)",
+        "calico-felix",
+        "N/A",
+        True,
+    )
+    assert cloud.vm_port(network, "host-new")["binding:vif_type"] == "tap"
+
+
+@pytest.mark.parametrize("host", ["host-a.example.test", "HOST-A"])
+def test_a_near_match_of_the_host_does_not_bind_and_is_named(cloud, network, host):
+    port = cloud.vm_port(network, host)
+
+    assert port["binding:vif_type"] == "binding_failed"
+    assert f"no Felix reports as '{host}', but one does as 'host-a'" in cloud.neutron.log()
+
+
+def test_up_completes_provisioning_and_down_follows(cloud, active_port):
+    blocks = cloud.database.execute(
+        "SELECT entity FROM provisioningblocks JOIN ports USING (standard_attr_id) WHERE id = :id",
+        id=active_port["id"],
+    )
+    assert blocks == []
+
+    cloud.felix["host-a"].report(active_port, "down")
+    cloud.await_status(active_port, "DOWN")
+
+
+def test_a_port_that_another_component_blocks_stays_down(cloud, port, catch_up):
+    cloud.database.execute(
+        "INSERT INTO provisioningblocks (standard_attr_id, entity) "
+        "SELECT standard_attr_id, 'DHCP' FROM ports WHERE id = :id",
+        id=port["id"],
+    )
+    cloud.felix["host-a"].report(port, "up")
+
+    catch_up()
+    assert cloud.status(port) == "DOWN"
+
+
+def test_only_the_bound_host_decides(cloud, active_port, catch_up):
+    cloud.felix["host-b"].report(active_port, "down")
+    catch_up()
+    cloud.felix["host-b"].withdraw(active_port)
+    catch_up()
+
+    assert cloud.status(active_port) == "ACTIVE"
+
+
+def test_a_port_that_another_driver_bound_is_left_alone(cloud, port, catch_up):
+    cloud.database.execute(
+        "UPDATE ml2_port_binding_levels SET driver = 'sriovnicswitch' WHERE port_id = :id",
+        id=port["id"],
+    )
+    cloud.felix["host-a"].report(port, "error")
+
+    catch_up()
+    assert cloud.status(port) == "DOWN"
+
+
+def test_a_key_that_goes_is_an_error_and_nova_hears_of_the_recovery(cloud, active_port):
+    cloud.felix["host-a"].withdraw(active_port)
+    cloud.await_status(active_port, "ERROR")
+
+    cloud.felix["host-a"].report(active_port, "up")
+    cloud.await_status(active_port, "ACTIVE")
+    eventually(lambda: events(cloud, active_port) == [PLUGGED] * 2)
+
+
+@pytest.mark.parametrize(
+    "change", [{"admin_state_up": False}, {"device_id": ""}, {"device_id": "no/name"}]
+)
+def test_a_key_that_goes_from_a_port_with_no_endpoint_is_down(cloud, active_port, change):
+    cloud.update_port(active_port, **change)
+    cloud.felix["host-a"].withdraw(active_port)
+
+    cloud.await_status(active_port, "DOWN")
+
+
+def test_only_the_target_tells_nova_to_go_on_and_the_port_ends_active(cloud, active_port, catch_up):
+    port, source, target = active_port, cloud.felix["host-a"], cloud.felix["host-b"]
+    cloud.update_port(port, binding__profile={"migrating_to": "host-b"})
+    source.report(port, "up")
+    catch_up()
+    assert events(cloud, port) == [PLUGGED]
+
+    target.report(port, "up")
+    eventually(lambda: events(cloud, port) == [PLUGGED] * 2)
+
+    cloud.update_port(port, binding__host_id="host-b", binding__profile={})
+    source.withdraw(port)
+    cloud.await_status(port, "ACTIVE")
+    catch_up()
+    assert cloud.status(port) == "ACTIVE"
+
+
+def test_a_target_that_is_up_before_the_rebind_ends_tells_nova_too(cloud, active_port, catch_up):
+    cloud.felix["host-b"].report(active_port, "up")
+    catch_up()
+    assert events(cloud, active_port) == [PLUGGED]
+
+    cloud.update_port(active_port, binding__profile={"migrating_to": "host-b"})
+
+    eventually(lambda: events(cloud, active_port) == [PLUGGED] * 2)
+
+
+def test_a_port_ends_active_after_an_aborted_migration_and_an_activated_binding(cloud, active_port):
+    port = active_port
+    cloud.update_port(port, binding__profile={"migrating_to": "host-b"})
+    cloud.update_port(port, binding__profile={})
+    cloud.await_status(port, "ACTIVE")
+
+    cloud.api.create("binding", port["id"], host="host-b")
+    cloud.update_port(port, binding__profile={"migrating_to": "host-b"})
+    cloud.felix["host-b"].report(port, "up")
+    cloud.api.request("PUT", f"ports/{port['id']}/bindings/host-b/activate")
+    cloud.await_status(port, "ACTIVE")
+
+
+def test_up_again_after_neutron_reset_the_port(cloud, active_port):
+    cloud.database.execute("UPDATE ports SET status = 'DOWN' WHERE id = :id", id=active_port["id"])
+
+    cloud.felix["host-a"].report(active_port, "up")
+    cloud.await_status(active_port, "ACTIVE")
+
+
+def test_heartbeats_that_expire_change_no_port(cloud, active_port, catch_up):
+    lease = cloud.etcd.grant(90)
+    for host in ("host-a", *(f"rack-{number}" for number in range(99))):
+        Felix(cloud.etcd, host).heartbeat(lease=lease)
+    eventually(lambda: cloud.api.list("agent", host="rack-98"), 60)
+
+    cloud.etcd.revoke(lease)
+
+    catch_up()
+    assert cloud.status(active_port) == "ACTIVE"
+    cloud.felix["host-a"].heartbeat()
+
+
+def test_a_malformed_report_affects_only_its_own_port(cloud, active_port, catch_up):
+    felix = cloud.felix["host-a"]
+    for key in (felix.status_key(active_port), Felix(cloud.etcd, "host-odd").heartbeat_key):
+        cloud.etcd.put(key, "{")
+        eventually(lambda key=key: f"malformed report at '{key}'" in cloud.neutron.log())
+
+    catch_up()
+    assert cloud.status(active_port) == "ACTIVE"
+
+
+def test_reports_get_through_after_restarts_of_etcd_and_the_database(cloud, active_port, mariadb):
+    cloud.etcd.restart()
+    mariadb.stop()
+    cloud.felix["host-a"].report(active_port, "error")
+    failure = f"Will try again to write the port status of {active_port['id']}"
+    eventually(lambda: failure in cloud.neutron.log(), 60)
+    mariadb.start()
+
+    cloud.await_status(active_port, "ERROR")

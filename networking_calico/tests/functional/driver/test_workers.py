@@ -1,0 +1,101 @@
+"""The workers start on this release, and the startup resync does as it is configured."""
+
+import json
+import re
+import subprocess
+
+import pytest
+
+from networking_calico.tests.functional.driver.cloud import Cloud
+from networking_calico.tests.rig.keys import ELECTION_KEY, ENDPOINTS
+from networking_calico.tests.rig.neutron import (
+    FIRST_RELEASE_WITH_PERIODIC_WORKERS,
+    LAST_RELEASE_WITH_NEUTRON_SERVER,
+    installed_release,
+)
+from networking_calico.tests.rig.process import script
+from networking_calico.tests.rig.seed import seed
+from networking_calico.tests.rig.waiting import eventually
+
+SERVICES = [
+    *[False] * (installed_release() <= LAST_RELEASE_WITH_NEUTRON_SERVER),
+    *[True] * (installed_release() >= FIRST_RELEASE_WITH_PERIODIC_WORKERS),
+]
+
+
+def startup_result(neutron):
+    """The ID of the process that ran the resync, and its result."""
+    line = r" (\d+) \w+ networking_calico.* Startup resync result: (\{.*\})"
+    found = eventually(lambda: re.search(line, neutron.workers.log_of_this_run()), 60)
+    return int(found[1]), json.loads(found[2])
+
+
+@pytest.mark.parametrize("wsgi", SERVICES, ids=lambda wsgi: "wsgi" if wsgi else "neutron-server")
+def test_the_workers_wait_for_etcd_and_then_run(own_neutron, etcd, database, wsgi):
+    seed(database, ports=3)
+    old_options = {"resync_interval_secs": 60, "resync_max_interval_secs": 3600}
+    neutron = own_neutron(overrides={"calico": old_options}, wsgi=wsgi)
+    etcd.stop()
+    neutron.workers.start()
+    eventually(lambda: "startup resync will try again: can't reach etcd" in neutron.log(), 60)
+    etcd.start()
+
+    resync_pid, result = startup_result(neutron)
+    assert (result["ok"], result["phases"]["endpoints"]["created"]) == (True, 3)
+    leader_pid = int(eventually(lambda: etcd.get(ELECTION_KEY)).rpartition(":")[2])
+    # Only neutron-periodic-workers 25 and 26 have no process to give.
+    shares_a_process = wsgi and neutron.release <= LAST_RELEASE_WITH_NEUTRON_SERVER
+    assert len({resync_pid, leader_pid, neutron.workers.pid}) == (1 if shares_a_process else 3)
+    assert re.search('Deprecated: Option "resync_interval_secs"', neutron.log())
+    eventually(lambda: etcd.get("/calico/compaction/v1/trigger"))
+
+    neutron.workers.stop()
+    assert etcd.get(ELECTION_KEY) is None
+    assert "Traceback" not in "".join(re.findall(".*networking_calico.*", neutron.log()))
+
+
+def test_a_restart_repairs_with_always_and_not_with_never(own_neutron, etcd, database):
+    seed(database, ports=3)
+    neutron = own_neutron(overrides={"calico": {"startup_resync": "Never"}})
+    etcd.put(f"{ENDPOINTS}stale", "{}")
+
+    neutron.workers.start()
+    eventually(lambda: "Absorbed 0 hosts" in neutron.log(), 60)
+    neutron.workers.stop()
+    assert list(etcd.dump(ENDPOINTS)) == [f"{ENDPOINTS}stale"]
+    assert "resync" not in "".join(re.findall(" networking_calico.*", neutron.log())).lower()
+
+    neutron.configure({"calico": {"startup_resync": "always"}})
+    neutron.workers.start()
+    counts = startup_result(neutron)[1]["phases"]["endpoints"]
+    assert (counts["created"], counts["deleted"]) == (3, 1)
+    Cloud(neutron, etcd, database).assert_in_sync()
+
+
+def test_the_startup_resync_heeds_the_delete_guard(own_neutron, etcd):
+    etcd.put_many({f"{ENDPOINTS}another-cloud-{number}": "{}" for number in range(10)})
+    neutron = own_neutron()
+
+    neutron.workers.start()
+
+    assert "--allow-mass-delete" in startup_result(neutron)[1]["error"]
+    neutron.workers.stop()
+    assert len(re.findall("ERROR .*Startup resync result", neutron.log())) == 1
+    assert etcd.count("/calico/resources/") == 10
+
+
+def test_a_bad_value_stops_start_up_with_a_clear_message(own_neutron):
+    neutron = own_neutron(overrides={"calico": {"startup_resync": "sometimes"}})
+    service = script("neutron-periodic-workers" if neutron.wsgi else "neutron-server")
+
+    ended = subprocess.run(
+        [service, "--config-file", neutron.conf_path],
+        capture_output=True,
+        text=True,
+        timeout=120,
+        check=False,
+    )
+
+    assert ended.returncode != 0
+    message = "[calico] startup_resync is not valid: Valid values are [always, never]"
+    assert message in ended.stdout + ended.stderr

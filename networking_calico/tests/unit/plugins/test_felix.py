@@ -1,0 +1,94 @@
+import datetime
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from networking_calico.model import felix
+from networking_calico.model.felix import ACTIVE, DOWN, ERROR, BoundPort, Heartbeat, ReportKey
+from networking_calico.model.keys import Keyspace
+
+WEST = Keyspace("west")
+HOST = "/calico/felix/v2/region-west/host/h-1"
+PORT = BoundPort("p", DOWN, "here", "vm")
+OWN, ELSEWHERE = ReportKey("here", "vm", "p"), ReportKey("there", "vm", "p")
+OF_OLD_DEVICE = ReportKey("here", "old", "p")
+
+
+@pytest.mark.parametrize(
+    ("rest", "parsed"),
+    [
+        ("/status", ReportKey("h-1")),
+        ("/workload/openstack/openstack-region-west%2fa%25b/endpoint/p", ("h-1", "a%b", "p")),
+        ("/workload/openstack/openstack%2fvm/endpoint/p", None),
+        ("/workload/k8s/openstack-region-west%2fvm/endpoint/p", None),
+        ("/last_reported_status", None),
+        ("/endpoint/eth0", None),
+    ],
+)
+def test_keys(rest, parsed):
+    assert felix.parse_key(WEST, HOST + rest) == parsed
+
+
+@settings(derandomize=True, database=None, deadline=None)
+@given(st.builds(ReportKey, *[st.text("%25f/-a", min_size=1)] * 3))
+def test_status_keys_parse_back(key):
+    assert felix.parse_key(WEST, felix.status_key(WEST, key)) == key
+
+
+@pytest.mark.parametrize(
+    "value", [b"", b"{", b"[]", b"\xff", b'{"status": []}', b'{"status": "UP"}']
+)
+def test_a_malformed_status_says_nothing(value):
+    assert felix.parse_status(value) is None
+
+
+def test_heartbeats():
+    whole = b'{"time": "2026-01-02T04:04:05+01:00", "first_update": true}'
+    time = datetime.datetime.fromisoformat("2026-01-02T03:04:05")
+    assert felix.parse_heartbeat(whole) == Heartbeat(True, time)
+    assert felix.parse_heartbeat(b'{"time": 5}') == Heartbeat(False, None)
+    assert felix.parse_heartbeat(b"null") is None
+
+
+NOW = datetime.datetime.fromisoformat("2026-01-02T03:04:05")
+
+
+def ago(seconds):
+    return NOW - datetime.timedelta(seconds=seconds)
+
+
+@pytest.mark.parametrize(
+    ("heartbeat", "stored", "is_news"),
+    [
+        (Heartbeat(False, ago(5)), None, True),
+        (Heartbeat(False, ago(5)), ago(50), True),
+        (Heartbeat(False, None), ago(50), True),
+        (Heartbeat(True, ago(5)), ago(10), True),
+        (Heartbeat(False, ago(5)), ago(10), False),
+        (Heartbeat(True, ago(80)), ago(79), False),
+    ],
+    ids=["new host", "soon dead", "no time", "restarted", "alive until the next", "already stored"],
+)
+def test_which_heartbeats_of_a_snapshot_neutron_needs(heartbeat, stored, is_news):
+    assert heartbeat.is_news(stored, NOW, agent_down_time=75) is is_news
+
+
+@pytest.mark.parametrize(
+    ("port", "reports", "touched", "wanted"),
+    [
+        (PORT, {OWN: ACTIVE}, [], ACTIVE),
+        (PORT, {OWN: None}, [OWN], None),
+        (PORT, {ELSEWHERE: DOWN}, [ELSEWHERE], None),
+        (PORT, {}, [], None),
+        (PORT, {}, [OWN], ERROR),
+        (PORT, {}, [OF_OLD_DEVICE], None),
+        (PORT._replace(migrating_to="there"), {OWN: ACTIVE, ELSEWHERE: ACTIVE}, [OWN], None),
+        (PORT._replace(migrating_to="there"), {OWN: ERROR}, [OWN], ERROR),
+        (PORT._replace(wants_endpoint=False), {OWN: ACTIVE}, [OWN], None),
+        (PORT._replace(wants_endpoint=False), {}, [OF_OLD_DEVICE], DOWN),
+        (PORT._replace(wants_endpoint=False), {}, [ELSEWHERE], None),
+    ],
+)
+def test_wanted_status(port, reports, touched, wanted):
+    assert felix.wanted_status(port, reports, touched) == wanted
