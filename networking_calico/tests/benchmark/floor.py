@@ -1,0 +1,50 @@
+"""The floor: how long the stock clients take to fetch what a full resync has to read."""
+
+from networking_calico.tests.benchmark.meter import measure
+
+# Only the columns that a full resync reads, in sources/records.py: any more would flatter it.
+_COLUMNS = {
+    "networks": "id name",
+    "subnets": "id network_id cidr gateway_ip enable_dhcp ipv6_ra_mode ipv6_address_mode",
+    "subnetroutes": "subnet_id destination nexthop",
+    "dnsnameservers": "subnet_id order address",
+    "securitygroups": "id name stateful",
+    "securitygrouprules": (
+        "id security_group_id direction ethertype protocol port_range_min port_range_max"
+        " remote_ip_prefix remote_group_id remote_address_group_id"
+    ),
+    "address_associations": "address_group_id address",
+    "ports": "id project_id network_id mac_address device_id device_owner admin_state_up",
+    "ml2_port_bindings": "port_id host profile status",
+    "ipallocations": "port_id ip_address subnet_id",
+    "allowedaddresspairs": "port_id ip_address",
+    "portsecuritybindings": "port_id port_security_enabled",
+    "securitygroupportbindings": "port_id security_group_id",
+    "portdnses": "port_id dns_name current_dns_domain",
+    "floatingips": "fixed_port_id fixed_ip_address floating_ip_address",
+    "qos_port_policy_bindings": "port_id policy_id",
+    "qos_network_policy_bindings": "network_id policy_id",
+    "qos_bandwidth_limit_rules": "qos_policy_id direction max_kbps max_burst_kbps",
+    "qos_packet_rate_limit_rules": "qos_policy_id direction max_kpps",
+}
+
+
+def floor_ms(etcd, database):
+    """Dump our keys, then the rows, and discard the output."""
+    selects = ";".join(_select(table, columns) for table, columns in _COLUMNS.items())
+    commands = (
+        etcd.ctl_command("get", "--prefix", "/calico/", "--command-timeout=10m"),
+        database.server.client_command("--batch", "--quick", database.name, "--execute", selects),
+    )
+    total = 0
+    for command in commands:
+        reading = measure(command)
+        if reading.returncode:
+            raise RuntimeError(f"{command[0]} exited {reading.returncode}")
+        total += reading.ms
+    return total
+
+
+def _select(table, columns):
+    names = ", ".join(f"`{column}`" for column in columns.split())
+    return f"SELECT {names} FROM `{table}`"

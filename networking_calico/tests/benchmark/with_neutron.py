@@ -1,0 +1,186 @@
+"""The scenarios that need a running Neutron with the driver."""
+
+import concurrent.futures
+import contextlib
+import itertools
+import re
+import statistics
+import time
+import uuid
+
+from networking_calico.tests.benchmark.figures import Figure
+from networking_calico.tests.benchmark.floor import floor_ms
+from networking_calico.tests.rig.felix import Felix
+from networking_calico.tests.rig.keys import (
+    ELECTION_KEY,
+    ENDPOINTS,
+)
+from networking_calico.tests.rig.neutron import Neutron
+from networking_calico.tests.rig.waiting import eventually
+
+UPDATE_TIMES_IGNORED = 1.15
+REPORT_TIMES_UPDATE = 1.5
+ABSORB_TIMES_FLOOR = 10
+CALLS_PER_RUN = 12
+
+
+def update(bench):
+    """An API update of a VM's port, and a Felix report, at 3,000 and 30,000 ports."""
+    for size in (3000, 30_000):
+        with bench.site(ports=size) as site, _neutron(site) as neutron:
+            yield from _update_and_report(site, neutron.api)
+
+
+def leader(bench):
+    """A new leader absorbs 1,000 hosts and 30,000 statuses that Neutron already has."""
+    with bench.site(ports=30_000, hosts=1000) as site:
+        floor = statistics.median(floor_ms(site.etcd, site.database) for _ in range(site.runs))
+        hosts = [Felix(site.etcd, host) for host in site.cloud.hosts]
+        reports = zip(itertools.cycle(hosts), map(_port(site), range(len(site.cloud.ports))))
+        site.etcd.put_many({felix.status_key(port): {"status": "up"} for felix, port in reports})
+        with _neutron(site) as neutron:
+            for felix in hosts:
+                felix.heartbeat()
+            eventually(
+                lambda: len(site.database.execute("SELECT id FROM agents")) == len(hosts), 300
+            )
+            times = [_new_term_ms(site, neutron) for _ in range(site.runs)]
+    yield Figure("New leader", 30_000, statistics.median(times), floor, ABSORB_TIMES_FLOOR)
+
+
+def rename(bench):
+    """A network with 30,000 ports is renamed, and one with a tenth of that."""
+    totals = []
+    for size in (3000, 30_000):
+        with bench.site(ports=size, networks=1) as site, _neutron(site) as neutron:
+            runs = [_rename_ms(site, neutron.api, f"name-{run}") for run in range(site.runs)]
+            call, total = map(statistics.median, zip(*runs, strict=True))
+        totals.append(total)
+        yield Figure("Network renamed, the API call", size, call)
+        yield Figure("Network renamed, until all in etcd", size, total)
+    yield Figure("Network renamed, growth", size, totals[1] / totals[0], target=10, unit="x")
+
+
+def busy(bench):
+    """Ports are created through the API while a 100,000-port resync runs."""
+    with bench.site(ports=100_000) as site, _neutron(site) as neutron:
+        api, network = neutron.api, neutron.api.create("network")["id"]
+        api.create("subnet", network_id=network, ip_version=4, cidr="172.20.0.0/16")
+        _bring_up(site, api, site.cloud.hosts[0])
+
+        def create():
+            owner = {"device_owner": "compute:nova", "binding__host_id": site.cloud.hosts[0]}
+            return _ms(api.create, "port", network_id=network, device_id=str(uuid.uuid4()), **owner)
+
+        quiet = statistics.median(create() for _ in range(site.runs * CALLS_PER_RUN))
+        site.etcd.delete_prefix(ENDPOINTS)
+        with concurrent.futures.ThreadPoolExecutor() as pool:
+            rebuild, times = pool.submit(site.resync, expect=None), []
+            while not rebuild.done():
+                times.append(create())
+        if "deferred" in neutron.log():
+            raise RuntimeError("A hook had to wait for the resync")
+    yield Figure("Port created in a rebuild / quiet", 100_000, statistics.median(times), quiet)
+    yield Figure("Port created in a rebuild, slowest", 100_000, max(times))
+    yield Figure("That rebuild", 100_000, rebuild.result().total_ms)
+
+
+@contextlib.contextmanager
+def _neutron(site):
+    overrides = {"DEFAULT": {"agent_down_time": 7200}, "calico": {"startup_resync": "never"}}
+    servers = (site.folder / "neutron", site.database, site.etcd, site.keystone)
+    with Neutron(*servers, overrides=overrides, api_workers=1) as neutron:
+        eventually(lambda: "Absorbed" in neutron.log(), 120)
+        yield neutron
+
+
+def _port(site):
+    return lambda number: {"id": site.cloud.ports[number], "device_id": site.cloud.devices[number]}
+
+
+def _bring_up(site, api, host):
+    felix = Felix(site.etcd, host)
+    felix.heartbeat()
+    eventually(lambda: api.list("agent", host=host))
+    return felix
+
+
+def _ms(call, *args, **kwargs):
+    started = time.perf_counter()
+    call(*args, **kwargs)
+    return (time.perf_counter() - started) * 1000
+
+
+def _poll(is_done):
+    """Far more often than `eventually`, whose pause would show in the figures."""
+    deadline = time.monotonic() + 600
+    while not is_done():
+        if time.monotonic() > deadline:
+            raise TimeoutError
+        time.sleep(0.004)
+
+
+def _update_and_report(site, api):
+    size, vm, ignored = len(site.cloud.ports), _port(site)(0), _port(site)(1)
+    api.update("port", ignored["id"], device_owner="benchmark:ignored")
+    felix = _bring_up(site, api, site.cloud.hosts[0])
+
+    def edit(port, number):
+        """A change that the driver has to write to etcd."""
+        pairs = [{"ip_address": f"192.0.2.{1 + number % 2}"}]
+        return _ms(api.update, "port", port["id"], allowed_address_pairs=pairs)
+
+    with site.database.engine.connect().execution_options(isolation_level="AUTOCOMMIT") as watcher:
+
+        def report(status, expected):
+            query = "SELECT status FROM ports WHERE id = %s"
+            felix.report(vm, status)
+            _poll(lambda: watcher.exec_driver_sql(query, (vm["id"],)).scalar() == expected)
+
+        runs = []
+        for number in range(site.runs * CALLS_PER_RUN):
+            report("down", "DOWN")
+            # Gives the leader the time to finish with that report.
+            api.show("port", vm["id"])
+            delay = _ms(report, "up", "ACTIVE")
+            api.show("port", vm["id"])
+            revision = site.etcd.revision()
+            runs.append((edit(vm, number), edit(ignored, number), delay))
+            if site.etcd.revision() == revision:
+                raise RuntimeError("The update did not reach etcd")
+    mirrored, unmirrored, delay = map(statistics.median, zip(*runs, strict=True))
+    yield Figure(
+        "API update / of an ignored port", size, mirrored, unmirrored, UPDATE_TIMES_IGNORED
+    )
+    yield Figure("Report to ACTIVE / API update", size, delay, mirrored, REPORT_TIMES_UPDATE)
+
+
+def _new_term_ms(site, neutron):
+    line = (
+        r"Absorbed 1000 hosts and 30000 endpoint statuses in (\d+) ms; (\d+) agents and (\d+) ports"
+    )
+    seen = len(re.findall(line, neutron.log()))
+    site.etcd.delete(ELECTION_KEY)
+    [(ms, *writes)] = eventually(lambda: re.findall(line, neutron.log())[seen:], 120)
+    if writes != ["0", "0"]:
+        raise RuntimeError(f"The new leader had agents and ports to write: {writes}")
+    return int(ms)
+
+
+def _rename_ms(site, api, name):
+    before, started = site.etcd.revision(), time.perf_counter()
+    call = _ms(api.update, "network", site.cloud.networks[0], name=name)
+    seen_at = {}
+
+    def last_write():
+        # Listing the keys would load etcd, so that waits until the writes have paused.
+        revision, now = site.etcd.revision(), time.perf_counter()
+        seen_at.setdefault(revision, now)
+        if now - seen_at[revision] < 1:
+            return None
+        revisions = site.etcd.revisions(ENDPOINTS).values()
+        return min(revisions) > before and max(revisions)
+
+    last = eventually(last_write, 600)
+    ended = min(moment for revision, moment in seen_at.items() if revision >= last)
+    return call, (ended - started) * 1000

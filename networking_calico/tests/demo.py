@@ -1,0 +1,153 @@
+"""The story that tools/demo tells."""
+
+import argparse
+import contextlib
+import json
+import shlex
+import textwrap
+import time
+import uuid
+
+from networking_calico.tests.rig.command import calico_resync, resync_command
+from networking_calico.tests.rig.database import SQLiteDatabases
+from networking_calico.tests.rig.etcd import Etcd
+from networking_calico.tests.rig.felix import Felix
+from networking_calico.tests.rig.folder import temporary_folder
+from networking_calico.tests.rig.keys import (
+    ENDPOINTS,
+    POLICIES,
+    SUBNETS,
+)
+from networking_calico.tests.rig.keystone import Keystone
+from networking_calico.tests.rig.neutron import Neutron
+from networking_calico.tests.rig.waiting import eventually
+
+HEARTBEAT_SECONDS = 30
+
+
+def main():
+    parser = argparse.ArgumentParser(
+        prog="tools/demo", description="Show the driver at work on a real Neutron and etcd."
+    )
+    parser.add_argument("--keep", action="store_true", help="leave it all running until Ctrl-C")
+    keep = parser.parse_args().keep
+
+    heading("Starting etcd, a stand-in for Keystone, and Neutron on SQLite with the driver loaded")
+    with (
+        contextlib.suppress(KeyboardInterrupt),
+        temporary_folder() as folder,
+        Etcd(folder / "etcd") as etcd,
+        Keystone() as keystone,
+        Neutron(folder, SQLiteDatabases(folder).create(), etcd, keystone, api_workers=1) as neutron,
+    ):
+        keystone.projects[neutron.api.project_id] = {"name": "shop", "parent_id": "default"}
+        demo = Demo(neutron, etcd)
+        demo.bring_up_a_host()
+        demo.boot_a_vm()
+        demo.repair_with_the_command()
+        demo.repair_with_a_restart()
+        if keep:
+            demo.keep_running()
+        else:
+            heading("Done. With --keep, it all stays running for you to try.")
+
+
+class Demo:
+    def __init__(self, neutron, etcd):
+        self.neutron, self.api, self.etcd = neutron, neutron.api, etcd
+        self.felix = Felix(etcd, "compute1")
+
+    def bring_up_a_host(self):
+        heading("A stand-in for Felix sends a heartbeat from compute1, and Neutron lists its agent")
+        self.await_startup_resync()
+        self.felix.heartbeat(first=True)
+        [agent] = eventually(lambda: self.api.list("agent"), 60)
+        show(f"{agent['agent_type']} on {agent['host']}: alive={agent['alive']}")
+
+    def boot_a_vm(self):
+        heading("A port is created through Neutron's API, and is in etcd when the call returns")
+        network = self.api.create("network", name="web")
+        self.api.create("subnet", network_id=network["id"], ip_version=4, cidr="10.65.0.0/24")
+        self.group = self.api.create("security_group", name="https")
+        self.api.create(
+            "security_group_rule",
+            security_group_id=self.group["id"],
+            direction="ingress",
+            protocol="tcp",
+            port_range_min=443,
+            port_range_max=443,
+        )
+        self.port = self.api.create(
+            "port",
+            name="web-1",
+            network_id=network["id"],
+            security_groups=[self.group["id"]],
+            device_id=str(uuid.uuid4()),
+            device_owner="compute:nova",
+            binding__host_id=self.felix.host,
+        )
+        [(self.endpoint_key, endpoint)] = self.etcd.dump(ENDPOINTS).items()
+        show(f"{self.endpoint_key}\n{json.dumps(endpoint['spec'], indent=2)}")
+
+        heading("The stand-in for Felix reports the endpoint up, and the port goes ACTIVE")
+        self.felix.report(self.port, "up")
+        eventually(lambda: self.api.show("port", self.port["id"])["status"] == "ACTIVE")
+        show(f"port web-1: {self.port['status']} -> ACTIVE")
+
+    def repair_with_the_command(self):
+        heading("Damage to etcd: the endpoint is lost, a firewall is opened, a stale key is left")
+        policy = self.etcd.get(POLICIES + self.group["id"])
+        policy["spec"]["ingress"].append({"action": "Allow"})
+        self.etcd.put(POLICIES + self.group["id"], policy)
+        self.etcd.put(f"{ENDPOINTS}compute2-openstack-old-port", self.etcd.get(self.endpoint_key))
+        self.etcd.delete(self.endpoint_key)
+
+        self.resync("--format", "text")
+        self.resync("--check", "--format", "text")
+
+    def repair_with_a_restart(self):
+        heading("More damage: the subnet and the endpoint are lost. Neutron is restarted")
+        self.etcd.delete_prefix(SUBNETS)
+        self.etcd.delete(self.endpoint_key)
+        self.neutron.restart()
+        self.await_startup_resync()
+        lines = self.neutron.workers.log_of_this_run().splitlines()
+        show("\n".join(line[line.index("Resync cr") :] for line in lines if "Resync cr" in line))
+        self.resync("--check", "--format", "text")
+
+    def keep_running(self):
+        heading("It is all still running. Try these in another terminal; Ctrl-C here ends it")
+        resync = resync_command("--config-file", self.neutron.conf_path, "--format", "text")
+        for command in (
+            ["curl", "--noproxy", "*", f"{self.neutron.url}/v2.0/ports"],
+            self.etcd.ctl_command("get", "--prefix", "--keys-only", "/calico/"),
+            self.etcd.ctl_command("del", "--prefix", POLICIES),
+            [*resync, "--dry-run"],
+            [*resync, "--port", "web-1", "--include-sgs-for-ports"],
+        ):
+            show(shlex.join(command))
+        while True:
+            self.felix.heartbeat()
+            time.sleep(HEARTBEAT_SECONDS)
+
+    def resync(self, *args):
+        print(f"\n$ calico-resync {' '.join(args)}")
+        outcome = calico_resync("--config-file", self.neutron.conf_path, *args)
+        show(outcome.stdout.rstrip())
+        if outcome.returncode:
+            raise SystemExit(f"calico-resync exited {outcome.returncode}:\n{outcome.stderr}")
+
+    def await_startup_resync(self):
+        eventually(lambda: "Startup resync result" in self.neutron.workers.log_of_this_run(), 120)
+
+
+def heading(text):
+    print(f"\n== {text}", flush=True)
+
+
+def show(text):
+    print(textwrap.indent(text, "   "), flush=True)
+
+
+if __name__ == "__main__":
+    main()
