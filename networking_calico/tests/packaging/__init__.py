@@ -1,0 +1,1 @@
+"""Tests of the project as it ships. tools/check-packages runs them."""

@@ -1,0 +1,103 @@
+"""The Debian packages, as tools/build-debs makes them. The tests do not install them."""
+
+import configparser
+import functools
+import gzip
+import re
+from pathlib import Path
+
+import pytest
+
+from networking_calico.tests.packaging.virtualenv import CHECKOUT, Virtualenv
+from networking_calico.tests.rig.process import run
+
+NAMES = {"calico-control", "calico-resync", "networking-calico"}
+
+
+@pytest.fixture(scope="module")
+def debs(tmp_path_factory):
+    paths = run(CHECKOUT / "tools/build-debs", tmp_path_factory.mktemp("debs")).splitlines()
+    return [Path(path) for path in paths]
+
+
+@pytest.fixture(scope="module")
+def root(debs, tmp_path_factory):
+    """The packages, unpacked into one tree."""
+    path = tmp_path_factory.mktemp("root")
+    for deb in debs:
+        run("dpkg-deb", "--extract", deb, path)
+    return path
+
+
+@pytest.fixture(scope="module")
+def calico_resync(root, tmp_path_factory):
+    """Runs the packaged command. A virtualenv stands in for the system's libraries."""
+    venv = Virtualenv(tmp_path_factory.mktemp("libraries"))
+    pins = CHECKOUT / "constraints/neutron-24.txt"
+    venv.uv_install("--constraint", pins, "--requirement", CHECKOUT / "requirements.txt", "PyMySQL")
+    library = root / "usr/lib/python3/dist-packages"
+    return functools.partial(venv.run, "python", root / "usr/bin/calico-resync", PYTHONPATH=library)
+
+
+@pytest.fixture
+def apt_install(debs, tmp_path):
+    """Simulates installing the packages on a host that has their dependencies and `installed`."""
+    depends = ",".join(field(deb, "Depends") for deb in debs)
+    dependencies = set(re.findall(r"(?:^|,) *([\w.+-]+)", depends)) - NAMES
+
+    def simulate(installed):
+        status = tmp_path / "status"
+        status.write_text(
+            "".join(
+                f"Package: {name}\nVersion: {version}\nStatus: install ok installed\n"
+                "Architecture: all\nMulti-Arch: allowed\n\n"
+                for name, version in (dict.fromkeys(dependencies, "99:1") | installed).items()
+            )
+        )
+        host = [f"-oDir={tmp_path}", f"-oDir::State::status={status}"]
+        return run("apt-get", *host, "--simulate", "--yes", "--no-remove", "install", *debs)
+
+    return simulate
+
+
+def field(deb, name):
+    return run("dpkg-deb", "--field", deb, name).strip()
+
+
+def long_options(text):
+    return set(re.findall(r"(?<![\w-])--[a-z][\w-]+", text))
+
+
+def test_there_are_three_packages_at_the_projects_version(debs):
+    setup = configparser.ConfigParser()
+    setup.read(CHECKOUT / "setup.cfg")
+
+    versions = {field(deb, "Package"): field(deb, "Version").partition(":")[2] for deb in debs}
+
+    assert versions == dict.fromkeys(NAMES, setup["metadata"]["version"])
+
+
+def test_lintian_has_no_complaint(debs):
+    run("lintian", "--allow-root", "--fail-on", "error,warning", *debs)
+
+
+def test_the_packaged_command_resyncs(calico_resync, assert_resyncs):
+    assert_resyncs(calico_resync)
+
+
+def test_the_man_page_has_the_options_that_help_has(calico_resync, root):
+    page = gzip.decompress((root / "usr/share/man/man1/calico-resync.1.gz").read_bytes()).decode()
+
+    assert long_options(page.replace(r"\-", "-")) == long_options(calico_resync("--help"))
+
+
+def test_apt_upgrades_calicos_packages_to_ours(apt_install):
+    plan = apt_install(dict.fromkeys(NAMES, "3:3.32.0"))
+
+    assert set(re.findall(r"^Inst (\S+) \[3:3\.32\.0\]", plan, re.MULTILINE)) == NAMES
+
+
+@pytest.mark.parametrize("name", ["calico-compute", "calico-dhcp-agent"])
+def test_apt_does_not_mix_them_with_calicos_compute_packages(name, apt_install):
+    with pytest.raises(RuntimeError, match=name):
+        apt_install({name: "3:3.32.0"})
