@@ -8,6 +8,8 @@ _V3 = "/calico/resources/v3/projectcalico.org"
 # A lone surrogate can come from a JSON escape in a binding profile, and has no UTF-8 form.
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
+POLICIES_OF_ALL_REGIONS = f"{_V3}/networkpolicies/openstack-region-"
+
 
 class Kind(str, enum.Enum):
     """In the order of writing: a resource comes after those that it depends on.
@@ -83,6 +85,12 @@ def parse_endpoint_name(name: str) -> tuple[str, str, str] | None:
     if len(parts) != 4 or parts[1] != "openstack" or "/" in name:
         return None
     return parts[0], parts[2], parts[3]
+
+
+def parse_regional_policy(key: str) -> tuple[str, str]:
+    """The region and group ID in a key under POLICIES_OF_ALL_REGIONS; no ID if it isn't ours."""
+    region, _, group_id = key.removeprefix(POLICIES_OF_ALL_REGIONS).partition("/ossg.default.")
+    return region, group_id
 
 
 class Keyspace:

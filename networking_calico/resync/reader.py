@@ -1,13 +1,21 @@
 """Read both sides of a scope, so that Neutron's data is never older than etcd's."""
 
 import dataclasses
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
 
 from networking_calico import background
+from networking_calico.etcd.errors import DeniedError
 from networking_calico.etcd.store import Store
 from networking_calico.model import bindings
-from networking_calico.model.keys import SETTINGS, Area, Keyspace
+from networking_calico.model.keys import (
+    POLICIES_OF_ALL_REGIONS,
+    SETTINGS,
+    Area,
+    Keyspace,
+    parse_regional_policy,
+)
 from networking_calico.model.resources import Stored
 from networking_calico.resync.journal import Journal
 from networking_calico.resync.result import Result
@@ -89,6 +97,16 @@ class Reader:
         }
         present = self._store.get(keys, survey.revision, keys_only=True)
         return frozenset(group for key, group in keys.items() if key not in present)
+
+    def policies_in_other_regions(self, group_ids: Collection[str]) -> Counter[str]:
+        """For how many of these groups each other region has a policy, if etcd lets us look."""
+        try:
+            keys = list(self._store.list_keys(POLICIES_OF_ALL_REGIONS))
+        except DeniedError:
+            return Counter()
+        others = (key for key in keys if not key.startswith(self.keyspace.policies.prefix))
+        found = map(parse_regional_policy, others)
+        return Counter(region for region, group_id in found if group_id in group_ids)
 
     def _survey_everything(self, revision: int, result: Result) -> Survey:
         etcd_read = background.start(self._scan_areas, revision, result)

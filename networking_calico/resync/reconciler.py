@@ -5,6 +5,7 @@ docs/architecture.rst has the rules that this follows, and why they are enough.
 
 import contextlib
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator
 
 import tenacity
@@ -112,17 +113,26 @@ class Reconciler:
             counts.etcd_items, counts.neutron_items = planned.etcd_items, planned.neutron_items
             counts.correct = len(planned.correct)
             self._journal.correct(planned.correct, self.reader.keyspace)
-        if not scope.everything:
+        if not scope.everything or self._max_delete_percent >= guard.OFF:
             return
-        deleted = sum(change.action is Action.DELETE for change in _changes(plan))
-        owned = sum(result.phases[phase].etcd_items for phase in OBJECT_TYPE_OF)
         try:
-            guard.check(deleted, owned, self._max_delete_percent)
-        except guard.MassDeleteError:
+            self._consult_guard(plan)
+        except guard.RefusedError:
             result.refused = True
             for phase, planned in plan.items():
                 result.phases[phase].changes = planned.changes
             raise
+
+    def _consult_guard(self, plan: Plan) -> None:
+        ours = [plan[phase] for phase in OBJECT_TYPE_OF]
+        actions = Counter(change.action for planned in ours for change in planned.changes)
+        owned = sum(planned.etcd_items for planned in ours)
+        guard.check_deletes(actions[Action.DELETE], owned, self._max_delete_percent)
+
+        policies = plan[Phase.POLICY]
+        missing = {each.place.owner for each in policies.changes if each.action is Action.CREATE}
+        count_elsewhere = self.reader.policies_in_other_regions
+        guard.check_region(actions[Action.CREATE], policies.neutron_items, missing, count_elsewhere)
 
     def _report_notices(self, plan: Plan, result: Result) -> Scope:
         """Returns the objects that met a bug."""

@@ -7,7 +7,7 @@ import threading
 from networking_calico.errors import Error, StoppedError
 from networking_calico.plugins.ml2.connections import Connections
 from networking_calico.plugins.ml2.worker import ThreadWorker, repeat
-from networking_calico.resync.guard import MassDeleteError
+from networking_calico.resync.guard import RefusedError
 from networking_calico.resync.reconciler import Reconciler, UnsettledError
 from networking_calico.resync.scope import Scope
 
@@ -48,7 +48,7 @@ class _StartupResync:
     def _resync(self) -> list[str]:
         reconciler = self._connections.resync_reconciler(self._stopping)
         result = reconciler.run(Scope(everything=True))
-        if not isinstance(result.error, MassDeleteError | UnsettledError | StoppedError | None):
+        if not isinstance(result.error, RefusedError | UnsettledError | StoppedError | None):
             raise result.error
         level = logging.ERROR if result.error else logging.INFO
         LOG.log(level, "Startup resync result: %s", json.dumps(result.as_json()))

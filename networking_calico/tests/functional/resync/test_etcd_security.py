@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from networking_calico.model.keys import SETTINGS, Keyspace
 from networking_calico.tests.functional.resync.deployment import before, counts, writes_to
 from networking_calico.tests.rig.certificates import make_certificates
 from networking_calico.tests.rig.keys import ENDPOINTS
@@ -132,3 +133,13 @@ def test_a_login_is_harmless_while_etcd_wants_none(site):
     site.configure(calico=LOGIN)
 
     assert site.resync()["ok"]
+
+
+def test_a_user_who_cannot_see_other_regions_can_rebuild_its_own(with_login):
+    with_login.etcd.ctl("role", "revoke-permission", "neutron", "--prefix", "/calico/")
+    for prefix in (*SETTINGS, *(area.prefix for area in Keyspace().areas)):
+        with_login.etcd.ctl("role", "grant-permission", "neutron", "--prefix", "readwrite", prefix)
+    with_login.database.clear()
+    with_login.seed(ports=10)
+
+    assert counts(with_login.heal(), "created") == [2, 3, 10]

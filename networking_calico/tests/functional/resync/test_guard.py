@@ -2,7 +2,7 @@
 
 import pytest
 
-from networking_calico.tests.functional.resync.deployment import counts
+from networking_calico.tests.functional.resync.deployment import before, counts
 from networking_calico.tests.rig.keys import POLICIES
 
 
@@ -67,6 +67,13 @@ def test_the_percentage_is_the_operators_to_raise(synced, percent):
     assert counts(synced.heal(), "deleted") == [0, 50, 0]
 
 
+def test_100_percent_lets_every_key_go(cloud_of_15_keys):
+    cloud_of_15_keys.database.clear()
+    cloud_of_15_keys.configure(calico={"resync_max_delete_percent": 100})
+
+    assert counts(cloud_of_15_keys.heal(), "deleted") == [2, 3, 10]
+
+
 def test_a_scoped_resync_is_not_guarded(cloud_of_15_keys):
     site = cloud_of_15_keys
     site.database.clear()
@@ -95,3 +102,49 @@ def test_the_refusal_names_the_causes_and_a_way_on_that_works(cloud_of_15_keys):
     for words in ("wrong database", "wrong region", "--allow-mass-delete"):
         assert words in refused.result["error"]
     assert counts(allowed.result, "deleted") == [2, 3, 10]
+
+
+@pytest.fixture
+def cloud_in_east(site):
+    site.configure(calico={"openstack_region": "east"})
+    site.seed(ports=10)
+    assert site.resync()["ok"]
+    return site
+
+
+@pytest.mark.parametrize("region", ["esat", "eas", "east-1", None])
+def test_a_region_that_is_mistyped_or_left_out_is_refused(cloud_in_east, region):
+    cloud_in_east.configure(calico={"openstack_region": region})
+
+    assert_refused_twice(cloud_in_east, "3 of this cloud's 3 security groups under region 'east'")
+    assert cloud_in_east.resync("--dry-run")["error"] == cloud_in_east.resync()["error"]
+
+
+def test_a_renamed_region_is_written_when_allowed_and_the_old_keys_stay(cloud_in_east):
+    old_keys = cloud_in_east.etcd.revisions()
+    cloud_in_east.configure(calico={"openstack_region": "orient"})
+
+    allowed = cloud_in_east.command("--allow-mass-delete")
+
+    assert counts(allowed.result, "created") == [2, 3, 10]
+    cloud_in_east.assert_in_sync()
+    assert old_keys.items() <= cloud_in_east.etcd.revisions().items()
+
+
+def test_another_cloud_in_another_region_does_not_stop_a_rebuild(site):
+    west = POLICIES.replace("/openstack/", "/openstack-region-west/")
+    site.etcd.put_many({f"{west}{number}": {} for number in range(9)})
+    site.seed(ports=10)
+
+    assert counts(site.heal(), "created") == [2, 3, 10]
+
+
+def test_a_second_resync_that_is_ahead_is_not_taken_for_another_region(site):
+    site.configure(calico={"openstack_region": "east"})
+    site.seed(ports=10)
+    slow = site.prepare()
+    before(slow.store, "list_keys", site.heal)
+
+    result = slow.run()
+
+    assert (result["ok"], counts(result, "created")) == (True, [0, 0, 0])

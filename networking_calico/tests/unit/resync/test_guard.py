@@ -1,3 +1,5 @@
+from collections import Counter
+
 import pytest
 
 from networking_calico.resync import guard
@@ -5,10 +7,10 @@ from networking_calico.resync import guard
 
 @pytest.mark.parametrize(
     ("deleted", "owned", "percent"),
-    [(0, 0, 50), (9, 9, 0), (10, 11, 50), (49, 50, 0), (50, 100, 50), (1000, 1000, 100)],
+    [(0, 0, 50), (9, 9, 0), (10, 11, 50), (49, 50, 0), (50, 100, 50)],
 )
 def test_deletes_within_the_limits_pass(deleted, owned, percent):
-    guard.check(deleted, owned, percent)
+    guard.check_deletes(deleted, owned, percent)
 
 
 @pytest.mark.parametrize(
@@ -20,8 +22,32 @@ def test_deletes_within_the_limits_pass(deleted, owned, percent):
     ],
 )
 def test_a_refusal_gives_the_counts_the_cause_and_the_way_on(deleted, owned, percent, limit):
-    with pytest.raises(guard.MassDeleteError) as caught:
-        guard.check(deleted, owned, percent)
+    with pytest.raises(guard.RefusedError) as caught:
+        guard.check_deletes(deleted, owned, percent)
 
     for words in (f"{deleted} of the {owned}", limit, "database", "region", "--allow-mass-delete"):
         assert words in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("created", "missing", "elsewhere", "refused"),
+    [
+        (10, "abcd", {"east": 4}, True),
+        (10, "abc", {"west": 1, "east": 3}, True),
+        (9, "abcd", {"east": 4}, False),
+        (10, "ab", {"east": 2}, False),
+        (10, "abcd", {"west": 2, "east": 2}, False),
+        (10, "abcd", {}, False),
+    ],
+)
+def test_a_region_is_wrong_when_one_other_has_most_of_four_policies(
+    created, missing, elsewhere, refused
+):
+    try:
+        guard.check_region(created, 4, set(missing), lambda _: Counter(elsewhere))
+        message = ""
+    except guard.RefusedError as error:
+        message = str(error)
+
+    assert ("under region 'east'" in message) is refused
+    assert bool(message) is refused
