@@ -54,6 +54,24 @@ def test_the_workers_wait_for_etcd_and_then_run(own_neutron, etcd, database, wsg
     assert "Traceback" not in "".join(re.findall(".*networking_calico.*", neutron.log()))
 
 
+def test_the_startup_resync_outwaits_the_database(own_neutron, etcd, database, mariadb):
+    seed(database, ports=3)
+    # oslo.db tries again by itself, for 100 s by default, before we hear of a failure.
+    neutron = own_neutron(overrides={"database": {"max_retries": 1, "retry_interval": 1}})
+    # Neutron can't start without its database, so etcd holds the resync back until that is gone.
+    etcd.stop()
+    neutron.workers.start()
+    eventually(lambda: "startup resync will try again: can't reach etcd" in neutron.log(), 60)
+    mariadb.stop()
+    etcd.start()
+
+    eventually(lambda: re.search("startup resync will try again: .*database", neutron.log()), 60)
+    mariadb.start()
+
+    result = startup_result(neutron)[1]
+    assert (result["ok"], result["phases"]["endpoints"]["created"]) == (True, 3)
+
+
 def test_a_restart_repairs_with_always_and_not_with_never(own_neutron, etcd, database):
     seed(database, ports=3)
     neutron = own_neutron(overrides={"calico": {"startup_resync": "Never"}})
