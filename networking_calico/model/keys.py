@@ -5,6 +5,7 @@ import re
 from typing import NamedTuple
 
 _V3 = "/calico/resources/v3/projectcalico.org"
+_POLICY_NAME_PREFIX = "ossg.default."
 # A lone surrogate can come from a JSON escape in a binding profile, and has no UTF-8 form.
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
@@ -89,7 +90,8 @@ def parse_endpoint_name(name: str) -> tuple[str, str, str] | None:
 
 def parse_regional_policy(key: str) -> tuple[str, str]:
     """The region and group ID in a key under POLICIES_OF_ALL_REGIONS; no ID if it isn't ours."""
-    region, _, group_id = key.removeprefix(POLICIES_OF_ALL_REGIONS).partition("/ossg.default.")
+    rest = key.removeprefix(POLICIES_OF_ALL_REGIONS)
+    region, _, group_id = rest.partition(f"/{_POLICY_NAME_PREFIX}")
     return region, group_id
 
 
@@ -153,4 +155,4 @@ class Keyspace:
 
 
 def _policy_prefix(namespace: str) -> str:
-    return f"{_V3}/networkpolicies/{namespace}/ossg.default."
+    return f"{_V3}/networkpolicies/{namespace}/{_POLICY_NAME_PREFIX}"

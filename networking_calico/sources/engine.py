@@ -32,7 +32,7 @@ def engine_from(conf: cfg.ConfigOpts) -> "sa.Engine":
         raise InputError("[database] connection: write an '@' in the password as %40")
     if not url.database:
         raise InputError("[database] connection names no database")
-    if url.get_backend_name() == "sqlite" and not os.access(url.database or "", os.R_OK):
+    if url.get_backend_name() == "sqlite" and not os.access(url.database, os.R_OK):
         raise InputError(f"[database] connection: can't read a SQLite database at {url.database}")
     if url.drivername.endswith("+pymysql"):
         given = passed_on["connection_parameters"] or ""

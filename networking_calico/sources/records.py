@@ -5,7 +5,7 @@ from collections import defaultdict, deque
 from collections.abc import Collection, Iterable
 from typing import Any
 
-from sqlalchemy import and_, func, select
+from sqlalchemy import func, select
 
 from networking_calico.model.bindings import migration_target
 from networking_calico.model.records import Port, QosLimit, Rule, SecurityGroup, Subnet
@@ -44,9 +44,7 @@ _PORTS = Query(
         *_columns(s.port_dns, "dns_name current_dns_domain"),
         s.port_qos.c.policy_id,
     ).select_from(
-        s.ports.outerjoin(
-            s.bindings, and_(s.bindings.c.port_id == s.ports.c.id, s.bindings.c.status == "ACTIVE")
-        )
+        s.ports.outerjoin(s.bindings, s.is_active_binding)
         .outerjoin(s.port_security, s.port_security.c.port_id == s.ports.c.id)
         .outerjoin(s.port_dns, s.port_dns.c.port_id == s.ports.c.id)
         .outerjoin(s.port_qos, s.port_qos.c.port_id == s.ports.c.id)

@@ -1,6 +1,6 @@
 """The columns that we read of Neutron's tables. A test holds them against Neutron's own models."""
 
-from sqlalchemy.sql.expression import TableClause, column, table
+from sqlalchemy.sql.expression import TableClause, and_, column, table
 
 
 def _table(name: str, columns: str) -> TableClause:
@@ -28,6 +28,7 @@ ports = _table(
     "id name project_id network_id mac_address admin_state_up status device_id device_owner",
 )
 bindings = _table("ml2_port_bindings", "port_id host profile status")
+is_active_binding = and_(bindings.c.port_id == ports.c.id, bindings.c.status == "ACTIVE")
 binding_levels = _table("ml2_port_binding_levels", "port_id host driver")
 allocations = _table("ipallocations", "port_id ip_address subnet_id")
 address_pairs = _table("allowedaddresspairs", "port_id ip_address")

@@ -22,9 +22,7 @@ _BOUND_PORTS = Query(
         s.bindings.c.profile,
         exists().where(s.allocations.c.port_id == s.ports.c.id),
     ).select_from(
-        s.ports.join(
-            s.bindings, and_(s.bindings.c.port_id == s.ports.c.id, s.bindings.c.status == "ACTIVE")
-        ).join(
+        s.ports.join(s.bindings, s.is_active_binding).join(
             s.binding_levels,
             and_(
                 s.binding_levels.c.port_id == s.ports.c.id,

@@ -1,12 +1,10 @@
 """The files that are made from the options' declarations. Run this module to remake them."""
 
 import textwrap
-from pathlib import Path
 
 from networking_calico.options import calico_options
+from networking_calico.tests import CHECKOUT
 from networking_calico.tests.rig.process import run, script
-
-CHECKOUT = Path(__file__).parents[2]
 
 _REFERENCE_HEADER = """\
 .. Made from networking_calico/options.py by tools/generate. Don't edit.

@@ -10,13 +10,12 @@ from typing import Any
 import sqlalchemy as sa
 from neutron.db import models_v2
 from neutron.plugins.ml2 import models
-from neutron_lib import constants
 from neutron_lib.db import api as db_api
 
 from networking_calico.model.keys import Keyspace
 from networking_calico.plugins.ml2 import scopes
 from networking_calico.plugins.ml2.dispatcher import Dispatcher
-from networking_calico.sources.schema import bindings, ports
+from networking_calico.sources.schema import bindings, is_active_binding, ports
 
 # The lock gives the latest state, and keeps it the latest until this transaction ends.
 _STATE = (
@@ -27,8 +26,8 @@ _STATE = (
         bindings.c.host.label("binding:host_id"),
         bindings.c.profile.label("binding:profile"),
     )
-    .join_from(ports, bindings, bindings.c.port_id == ports.c.id)
-    .where(ports.c.id == sa.bindparam("port_id"), bindings.c.status == constants.ACTIVE)
+    .join_from(ports, bindings, is_active_binding)
+    .where(ports.c.id == sa.bindparam("port_id"))
     .with_for_update()
 )
 

@@ -4,8 +4,7 @@ import sys
 from collections.abc import Sequence
 
 from networking_calico.errors import Error, InputError, StoppedError
-from networking_calico.model.text import printable
-from networking_calico.resync.cli import arguments
+from networking_calico.resync.cli import arguments, output
 from networking_calico.resync.cli.signals import stop_on_signals
 
 
@@ -27,5 +26,5 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _fail(error: Error) -> int:
-    sys.stderr.write(f"{arguments.PROGRAM}: error: {printable(str(error))}\n")
+    output.write_error(error)
     return arguments.EXIT_BAD_INPUT if isinstance(error, InputError) else arguments.EXIT_FAILED

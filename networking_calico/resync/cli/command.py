@@ -1,7 +1,6 @@
 """Run one resync as the command line asks."""
 
 import contextlib
-import dataclasses
 import gc
 import json
 import logging
@@ -12,20 +11,13 @@ from typing import TextIO
 
 from oslo_config import cfg
 
-from networking_calico.config import load_settings
 from networking_calico.errors import Error, InputError, StoppedError
 from networking_calico.etcd.client import Client
 from networking_calico.etcd.store import Store
 from networking_calico.model.text import printable
-from networking_calico.resync import assembly, guard, report
+from networking_calico.resync import assembly, report
 from networking_calico.resync.cli import configuration, output, signals
-from networking_calico.resync.cli.arguments import (
-    EXIT_DRIFT,
-    EXIT_FAILED,
-    EXIT_OK,
-    PROGRAM,
-    Arguments,
-)
+from networking_calico.resync.cli.arguments import EXIT_DRIFT, EXIT_FAILED, EXIT_OK, Arguments
 from networking_calico.resync.cli.progress import ProgressJournal
 from networking_calico.resync.locator import Locator
 from networking_calico.resync.result import Result
@@ -64,15 +56,13 @@ def run(arguments: Arguments, stop: threading.Event) -> int:
         if not configuration.stderr_handlers():
             LOG.error("Resync failed: %s", printable(str(result.error)))
         if not (arguments.as_text and to_terminal):
-            sys.stderr.write(f"{PROGRAM}: error: {printable(str(result.error))}\n")
+            output.write_error(result.error)
         return EXIT_FAILED
     return EXIT_DRIFT if arguments.check and result.changes else EXIT_OK
 
 
 def _resync(conf: cfg.ConfigOpts, arguments: Arguments, stop: threading.Event) -> Result:
-    settings = load_settings(conf)
-    if arguments.allow_mass_delete:
-        settings = dataclasses.replace(settings, max_delete_percent=guard.OFF)
+    settings = configuration.settings_from(conf, arguments)
     engine = engine_from(conf)
     database = Database(lambda: engine)
     store = Store(Client(settings.etcd, assembly.ETCD_PATIENCE_SECONDS, stop))

@@ -2,6 +2,7 @@
 
 import codecs
 import contextlib
+import dataclasses
 import importlib.util
 import io
 import locale
@@ -14,8 +15,10 @@ from oslo_config import cfg, iniparser
 from oslo_log import log
 from oslo_log.handlers import ColorHandler
 
+from networking_calico.config import Settings, load_settings
 from networking_calico.errors import InputError
 from networking_calico.options import neutron_options
+from networking_calico.resync import guard
 from networking_calico.resync.cli.arguments import DEFAULT_CONFIG_FILE, PROGRAM, Arguments
 
 LOG = logging.getLogger(__name__)
@@ -59,6 +62,14 @@ def load_conf(arguments: Arguments) -> cfg.ConfigOpts:
         paths = ", ".join(path for _, path in all_sources)
         raise InputError(f"can't load {paths}: {error}") from None
     return conf
+
+
+def settings_from(conf: cfg.ConfigOpts, arguments: Arguments) -> Settings:
+    """The files' settings, with what the flags override."""
+    settings = load_settings(conf)
+    if arguments.allow_mass_delete:
+        return dataclasses.replace(settings, max_delete_percent=guard.OFF)
+    return settings
 
 
 def set_up_logging(conf: cfg.ConfigOpts) -> None:

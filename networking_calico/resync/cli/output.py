@@ -1,14 +1,17 @@
-"""The result file, which is written whole or not at all."""
+"""The result file, which is written whole or not at all, and the one line of a failure."""
 
 import contextlib
 import errno
 import os
 import shutil
+import sys
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
 
-from networking_calico.errors import InputError
+from networking_calico.errors import Error, InputError
+from networking_calico.model.text import printable
+from networking_calico.resync.cli.arguments import PROGRAM
 
 
 def check_writable(path: str) -> None:
@@ -28,6 +31,10 @@ def write(path: str, text: str) -> None:
             if target.exists():
                 shutil.copymode(target, draft)
             draft.replace(target)
+
+
+def write_error(error: Error) -> None:
+    sys.stderr.write(f"{PROGRAM}: error: {printable(str(error))}\n")
 
 
 @contextlib.contextmanager

@@ -14,7 +14,6 @@ from networking_calico.tests.rig.etcd import Etcd
 from networking_calico.tests.rig.folder import temporary_folder
 from networking_calico.tests.rig.keystone import Keystone
 from networking_calico.tests.rig.mariadb import MariaDB
-from networking_calico.tests.rig.nova import Nova
 
 
 @pytest.fixture(scope="session")
@@ -54,12 +53,6 @@ def shared_database(mariadb_databases):
 def shared_keystone():
     with Keystone() as keystone:
         yield keystone
-
-
-@pytest.fixture(scope="session")
-def shared_nova():
-    with Nova() as nova:
-        yield nova
 
 
 @pytest.fixture
@@ -103,13 +96,6 @@ def keystone(shared_keystone):
     shared_keystone.reset()
     yield shared_keystone
     shared_keystone.recover()
-
-
-@pytest.fixture
-def nova(shared_nova):
-    shared_nova.reset()
-    yield shared_nova
-    shared_nova.recover()
 
 
 @pytest.fixture

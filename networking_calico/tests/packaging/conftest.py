@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from networking_calico.tests.packaging.virtualenv import CHECKOUT
+from networking_calico.tests import CHECKOUT
 from networking_calico.tests.rig import schema
 from networking_calico.tests.rig.conf import write_conf
 from networking_calico.tests.rig.database import MariaDBDatabases

@@ -8,7 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from networking_calico.tests.packaging.virtualenv import CHECKOUT, Virtualenv
+from networking_calico.tests import CHECKOUT
+from networking_calico.tests.packaging.virtualenv import Virtualenv
 from networking_calico.tests.rig.process import run
 
 NAMES = {"calico-control", "calico-resync", "networking-calico"}

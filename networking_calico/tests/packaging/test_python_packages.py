@@ -7,7 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from networking_calico.tests.packaging.virtualenv import CHECKOUT, Virtualenv, uv
+from networking_calico.tests import CHECKOUT
+from networking_calico.tests.packaging.virtualenv import Virtualenv, uv
 from networking_calico.tests.rig.process import run
 
 LOAD_ENTRY_POINTS = """

@@ -7,8 +7,6 @@ from pathlib import Path
 
 from networking_calico.tests.rig.process import run
 
-CHECKOUT = Path(__file__).parents[3]
-
 
 def uv(*args, **options):
     return run(os.environ["UV"], *args, **options)

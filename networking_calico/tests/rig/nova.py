@@ -15,10 +15,6 @@ class Nova(StandIn):
         """The `[nova]` section that sends Neutron's events here."""
         return {"auth_type": "none", "endpoint": f"{self.url}/v2.1"}
 
-    def reset(self):
-        super().reset()
-        self.events.clear()
-
     def answer(self, request):
         if (request.method, request.path) != ("POST", "/v2.1/os-server-external-events"):
             return error(404)

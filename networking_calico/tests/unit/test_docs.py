@@ -5,7 +5,8 @@ import re
 import pytest
 
 from networking_calico.resync.cli import arguments
-from networking_calico.tests.generated import CHECKOUT, MAKERS
+from networking_calico.tests import CHECKOUT
+from networking_calico.tests.generated import MAKERS
 
 PAGES = [CHECKOUT / "README.rst", *sorted(CHECKOUT.glob("docs/*.rst"))]
 

@@ -6,6 +6,7 @@ again after a write, so the leader and a server that handled a rebind can work o
 
 import contextlib
 import logging
+import operator
 from collections.abc import Callable, Collection
 from typing import Any
 
@@ -45,7 +46,7 @@ class PortStatuses:
         self._store = store
         self._keyspace = keyspace
         self._is_over = is_over
-        self._queue = WorkQueue("port status", self._settle, _union, threads, is_over)
+        self._queue = WorkQueue("port status", self._settle, operator.or_, threads, is_over)
 
     def check(self, port_id: str) -> None:
         """Neutron may have reset the port's status, and reports during a rebind go unheeded."""
@@ -123,10 +124,6 @@ class PortStatuses:
         }
         found = self._store.get(keys)
         return port, {keys[key]: felix.parse_status(stored.value) for key, stored in found.items()}
-
-
-def _union(older: Touched, newer: Touched) -> Touched:
-    return older | newer
 
 
 def _write_status(port: BoundPort, status: str) -> None:

@@ -5,11 +5,7 @@ import uuid
 
 from networking_calico.tests.rig.command import calico_resync
 from networking_calico.tests.rig.felix import Felix
-from networking_calico.tests.rig.keys import (
-    ENDPOINTS,
-    MIGRATIONS,
-    POLICIES,
-)
+from networking_calico.tests.rig.keys import ENDPOINTS, MIGRATIONS, POLICIES, endpoint_name
 from networking_calico.tests.rig.waiting import eventually
 
 HOSTS = ("host-a", "host-b", "host-c")
@@ -61,8 +57,7 @@ class Cloud:
         return eventually(has_it, timeout)
 
     def endpoint_key(self, port, host):
-        parts = (host, "openstack", port["device_id"], port["id"])
-        return ENDPOINTS + "-".join(part.replace("-", "--") for part in parts)
+        return ENDPOINTS + endpoint_name(host, port["device_id"], port["id"])
 
     def endpoints(self, port):
         """By host."""

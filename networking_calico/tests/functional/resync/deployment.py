@@ -5,7 +5,6 @@ import json
 import subprocess
 import threading
 
-from networking_calico.config import load_settings
 from networking_calico.etcd.client import Client
 from networking_calico.etcd.store import Store
 from networking_calico.resync import assembly
@@ -19,9 +18,7 @@ from networking_calico.sources.keystone import keystone_from
 from networking_calico.sources.projects import ProjectDirectory
 from networking_calico.tests.rig.command import calico_resync, resync_command
 from networking_calico.tests.rig.conf import merge_sections, write_conf
-from networking_calico.tests.rig.keys import (
-    ENDPOINTS,
-)
+from networking_calico.tests.rig.keys import ENDPOINTS, endpoint_name
 from networking_calico.tests.rig.seed import seed
 from networking_calico.tests.rig.waiting import eventually
 
@@ -99,13 +96,8 @@ class Deployment:
 
     def key_of(self, port, host=None, prefix=ENDPOINTS):
         """The key of the seeded port with this number."""
-        parts = (
-            host or self.cloud.hosts[port % len(self.cloud.hosts)],
-            "openstack",
-            self.cloud.devices[port],
-            self.cloud.ports[port],
-        )
-        return prefix + "-".join(part.replace("-", "--") for part in parts)
+        host = host or self.cloud.hosts[port % len(self.cloud.hosts)]
+        return prefix + endpoint_name(host, self.cloud.devices[port], self.cloud.ports[port])
 
     def update_port(self, port, table="ports", **columns):
         changes = ", ".join(f"{name} = :{name}" for name in columns)
@@ -153,7 +145,7 @@ class Resync:
     def __init__(self, argv, *, inside_neutron=False, patience=0, keystone_patience=60):
         self._arguments = arguments.parse(argv)
         conf = configuration.load_conf(self._arguments)
-        self.settings = load_settings(conf)
+        self.settings = configuration.settings_from(conf, self._arguments)
         self.engine = engine_from(conf)
         self.database = Database(lambda: self.engine)
         self.stop = threading.Event()

@@ -6,8 +6,8 @@ Each case sets something in Neutron, and puts into etcd what Calico's own driver
 import re
 import textwrap
 
+from networking_calico.tests import CHECKOUT
 from networking_calico.tests.functional.resync.deployment import UNKNOWN_ID
-from networking_calico.tests.generated import CHECKOUT
 from networking_calico.tests.rig.keys import POLICIES
 
 PEAK_RATE = {"ingressBandwidth": 2000000, "ingressBurst": 4294967296, "ingressPeakrate": 1000000}

@@ -1,7 +1,7 @@
 import datetime
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from networking_calico.model import felix
@@ -30,7 +30,6 @@ def test_keys(rest, parsed):
     assert felix.parse_key(WEST, HOST + rest) == parsed
 
 
-@settings(derandomize=True, database=None, deadline=None)
 @given(st.builds(ReportKey, *[st.text("%25f/-a", min_size=1)] * 3))
 def test_status_keys_parse_back(key):
     assert felix.parse_key(WEST, felix.status_key(WEST, key)) == key
