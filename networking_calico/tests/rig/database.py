@@ -9,6 +9,7 @@ from pathlib import Path
 import sqlalchemy
 
 from networking_calico.tests.rig import schema
+from networking_calico.tests.rig.waiting import eventually
 
 ROWS_PER_INSERT = 5000
 
@@ -105,6 +106,14 @@ class MariaDBDatabase(Database):
             for table in other.tables():
                 show = f"SHOW CREATE TABLE `{other.name}`.`{table}`"
                 connection.exec_driver_sql(connection.exec_driver_sql(show).one()[1])
+
+    @contextlib.contextmanager
+    def reads_held_up(self):
+        """Lock a table that is read after the ports. Yields a wait for a reader's connection ID."""
+        sql = "SELECT id FROM information_schema.processlist WHERE state LIKE 'Waiting for table%'"
+        with self.engine.connect() as connection:
+            connection.exec_driver_sql("LOCK TABLES allowedaddresspairs WRITE")
+            yield lambda: eventually(lambda: self.execute(sql), timeout=120)[0]["id"]
 
 
 class SQLiteDatabases:

@@ -72,6 +72,20 @@ def test_the_startup_resync_outwaits_the_database(own_neutron, etcd, database, m
     assert (result["ok"], result["phases"]["endpoints"]["created"]) == (True, 3)
 
 
+def test_sigterm_does_not_wait_for_the_startup_resync(own_neutron, etcd, database):
+    seed(database, ports=3)
+    neutron = own_neutron()
+
+    with database.reads_held_up() as wait_for_reader:
+        neutron.workers.start()
+        wait_for_reader()
+        # After 60 s oslo.service would end a worker that still waits.
+        neutron.workers.stop(timeout=30)
+
+    assert "Startup resync result" not in neutron.log()
+    assert etcd.count(ENDPOINTS) == 0
+
+
 def test_a_restart_repairs_with_always_and_not_with_never(own_neutron, etcd, database):
     seed(database, ports=3)
     neutron = own_neutron(overrides={"calico": {"startup_resync": "Never"}})

@@ -20,7 +20,6 @@ from networking_calico.tests.rig.command import calico_resync, resync_command
 from networking_calico.tests.rig.conf import merge_sections, write_conf
 from networking_calico.tests.rig.keys import ENDPOINTS, endpoint_name
 from networking_calico.tests.rig.seed import seed
-from networking_calico.tests.rig.waiting import eventually
 
 UNKNOWN_ID = "00000000-0000-4000-8000-000000000000"
 
@@ -66,14 +65,6 @@ class Deployment:
                 yield process
             finally:
                 process.kill()
-
-    @contextlib.contextmanager
-    def reads_held_up(self):
-        """Lock a table that is read after the ports. Yields a wait for a reader's connection ID."""
-        sql = "SELECT id FROM information_schema.processlist WHERE state LIKE 'Waiting for table%'"
-        with self.database.engine.connect() as connection:
-            connection.exec_driver_sql("LOCK TABLES allowedaddresspairs WRITE")
-            yield lambda: eventually(lambda: self.database.execute(sql), timeout=120)[0]["id"]
 
     def prepare(self, *flags, **options):
         return Resync(["--config-file", str(self.write_conf()), *flags], **options)

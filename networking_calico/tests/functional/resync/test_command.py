@@ -154,7 +154,7 @@ def test_a_run_that_is_killed_leaves_the_older_output_whole(synced):
     path.parent.mkdir()
     path.write_text("older")
 
-    with synced.reads_held_up() as wait_for_reader, synced.started("-o", path):
+    with synced.database.reads_held_up() as wait_for_reader, synced.started("-o", path):
         wait_for_reader()
 
     assert [each.read_text() for each in path.parent.iterdir()] == ["older"]
@@ -165,7 +165,7 @@ def test_a_result_that_finds_its_folder_gone_goes_to_stdout(synced):
     folder.mkdir()
 
     with contextlib.ExitStack() as stack:
-        with synced.reads_held_up() as wait_for_reader:
+        with synced.database.reads_held_up() as wait_for_reader:
             process = stack.enter_context(synced.started("-o", folder / "result.json"))
             wait_for_reader()
             folder.rmdir()

@@ -54,7 +54,7 @@ def test_a_stopped_run_counts_the_batches_that_were_under_way(site):
 
 
 def test_a_signal_ends_a_run_that_is_stuck_on_the_database(synced):
-    with synced.reads_held_up() as wait_for_reader, synced.started() as process:
+    with synced.database.reads_held_up() as wait_for_reader, synced.started() as process:
         wait_for_reader()
         process.terminate()
         stdout, stderr = process.communicate()
@@ -97,7 +97,7 @@ def test_a_database_connection_that_drops_in_mid_read_deletes_nothing(synced):
     synced.etcd.delete(synced.key_of(0))
     revision = synced.etcd.revision()
 
-    with synced.reads_held_up() as wait_for_reader, synced.started() as process:
+    with synced.database.reads_held_up() as wait_for_reader, synced.started() as process:
         synced.database.execute(f"KILL {wait_for_reader()}")
         stdout, stderr = process.communicate()
 

@@ -67,5 +67,5 @@ def test_no_color_turns_the_colour_off(drifted):
 
 
 def test_a_long_run_shows_its_progress_on_a_terminal(synced):
-    with synced.reads_held_up(), on_a_terminal(synced) as read:
+    with synced.database.reads_held_up(), on_a_terminal(synced) as read:
         assert "Reading etcd: 9 keys" in read(until="9 keys")
