@@ -49,6 +49,22 @@ def port(site):
     yield Figure("One port, whole process", ports, run.process_ms, floor, target)
 
 
+def rewrite(site):
+    """A full resync that updates every endpoint, and its peak memory."""
+    ports = len(site.cloud.ports)
+    expected = site.everything("correct")
+    expected["endpoints", "updated"] = expected.pop(("endpoints", "correct"))
+
+    def work():
+        site.database.execute("UPDATE networks SET name = REVERSE(name)")
+        site.etcd.compact()
+        return site.resync(expect=expected)
+
+    run, floor = site.beside_floor(work)
+    yield Figure("Rewrite", ports, run.total_ms, floor)
+    yield Figure("Rewrite, peak memory", ports, run.peak_mb, target=PEAK_MB.get(ports), unit="MB")
+
+
 def groups(bench):
     """5,000 security groups with 100,000 rules, and a tenth of that."""
     small, large = (_sample(bench, n, ports=100, groups=n, rules_per_group=20) for n in (500, 5000))
@@ -71,7 +87,7 @@ def projects(bench):
     yield Figure(work, large.size, many, target=few, unit="requests", of="projects")
 
 
-AT_EACH_SIZE = {run.__name__: run for run in (resync, rebuild, port)}
+AT_EACH_SIZE = {run.__name__: run for run in (resync, rebuild, port, rewrite)}
 _WITH_NEUTRON = (with_neutron.update, with_neutron.leader, with_neutron.rename, with_neutron.busy)
 ON_THEIR_OWN = {run.__name__: run for run in (groups, rules, projects, *_WITH_NEUTRON)}
 ALL = AT_EACH_SIZE | ON_THEIR_OWN
