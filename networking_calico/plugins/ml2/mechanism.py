@@ -19,6 +19,7 @@ from networking_calico.plugins.ml2.listeners import Listeners
 from networking_calico.plugins.ml2.old_keys import OldKeys
 from networking_calico.plugins.ml2.qos_driver import QosDriver
 from networking_calico.plugins.ml2.startup import StartupResyncWorker
+from networking_calico.plugins.ml2.status import writes as status_writes
 from networking_calico.plugins.ml2.status.ports import PortStatuses
 from networking_calico.resync.scope import Scope
 from networking_calico.sources import statuses
@@ -45,6 +46,7 @@ class CalicoMechanismDriver(mech_agent.SimpleAgentMechanismDriverBase):
         self._qos_driver = QosDriver(self._dispatcher)
         Listeners(self._dispatcher).subscribe()
         OldKeys(self._keyspace, self._dispatcher).subscribe()
+        status_writes.subscribe()
         # Otherwise a process whose first query is for ports finds their model incomplete.
         orm.configure_mappers()
 

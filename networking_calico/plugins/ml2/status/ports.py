@@ -4,23 +4,16 @@ As with the reconciler, an event only says where to look. Both sides are read af
 again after a write, so the leader and a server that handled a rebind can work on one port at once.
 """
 
-import contextlib
 import logging
 import operator
 from collections.abc import Callable, Collection
-from typing import Any
-
-from neutron.db import provisioning_blocks
-from neutron.plugins.ml2 import db as ml2_db
-from neutron_lib import context
-from neutron_lib.callbacks import resources
-from neutron_lib.plugins import directory
 
 from networking_calico.errors import Error
 from networking_calico.etcd.store import Store
 from networking_calico.model import felix
 from networking_calico.model.felix import ACTIVE, DOWN, ERROR, BoundPort, ReportKey, Reports
 from networking_calico.model.keys import Keyspace
+from networking_calico.plugins.ml2.status import writes
 from networking_calico.plugins.ml2.status.queue import WorkQueue
 from networking_calico.sources import statuses
 from networking_calico.sources.database import Database
@@ -89,11 +82,11 @@ class PortStatuses:
             return
         if (port.target_key in touched or not touched) and felix.target_is_up(port, reports):
             LOG.info("Port %s is up on its migration's target; telling Nova", port_id)
-            _tell_nova_active(port_id)
+            writes.tell_nova_active(port_id)
 
         wanted = felix.wanted_status(port, reports, touched)
         while wanted and wanted != port.status and not self._is_over():
-            _write_status(port, wanted)
+            writes.write_status(port, wanted)
             before, written = port, wanted
             port, reports = self._read(port_id)
             if port is None:
@@ -103,13 +96,12 @@ class PortStatuses:
                 LOG.info("Port %s went from %s to %s", port_id, before.status, written)
                 if (before.status, written) == (ERROR, ACTIVE) and not port.migrating_to:
                     # Neutron sends no event for this change.
-                    _tell_nova_active(port_id)
+                    writes.tell_nova_active(port_id)
                 if port.host != before.host:
                     wanted = wanted or DOWN
             elif wanted == written:
-                if written == ACTIVE and _is_blocked(port_id):
+                if written == ACTIVE and writes.is_blocked(port_id):
                     return
-                # Neutron swallows errors while it completes provisioning.
                 raise Error(f"Neutron did not make it {written}")
 
     def _read(self, port_id: str) -> tuple[BoundPort | None, Reports]:
@@ -124,33 +116,3 @@ class PortStatuses:
         }
         found = self._store.get(keys)
         return port, {keys[key]: felix.parse_status(stored.value) for key, stored in found.items()}
-
-
-def _write_status(port: BoundPort, status: str) -> None:
-    admin = context.get_admin_context()
-    if status == ACTIVE:
-        # Completing in the L2 agent's own name would tell Nova even if a migration has just begun.
-        l2_agent = provisioning_blocks.L2_AGENT_ENTITY
-        provisioning_blocks.remove_provisioning_component(admin, port.id, resources.PORT, l2_agent)
-        provisioning_blocks.provisioning_complete(admin, port.id, resources.PORT, "calico")
-        return
-    # During a migration, Nova would take any event as the target's.
-    nova = _nova_notifier()
-    with nova.context_enabled(not port.migrating_to) if nova else contextlib.nullcontext():
-        directory.get_plugin().update_port_status(admin, port.id, status, port.host)
-
-
-def _is_blocked(port_id: str) -> bool:
-    admin = context.get_admin_context()
-    return bool(provisioning_blocks.is_object_blocked(admin, port_id, resources.PORT))
-
-
-def _tell_nova_active(port_id: str) -> None:
-    if (nova := _nova_notifier()) and (
-        port := ml2_db.get_port(context.get_admin_context(), port_id)
-    ):
-        nova.notify_port_active_direct(port)
-
-
-def _nova_notifier() -> Any:
-    return getattr(directory.get_plugin(), "nova_notifier", None)

@@ -1,6 +1,7 @@
 """What Felix writes to etcd reaches Neutron and Nova."""
 
 import pytest
+import sqlalchemy as sa
 
 from networking_calico.tests.rig.felix import Felix
 from networking_calico.tests.rig.waiting import eventually
@@ -162,6 +163,44 @@ def test_a_port_ends_active_after_an_aborted_migration_and_an_activated_binding(
     cloud.felix["host-b"].report(port, "up")
     cloud.api.request("PUT", f"ports/{port['id']}/bindings/host-b/activate")
     cloud.await_status(port, "ACTIVE")
+
+
+MIGRATE = ["""UPDATE ml2_port_bindings SET profile = '{"migrating_to": "host-b"}'"""]
+MOVE = [f"UPDATE ml2_port_{table} SET host = 'host-b'" for table in ("bindings", "binding_levels")]
+
+
+@pytest.mark.parametrize(
+    ("report", "rebind", "ends"),
+    [
+        pytest.param("up", MIGRATE, "DOWN", id="up-migrates"),
+        pytest.param("up", MOVE, "DOWN", id="up-moves"),
+        pytest.param("error", MIGRATE, "ERROR", id="error-migrates"),
+        pytest.param("error", MOVE, "DOWN", id="error-moves"),
+    ],
+)
+def test_a_write_that_a_rebind_overtakes_tells_nova_nothing(
+    cloud, port, catch_up, report, rebind, ends
+):
+    """Neutron retries the write that loses, long after we chose it."""
+    bump = (
+        "UPDATE standardattributes SET revision_number = revision_number + 1 "
+        "WHERE id = (SELECT standard_attr_id FROM ports WHERE id = :id)"
+    )
+    held_up = (
+        "SELECT 1 FROM information_schema.processlist, ports WHERE ports.id = :id "
+        "AND info LIKE CONCAT('UPDATE standardattributes %.id = ', standard_attr_id, ' %')"
+    )
+    with cloud.database.engine.begin() as transaction:
+        for sql in (bump, *(f"{change} WHERE port_id = :id" for change in rebind)):
+            transaction.execute(sa.text(sql), {"id": port["id"]})
+        cloud.felix["host-a"].report(port, report)
+        eventually(lambda: cloud.database.execute(held_up, id=port["id"]))
+
+    outcomes = (f"Port {port['id']} went from", f"port {port['id']} was rebound")
+    eventually(lambda: any(outcome in cloud.neutron.log() for outcome in outcomes))
+    cloud.await_status(port, ends)
+    catch_up()
+    assert (cloud.status(port), events(cloud, port)) == (ends, [])
 
 
 def test_up_again_after_neutron_reset_the_port(cloud, active_port):

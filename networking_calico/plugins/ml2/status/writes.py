@@ -1,0 +1,73 @@
+"""What we tell Neutron and Nova about a port.
+
+A status is written only while the port is bound as we read it. Neutron retries a write that lost
+to a rebind, and the event that it then sent would pass with Nova for the new host's.
+"""
+
+import contextlib
+from typing import Any
+
+from neutron.db import models_v2, provisioning_blocks
+from neutron.plugins.ml2 import db as ml2_db
+from neutron_lib import constants, context
+from neutron_lib.callbacks import events, exceptions, registry, resources
+from neutron_lib.plugins import directory
+
+from networking_calico.errors import Error
+from networking_calico.model.bindings import migration_target
+from networking_calico.model.felix import ACTIVE, BoundPort
+
+_PORT_AS_READ = "calico_port_as_read"
+
+
+def subscribe() -> None:
+    registry.subscribe(_refuse_if_rebound, resources.PORT, events.BEFORE_UPDATE)
+
+
+def write_status(port: BoundPort, status: str) -> None:
+    """Neutron logs and swallows a failure to write ACTIVE, so read the port again to know."""
+    admin = context.get_admin_context()
+    setattr(admin, _PORT_AS_READ, port)
+    if status == ACTIVE:
+        l2_agent = provisioning_blocks.L2_AGENT_ENTITY
+        provisioning_blocks.provisioning_complete(admin, port.id, resources.PORT, l2_agent)
+        return
+    # During a migration, Nova would take any event as the target's.
+    nova = _nova_notifier()
+    try:
+        with nova.context_enabled(not port.migrating_to) if nova else contextlib.nullcontext():
+            directory.get_plugin().update_port_status(admin, port.id, status, port.host)
+    except exceptions.CallbackFailure as refusal:
+        raise Error(str(refusal)) from None
+
+
+def is_blocked(port_id: str) -> bool:
+    admin = context.get_admin_context()
+    return bool(provisioning_blocks.is_object_blocked(admin, port_id, resources.PORT))
+
+
+def tell_nova_active(port_id: str) -> None:
+    if (nova := _nova_notifier()) and (
+        port := ml2_db.get_port(context.get_admin_context(), port_id)
+    ):
+        nova.notify_port_active_direct(port)
+
+
+def _refuse_if_rebound(_resource: str, _event: str, _trigger: Any, payload: Any) -> None:
+    """Each attempt loads the row anew, and commits only at that row's revision."""
+    port: BoundPort | None = getattr(payload.context, _PORT_AS_READ, None)
+    if port is None or payload.resource_id != port.id:
+        return
+    if not isinstance(row := payload.states[0], models_v2.Port):
+        return
+    bound_now = {
+        (binding.host, migration_target(binding.profile, binding.host))
+        for binding in row.port_bindings
+        if binding.status == constants.ACTIVE
+    }
+    if (port.host, port.migrating_to) not in bound_now:
+        raise Error(f"port {port.id} was rebound while its status was being written; no harm done")
+
+
+def _nova_notifier() -> Any:
+    return getattr(directory.get_plugin(), "nova_notifier", None)
