@@ -1,4 +1,4 @@
-"""The gateway's JSON forms. It ignores a misspelt field, so each form is written only here."""
+"""The gateway's JSON forms that requests share. It ignores a misspelt field without a word."""
 
 import binascii
 

@@ -26,7 +26,8 @@ def calls_for_endpoint(
 
 def migration_target(profile: object, host: str) -> str:
     """The other host that a binding profile (a dict, or its JSON) is moving to, or ``""``."""
-    if isinstance(profile, str):
+    # Most profiles are empty, and failing to parse one is slow.
+    if profile and isinstance(profile, str):
         try:
             profile = json.loads(profile)
         except (ValueError, RecursionError):

@@ -82,11 +82,9 @@ def _envelope_differences(resource: Resource, stored: Json, metadata: Json) -> l
         metadata.get("namespace"),
     )
     wanted = (resource.place.kind, resources.API_VERSION, resource.place.name, resource.namespace)
-    found = []
-    if have != wanted:
-        fields = ("kind", "apiVersion", "metadata.name", "metadata.namespace")
-        found += [Difference(*one) for one in zip(fields, have, wanted, strict=True)]
-        found = [difference for difference in found if difference.old != difference.new]
+    fields = ("kind", "apiVersion", "metadata.name", "metadata.namespace")
+    compared = zip(fields, have, wanted, strict=True)
+    found = [Difference(field, old, new) for field, old, new in compared if old != new]
     if not isinstance(uid := metadata.get("uid", ""), str):
         found.append(Difference("metadata.uid", uid, "a new UID"))
     created = metadata.get("creationTimestamp")

@@ -134,7 +134,7 @@ def read_ports(snapshot: Snapshot, ids: Ids) -> dict[str, Port]:
             sys.intern(owner),
             bool(admin_state_up),
             sys.intern(host or ""),
-            migration_target(profile, host) if profile else "",
+            migration_target(profile, host),
             port_security is None or bool(port_security),
             dns_name or "",
             domain or "",

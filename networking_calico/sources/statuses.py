@@ -47,7 +47,7 @@ def read_bound_ports(snapshot: Snapshot, ids: Ids) -> dict[str, BoundPort]:
             status,
             host,
             device_id,
-            bindings.migration_target(profile, host) if profile else "",
+            bindings.migration_target(profile, host),
             bindings.calls_for_endpoint(owner, device_id, host, admin_state_up, has_address)
             and keys.endpoint_name(host, device_id, port_id) is not None,
         )

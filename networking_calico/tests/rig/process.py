@@ -117,10 +117,6 @@ class Daemon(Server):
         finally:
             self.kill()
 
-    def restart(self):
-        self.stop()
-        self.start()
-
     def kill(self):
         """End the whole group at once, as a power cut would."""
         if self._reaper is not None:
