@@ -1,6 +1,7 @@
 """What Felix reports, and what that means for a port's status."""
 
 import datetime
+import re
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
@@ -13,6 +14,8 @@ ACTIVE, DOWN, ERROR = "ACTIVE", "DOWN", "ERROR"
 _STATUSES = {"up": ACTIVE, "down": DOWN, "error": ERROR}
 # Felix's interval, and time to store the report.
 _NEXT_HEARTBEAT_SECONDS = 30 + 15
+# PostgreSQL refuses NUL, and MySQL's utf8 all above U+FFFF. Surrogates stand for invalid UTF-8.
+_STORABLE_NAME = re.compile(r"[\x01-\ud7ff\ue000-\uffff]{1,255}")
 
 
 class Heartbeat(NamedTuple):
@@ -43,7 +46,11 @@ class ReportKey(NamedTuple):
 
 
 class BoundPort(NamedTuple):
-    """A port that this driver has bound."""
+    """A port that this driver has bound, or a migrating port that no other driver has.
+
+    Setting ``migrating_to`` rebinds a port on its source. Until that succeeds, which it can't
+    while the source's Felix is dead, ``is_bound`` is false.
+    """
 
     id: str
     status: str
@@ -51,6 +58,7 @@ class BoundPort(NamedTuple):
     device_id: str
     migrating_to: str = ""
     wants_endpoint: bool = True
+    is_bound: bool = True
 
     @property
     def own_key(self) -> ReportKey:
@@ -75,6 +83,11 @@ def parse_key(keyspace: Keyspace, key: str) -> ReportKey | None:
             if namespace == keyspace.namespace:
                 return ReportKey(_unescape(host), device_id, _unescape(port_id))
     return None
+
+
+def is_storable(name: str) -> bool:
+    """Whether Neutron's database can hold this host name or port ID."""
+    return _STORABLE_NAME.fullmatch(name) is not None
 
 
 def status_key(keyspace: Keyspace, key: ReportKey) -> str:
@@ -105,19 +118,25 @@ def wanted_status(port: BoundPort, reports: Reports, touched: Collection[ReportK
     ``touched`` are the keys that are known to have changed. A key that is merely absent says
     nothing: Felix may not have got to the port yet.
     """
+    if not port.is_bound:
+        return None
     if port.own_key in reports:
         status = reports[port.own_key]
-        # Going ACTIVE would tell Nova to move the VM before the target is ready.
-        if status == ACTIVE and (port.migrating_to or not port.wants_endpoint):
-            return None
-        return status
+        return None if status == ACTIVE and not port.wants_endpoint else status
     if port.wants_endpoint:
         return ERROR if port.own_key in touched else None
     return DOWN if any(key.host == port.host for key in touched) else None
 
 
-def target_is_up(port: BoundPort, reports: Reports) -> bool:
-    return bool(port.migrating_to) and reports.get(port.target_key) == ACTIVE
+def target_is_ready(port: BoundPort, reports: Reports) -> bool:
+    """Whether Nova may go on with the port's live migration.
+
+    Felix says ``down`` once it has programmed the policy. It says ``up`` only when QEMU attaches,
+    and Nova starts QEMU only after hearing from us. A port with no endpoint gets no report at all.
+    """
+    if not port.migrating_to:
+        return False
+    return not port.wants_endpoint or reports.get(port.target_key) in (ACTIVE, DOWN)
 
 
 def _escape(segment: str) -> str:

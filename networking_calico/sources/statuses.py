@@ -2,7 +2,7 @@
 
 import datetime
 
-from sqlalchemy import and_, exists, select
+from sqlalchemy import exists, select
 
 from networking_calico.model import bindings, felix, keys
 from networking_calico.model.felix import BoundPort
@@ -11,6 +11,7 @@ from networking_calico.sources.database import Ids, Query, Snapshot
 
 DRIVER_NAME = "calico"
 
+_is_level_of_port = s.binding_levels.c.port_id == s.ports.c.id
 _BOUND_PORTS = Query(
     select(
         s.ports.c.id,
@@ -21,16 +22,13 @@ _BOUND_PORTS = Query(
         s.bindings.c.host,
         s.bindings.c.profile,
         exists().where(s.allocations.c.port_id == s.ports.c.id),
-    ).select_from(
-        s.ports.join(s.bindings, s.is_active_binding).join(
-            s.binding_levels,
-            and_(
-                s.binding_levels.c.port_id == s.ports.c.id,
-                s.binding_levels.c.host == s.bindings.c.host,
-                s.binding_levels.c.driver == DRIVER_NAME,
-            ),
-        )
-    )
+        exists().where(
+            _is_level_of_port,
+            s.binding_levels.c.host == s.bindings.c.host,
+            s.binding_levels.c.driver == DRIVER_NAME,
+        ),
+        exists().where(_is_level_of_port, s.binding_levels.c.driver != DRIVER_NAME),
+    ).select_from(s.ports.join(s.bindings, s.is_active_binding))
 )
 _HEARTBEATS = Query(
     select(s.agents.c.host, s.agents.c.heartbeat_timestamp).where(
@@ -40,21 +38,21 @@ _HEARTBEATS = Query(
 
 
 def read_bound_ports(snapshot: Snapshot, ids: Ids) -> dict[str, BoundPort]:
-    """Leaves out the ports that are unbound, or bound by another mechanism driver."""
-    return {
-        port_id: BoundPort(
-            port_id,
-            status,
-            host,
-            device_id,
-            bindings.migration_target(profile, host),
-            bindings.calls_for_endpoint(owner, device_id, host, admin_state_up, has_address)
-            and keys.endpoint_name(host, device_id, port_id) is not None,
-        )
-        for port_id, status, device_id, owner, admin_state_up, host, profile, has_address in (
-            snapshot.rows(_BOUND_PORTS, ids)
-        )
-    }
+    """Leaves out the ports of other mechanism drivers, and unbound ports that aren't migrating."""
+    ports = {}
+    for row in snapshot.rows(_BOUND_PORTS, ids):
+        port_id, status, device_id, owner, admin_state_up, host, profile = row[:7]
+        has_address, is_bound, has_other_driver = row[7:]
+        target = bindings.migration_target(profile, host)
+        if is_bound or (target and not has_other_driver):
+            wants_endpoint = (
+                bindings.calls_for_endpoint(owner, device_id, host, admin_state_up, has_address)
+                and keys.endpoint_name(host, device_id, port_id) is not None
+            )
+            ports[port_id] = BoundPort(
+                port_id, status, host, device_id, target, wants_endpoint, bool(is_bound)
+            )
+    return ports
 
 
 def read_heartbeats(snapshot: Snapshot) -> dict[str, datetime.datetime]:

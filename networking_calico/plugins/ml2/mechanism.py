@@ -91,7 +91,9 @@ class CalicoMechanismDriver(mech_agent.SimpleAgentMechanismDriverBase):
         scope = scopes.of_port_update(self._keyspace, old, new)
         self._submit(context, scope)
         # A rebind resets the port to DOWN. Felix sees no change, so the leader gets no event.
-        if scope and context.vif_type == self.vif_type and new["status"] != felix.ACTIVE:
+        # A rebind that fails counts too: Nova may be moving a VM away from a dead Felix.
+        rebind_has_ended = context.vif_type in (self.vif_type, portbindings.VIF_TYPE_BINDING_FAILED)
+        if scope and rebind_has_ended and new["status"] != felix.ACTIVE:
             self._statuses.get().check(new["id"])
 
     @never_fails

@@ -5,7 +5,11 @@ import time
 
 
 class Felix:
-    """A port is a dict with `id` and `device_id`, as Neutron's API returns it."""
+    """A port is a dict with `id` and `device_id`, as Neutron's API returns it.
+
+    The test says what to report. The real Felix says "down" as soon as it has programmed an
+    endpoint's policy, and "up" only once a VM has attached to the tap. It writes only on a change.
+    """
 
     def __init__(self, etcd, host, region=None):
         self.host = host

@@ -19,7 +19,9 @@ _THREADS = 2
 class AgentStatuses:
     def __init__(self, database: Database, is_over: Callable[[], bool]) -> None:
         self._database = database
-        self._queue = WorkQueue("agent status", _report, Heartbeat.followed_by, _THREADS, is_over)
+        self._queue = WorkQueue(
+            "agent status", "the database", _report, Heartbeat.followed_by, _THREADS, is_over
+        )
 
     def heard(self, host: str, heartbeat: Heartbeat) -> None:
         self._queue.add(host, heartbeat)

@@ -1,10 +1,11 @@
 """Sorts what Felix writes to etcd into heartbeats and endpoint reports."""
 
 import functools
-import logging
 import time
 from collections.abc import Callable
 from typing import TypeVar
+
+from oslo_log import log
 
 from networking_calico.etcd.watch import Watch
 from networking_calico.model import felix
@@ -13,7 +14,7 @@ from networking_calico.model.resources import Stored
 from networking_calico.plugins.ml2.status.agents import AgentStatuses
 from networking_calico.plugins.ml2.status.ports import PortStatuses
 
-LOG = logging.getLogger(__name__)
+LOG = log.getLogger(__name__)
 
 T = TypeVar("T")
 
@@ -27,6 +28,7 @@ class Follower:
         self._agents = agents
         self._ports = ports
         self._is_caught_up = False
+        self._unstorable_names: set[str] = set()
 
     def step(self, is_over: Callable[[], bool]) -> None:
         """Follow one connection to its end. After an error, this can simply be called again."""
@@ -46,7 +48,7 @@ class Follower:
         heartbeats, reports = {}, {}
         parse_status = functools.cache(felix.parse_status)
         for text, stored in self._watch.snapshot().items():
-            if (key := felix.parse_key(self._keyspace, text)) is None:
+            if (key := self._parse_key(text)) is None:
                 continue
             if key.port_id:
                 reports[key] = _parsed(parse_status, text, stored)
@@ -65,7 +67,7 @@ class Follower:
         )
 
     def _dispatch(self, text: str, stored: Stored | None) -> None:
-        if (key := felix.parse_key(self._keyspace, text)) is None:
+        if (key := self._parse_key(text)) is None:
             return
         if key.port_id:
             if stored is None or _parsed(felix.parse_status, text, stored) is not None:
@@ -73,6 +75,20 @@ class Follower:
         # A heartbeat that expires changes nothing: Neutron sees by itself that an agent is dead.
         elif stored and (heartbeat := _parsed(felix.parse_heartbeat, text, stored)):
             self._agents.heard(key.host, heartbeat)
+
+    def _parse_key(self, text: str) -> felix.ReportKey | None:
+        """None also for a key that names what Neutron can never hold, as retries would not end."""
+        key = felix.parse_key(self._keyspace, text)
+        if key is None or felix.is_storable(name := key.port_id or key.host):
+            return key
+        if name not in self._unstorable_names:
+            self._unstorable_names.add(name)
+            LOG.warning(
+                "Ignoring Felix's reports at %r: Neutron can't store a name that is longer than "
+                "255 characters, is not UTF-8, or holds NUL or a character above U+FFFF",
+                text[:500],
+            )
+        return None
 
 
 def _parsed(parse: Callable[[bytes], T | None], key: str, stored: Stored) -> T | None:

@@ -4,9 +4,10 @@ As with the reconciler, an event only says where to look. Both sides are read af
 again after a write, so the leader and a server that handled a rebind can work on one port at once.
 """
 
-import logging
 import operator
 from collections.abc import Callable, Collection
+
+from oslo_log import log
 
 from networking_calico.errors import Error
 from networking_calico.etcd.store import Store
@@ -18,10 +19,12 @@ from networking_calico.plugins.ml2.status.queue import WorkQueue
 from networking_calico.sources import statuses
 from networking_calico.sources.database import Database
 
-LOG = logging.getLogger(__name__)
+LOG = log.getLogger(__name__)
 
 # Longer than the queue waits before it tries again.
 _DRAIN_SECONDS = 6
+# Neutron announces each change of status on the bus, and blocks for as long as the bus is away.
+_WRITES_NEED = "the message bus ([DEFAULT] transport_url) and the database"
 
 Touched = frozenset[ReportKey]
 
@@ -39,7 +42,9 @@ class PortStatuses:
         self._store = store
         self._keyspace = keyspace
         self._is_over = is_over
-        self._queue = WorkQueue("port status", self._settle, operator.or_, threads, is_over)
+        self._queue = WorkQueue(
+            "port status", _WRITES_NEED, self._settle, operator.or_, threads, is_over
+        )
 
     def check(self, port_id: str) -> None:
         """Neutron may have reset the port's status, and reports during a rebind go unheeded."""
@@ -64,7 +69,7 @@ class PortStatuses:
             ports = statuses.read_bound_ports(snapshot, None)
         count = 0
         for port in ports.values():
-            touched = {port.target_key} if felix.target_is_up(port, reports) else set()
+            touched = {port.target_key} if felix.target_is_ready(port, reports) else set()
             # An ACTIVE port had a key, so that key went while nobody led. But if its host is
             # silent too, etcd may just have lost both.
             if port.status == ACTIVE and (port.host in live_hosts or not port.wants_endpoint):
@@ -76,12 +81,12 @@ class PortStatuses:
         return count
 
     def _settle(self, port_id: str, touched: Touched) -> None:
-        """Nothing is ``touched`` for a check."""
+        """``touched`` is empty when the caller only wants the port checked again."""
         port, reports = self._read(port_id)
         if port is None or self._is_over():
             return
-        if (port.target_key in touched or not touched) and felix.target_is_up(port, reports):
-            LOG.info("Port %s is up on its migration's target; telling Nova", port_id)
+        if (port.target_key in touched or not touched) and felix.target_is_ready(port, reports):
+            LOG.info("Port %s is ready on its migration's target; telling Nova", port_id)
             writes.tell_nova_active(port_id)
 
         wanted = felix.wanted_status(port, reports, touched)

@@ -1,17 +1,18 @@
 """A queue of names with a pool of writers."""
 
 import dataclasses
-import logging
 import threading
 import time
 from collections import OrderedDict
 from collections.abc import Callable
 from typing import Generic, TypeVar
 
+from oslo_log import log
+
 from networking_calico.errors import Error
 from networking_calico.model.text import printable
 
-LOG = logging.getLogger(__name__)
+LOG = log.getLogger(__name__)
 
 T = TypeVar("T")
 
@@ -33,11 +34,13 @@ class WorkQueue(Generic[T]):
     """Repeats merge, and a name added while in progress runs once more, never twice at once.
 
     Live events go before a snapshot's. What fails is retried with back-off until ``is_over``.
+    ``needs`` names the servers that ``handle`` may wait for, for the warning about a stuck write.
     """
 
     def __init__(
         self,
         name: str,
+        needs: str,
         handle: Callable[[str, T], None],
         merge: Callable[[T, T], T],
         threads: int,
@@ -45,16 +48,17 @@ class WorkQueue(Generic[T]):
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
         self._name = name
+        self._needs = needs
         self._handle = handle
         self._merge = merge  # takes the older value first
-        self._unstarted_threads = threads
+        self._unstarted = [self._watch_writers, *[self._run] * threads]
         self._is_over = is_over
         self._clock = clock
         self._changed = threading.Condition()
         self._live: OrderedDict[str, _Item[T]] = OrderedDict()
         self._from_snapshot: OrderedDict[str, _Item[T]] = OrderedDict()
         self._failed: dict[str, _Item[T]] = {}
-        self._in_progress: set[str] = set()
+        self._in_progress: dict[str, float] = {}  # when each began, the oldest first
         self._next_retry_scan = self._next_warning = clock()
 
     def add(self, name: str, value: T, *, live: bool = True) -> None:
@@ -64,10 +68,8 @@ class WorkQueue(Generic[T]):
             if item := item or self._failed.pop(name, None):
                 item.value = self._merge(item.value, value)
             queue[name] = item or _Item(value, self._clock())
-            self._warn_if_behind()
-            while self._unstarted_threads:
-                threading.Thread(target=self._run, name=self._name, daemon=True).start()
-                self._unstarted_threads -= 1
+            while self._unstarted:
+                threading.Thread(target=self._unstarted.pop(), name=self._name, daemon=True).start()
             self._changed.notify()
 
     def drain(self, seconds: float) -> list[str]:
@@ -100,18 +102,19 @@ class WorkQueue(Generic[T]):
         with self._changed:
             while not self._is_over():
                 self._requeue_failed()
-                self._warn_if_behind()
                 for queue in (self._live, self._from_snapshot):
                     name = next((each for each in queue if each not in self._in_progress), None)
                     if name is not None:
-                        self._in_progress.add(name)
+                        self._in_progress[name] = self._clock()
                         return name, queue.pop(name)
                 self._changed.wait(_TICK_SECONDS)
         return None
 
     def _finish(self, name: str, failed: _Item[T] | None) -> None:
         with self._changed:
-            self._in_progress.remove(name)
+            seconds = self._clock() - self._in_progress.pop(name)
+            if seconds >= _BEHIND_SECONDS and failed is None:
+                LOG.info("Wrote the %s of %s after %d s", self._name, printable(name), seconds)
             if failed is None:
                 if not self._in_progress:
                     self._changed.notify_all()
@@ -130,14 +133,30 @@ class WorkQueue(Generic[T]):
             for name in [name for name, item in self._failed.items() if item.retry_at <= now]:
                 self._live[name] = self._failed.pop(name)
 
-    def _warn_if_behind(self) -> None:
-        now, queues = self._clock(), (self._live, self._from_snapshot, self._failed)
-        oldest = min((next(iter(queue.values())).since for queue in queues if queue), default=now)
-        if now - oldest >= _BEHIND_SECONDS and now >= self._next_warning:
-            self._next_warning = now + _WARN_EVERY_SECONDS
-            LOG.warning(
-                "Writing %s is falling behind: %d are waiting, the oldest for %d s",
-                self._name,
-                sum(map(len, queues)),
-                now - oldest,
+    def _watch_writers(self) -> None:
+        """Has a thread of its own, because every writer may be blocked."""
+        while not self._is_over():
+            with self._changed:
+                now = self._clock()
+                complaint = self._complaint(now) if now >= self._next_warning else None
+            if complaint:
+                self._next_warning = now + _WARN_EVERY_SECONDS
+                LOG.warning("%s", complaint)
+            time.sleep(_TICK_SECONDS)
+
+    def _complaint(self, now: float) -> str | None:
+        queues = (self._live, self._from_snapshot, self._failed)
+        waiting = sum(map(len, queues))
+        name, began = next(iter(self._in_progress.items()), ("", now))
+        if now - began >= _BEHIND_SECONDS:
+            return (
+                f"Writing the {self._name} of {printable(name)} has been stuck for "
+                f"{now - began:.0f} s, and {waiting} more are waiting. Check {self._needs}"
             )
+        oldest = min((next(iter(queue.values())).since for queue in queues if queue), default=now)
+        if now - oldest >= _BEHIND_SECONDS:
+            return (
+                f"Writing {self._name} is falling behind: {waiting} are waiting, "
+                f"the oldest for {now - oldest:.0f} s"
+            )
+        return None

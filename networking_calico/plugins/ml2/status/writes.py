@@ -29,9 +29,14 @@ def write_status(port: BoundPort, status: str) -> None:
     admin = context.get_admin_context()
     setattr(admin, _PORT_AS_READ, port)
     if status == ACTIVE:
-        l2_agent = provisioning_blocks.L2_AGENT_ENTITY
-        provisioning_blocks.provisioning_complete(admin, port.id, resources.PORT, l2_agent)
-        return
+        our_block = (admin, port.id, resources.PORT, provisioning_blocks.L2_AGENT_ENTITY)
+        if not port.migrating_to:
+            provisioning_blocks.provisioning_complete(*our_block)
+            return
+        # provisioning_complete would turn Nova's notifier back on.
+        provisioning_blocks.remove_provisioning_component(*our_block)
+        if is_blocked(port.id):
+            return
     # During a migration, Nova would take any event as the target's.
     nova = _nova_notifier()
     try:

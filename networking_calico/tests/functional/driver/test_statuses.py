@@ -125,21 +125,101 @@ def test_a_key_that_goes_from_a_port_with_no_endpoint_is_down(cloud, active_port
     cloud.await_status(active_port, "DOWN")
 
 
-def test_only_the_target_tells_nova_to_go_on_and_the_port_ends_active(cloud, active_port, catch_up):
-    port, source, target = active_port, cloud.felix["host-a"], cloud.felix["host-b"]
-    cloud.update_port(port, binding__profile={"migrating_to": "host-b"})
-    source.report(port, "up")
-    catch_up()
-    assert events(cloud, port) == [PLUGGED]
+def start_migration(cloud, port):
+    return cloud.update_port(port, binding__profile={"migrating_to": "host-b"})
 
-    target.report(port, "up")
-    eventually(lambda: events(cloud, port) == [PLUGGED] * 2)
+
+@pytest.fixture
+def migrating_port(cloud, active_port):
+    """Its rebind reset it to DOWN, so ACTIVE shows that the rebind has been dealt with."""
+    start_migration(cloud, active_port)
+    cloud.await_status(active_port, "ACTIVE")
+    return active_port
+
+
+@pytest.fixture
+def dead_felix(cloud):
+    """Call it to have Neutron take host-a's Felix for dead until the test ends."""
+
+    def last_heard(time):
+        sql = f"UPDATE agents SET heartbeat_timestamp = {time} WHERE host = 'host-a'"
+        cloud.database.execute(sql)
+
+    yield lambda: last_heard("'2020-01-01'")
+    last_heard("UTC_TIMESTAMP()")
+
+
+def test_neither_the_source_nor_a_target_in_error_lets_nova_go_on(cloud, migrating_port, catch_up):
+    cloud.felix["host-a"].report(migrating_port, "up")
+    cloud.felix["host-b"].report(migrating_port, "error")
+
+    catch_up()
+    assert (cloud.status(migrating_port), events(cloud, migrating_port)) == ("ACTIVE", [PLUGGED])
+
+
+@pytest.mark.parametrize("report", ["down", "up"])
+def test_the_targets_first_report_lets_nova_go_on(cloud, migrating_port, catch_up, report):
+    cloud.felix["host-b"].report(migrating_port, report)
+
+    eventually(lambda: events(cloud, migrating_port) == [PLUGGED] * 2)
+    catch_up()
+    assert cloud.status(migrating_port) == "ACTIVE"
+
+
+def test_a_port_ends_active_after_its_migration(cloud, migrating_port, catch_up):
+    port = migrating_port
+    cloud.felix["host-b"].report(port, "up")
+    catch_up()
 
     cloud.update_port(port, binding__host_id="host-b", binding__profile={})
-    source.withdraw(port)
+    cloud.felix["host-a"].withdraw(port)
+
     cloud.await_status(port, "ACTIVE")
     catch_up()
     assert cloud.status(port) == "ACTIVE"
+
+
+@pytest.mark.parametrize("source_is_dead", [False, True])
+@pytest.mark.parametrize("fields", [{"admin_state_up": False}, {"fixed_ips": []}], ids=str)
+def test_a_port_with_no_endpoint_lets_nova_go_on_at_once(
+    cloud, network, dead_felix, fields, source_is_dead
+):
+    port = cloud.vm_port(network, **fields)
+    if source_is_dead:
+        dead_felix()
+
+    start_migration(cloud, port)
+
+    eventually(lambda: PLUGGED in events(cloud, port))
+    assert cloud.status(port) == "DOWN"
+
+
+def test_the_target_lets_nova_go_on_when_the_sources_felix_is_dead(
+    cloud, active_port, dead_felix, catch_up
+):
+    dead_felix()
+    assert start_migration(cloud, active_port)["binding:vif_type"] == "binding_failed"
+    catch_up()
+    assert events(cloud, active_port) == [PLUGGED]
+
+    cloud.felix["host-b"].report(active_port, "down")
+
+    eventually(lambda: events(cloud, active_port)[1:2] == [PLUGGED])
+
+
+def test_a_migration_to_another_drivers_binding_is_left_alone(cloud, port, dead_felix, catch_up):
+    cloud.api.create("binding", port["id"], host="host-b")
+    cloud.database.execute(
+        "UPDATE ml2_port_binding_levels SET driver = 'sriovnicswitch' WHERE port_id = :id",
+        id=port["id"],
+    )
+    dead_felix()
+    start_migration(cloud, port)
+
+    cloud.felix["host-b"].report(port, "down")
+
+    catch_up()
+    assert events(cloud, port) == []
 
 
 def test_a_target_that_is_up_before_the_rebind_ends_tells_nova_too(cloud, active_port, catch_up):
@@ -172,7 +252,7 @@ MOVE = [f"UPDATE ml2_port_{table} SET host = 'host-b'" for table in ("bindings",
 @pytest.mark.parametrize(
     ("report", "rebind", "ends"),
     [
-        pytest.param("up", MIGRATE, "DOWN", id="up-migrates"),
+        pytest.param("up", MIGRATE, "ACTIVE", id="up-migrates"),
         pytest.param("up", MOVE, "DOWN", id="up-moves"),
         pytest.param("error", MIGRATE, "ERROR", id="error-migrates"),
         pytest.param("error", MOVE, "DOWN", id="error-moves"),
@@ -231,6 +311,19 @@ def test_a_malformed_report_affects_only_its_own_port(cloud, active_port, catch_
 
     catch_up()
     assert cloud.status(active_port) == "ACTIVE"
+
+
+@pytest.mark.parametrize("host", ["h" * 300, "host-\udcff"], ids=["too long", "not UTF-8"])
+def test_a_heartbeat_that_neutron_cannot_store_gives_one_warning(cloud, catch_up, host):
+    key = Felix(cloud.etcd, host).heartbeat_key
+    raw_key = key.encode(errors="surrogateescape")
+    for uptime in (0, 30):
+        cloud.etcd.put(raw_key, {"uptime": uptime})
+        catch_up()
+    cloud.etcd.delete(raw_key)
+
+    assert cloud.neutron.log().count(f"Ignoring Felix's reports at {key!r}") == 1
+    assert f"write the agent status of {ascii(host)[1:-1]}" not in cloud.neutron.log()
 
 
 def test_reports_get_through_after_restarts_of_etcd_and_the_database(cloud, active_port, mariadb):

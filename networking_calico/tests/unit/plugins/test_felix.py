@@ -11,6 +11,7 @@ from networking_calico.model.keys import Keyspace
 WEST = Keyspace("west")
 HOST = "/calico/felix/v2/region-west/host/h-1"
 PORT = BoundPort("p", DOWN, "here", "vm")
+MIGRATING = PORT._replace(migrating_to="there")
 OWN, ELSEWHERE = ReportKey("here", "vm", "p"), ReportKey("there", "vm", "p")
 OF_OLD_DEVICE = ReportKey("here", "old", "p")
 
@@ -82,8 +83,9 @@ def test_which_heartbeats_of_a_snapshot_neutron_needs(heartbeat, stored, is_news
         (PORT, {}, [], None),
         (PORT, {}, [OWN], ERROR),
         (PORT, {}, [OF_OLD_DEVICE], None),
-        (PORT._replace(migrating_to="there"), {OWN: ACTIVE, ELSEWHERE: ACTIVE}, [OWN], None),
-        (PORT._replace(migrating_to="there"), {OWN: ERROR}, [OWN], ERROR),
+        (MIGRATING, {OWN: ACTIVE, ELSEWHERE: DOWN}, [ELSEWHERE], ACTIVE),
+        (MIGRATING, {OWN: ERROR, ELSEWHERE: ACTIVE}, [OWN], ERROR),
+        (MIGRATING._replace(is_bound=False), {OWN: ACTIVE}, [OWN], None),
         (PORT._replace(wants_endpoint=False), {OWN: ACTIVE}, [OWN], None),
         (PORT._replace(wants_endpoint=False), {}, [OF_OLD_DEVICE], DOWN),
         (PORT._replace(wants_endpoint=False), {}, [ELSEWHERE], None),
@@ -91,3 +93,37 @@ def test_which_heartbeats_of_a_snapshot_neutron_needs(heartbeat, stored, is_news
 )
 def test_wanted_status(port, reports, touched, wanted):
     assert felix.wanted_status(port, reports, touched) == wanted
+
+
+@pytest.mark.parametrize(
+    ("port", "reports", "is_ready"),
+    [
+        (MIGRATING, {ELSEWHERE: DOWN}, True),
+        (MIGRATING, {ELSEWHERE: ACTIVE}, True),
+        (MIGRATING, {ELSEWHERE: ERROR}, False),
+        (MIGRATING, {ELSEWHERE: None}, False),
+        (MIGRATING, {OWN: ACTIVE}, False),
+        (MIGRATING._replace(is_bound=False), {ELSEWHERE: DOWN}, True),
+        (MIGRATING._replace(wants_endpoint=False), {}, True),
+        (PORT._replace(wants_endpoint=False), {}, False),
+        (PORT, {ELSEWHERE: ACTIVE}, False),
+    ],
+)
+def test_when_a_migration_may_go_on(port, reports, is_ready):
+    assert felix.target_is_ready(port, reports) is is_ready
+
+
+@pytest.mark.parametrize(
+    ("name", "is_storable"),
+    [
+        ("h" * 255, True),
+        ("h\u00f4te-\u4e00", True),
+        ("h" * 256, False),
+        (b"h\xff".decode(errors="surrogateescape"), False),
+        ("h\0", False),
+        ("h\U0001f600", False),
+    ],
+    ids=["longest", "accented", "too long", "not UTF-8", "NUL", "four bytes"],
+)
+def test_which_names_neutron_can_store(name, is_storable):
+    assert felix.is_storable(name) is is_storable

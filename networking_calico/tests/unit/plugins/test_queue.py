@@ -46,7 +46,7 @@ def make(writer, clock):
     over = threading.Event()
 
     def busy_queue(threads=1, merge=operator.add):
-        made = WorkQueue("status", writer, merge, threads, over.is_set, clock)
+        made = WorkQueue("status", "the bus", writer, merge, threads, over.is_set, clock)
         made.add("busy", "0")
         assert writer.begun.get() == ("busy", "0")
         return made
@@ -99,16 +99,29 @@ def test_a_failed_write_merges_with_what_came_meanwhile(make, writer):
     assert writer.begun.get() == ("busy", "01")
 
 
-def test_it_warns_once_when_it_falls_behind(make, clock, caplog):
+def test_it_warns_when_it_falls_behind(make, writer, clock, caplog):
     work = make()
-    work.add("waiting", "1")
-    clock.now += 30
-    work.add("later", "1")
-    work.add("latest", "1")
+    for name in ("first", "second", "third"):
+        work.add(name, "1")
+    clock.now += 6
+    assert writer.next() == ("first", "1")
+    clock.now += 6
 
     assert eventually(lambda: caplog.messages) == [
-        "Writing status is falling behind: 2 are waiting, the oldest for 30 s"
+        "Writing status is falling behind: 2 are waiting, the oldest for 12 s"
     ]
+
+
+def test_it_warns_each_minute_while_its_only_writer_is_stuck(make, clock, caplog):
+    make().add("waiting", "1")
+    warning = "Writing the status of busy has been stuck for {} s, and 1 more are waiting. Check {}"
+
+    clock.now += 10
+    eventually(lambda: caplog.messages)
+    clock.now += 60
+
+    eventually(lambda: len(caplog.messages) > 1)
+    assert caplog.messages == [warning.format(seconds, "the bus") for seconds in (10, 70)]
 
 
 def test_of_heartbeats_that_outrun_the_writer_only_the_newest_is_stored(make, writer):
