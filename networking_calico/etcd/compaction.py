@@ -1,13 +1,14 @@
 """Compact etcd's history. The two keys are shared by all regions, and by Calico's own driver."""
 
-import logging
 import os
+
+from oslo_log import log
 
 from networking_calico.etcd import errors, leases, wire
 from networking_calico.etcd.client import Client
 from networking_calico.etcd.store import Store, Write
 
-LOG = logging.getLogger(__name__)
+LOG = log.getLogger(__name__)
 
 # The last compacted revision. The key's own revision marks the last check.
 LAST_KEY = "/calico/compaction/v1/last"

@@ -1,15 +1,16 @@
 """One leader for a region, through a key on a lease. Calico's own driver shares the format."""
 
-import logging
 import threading
 import time
 from collections.abc import Callable
+
+from oslo_log import log
 
 from networking_calico.etcd import errors, leases, wire
 from networking_calico.etcd.client import Client
 from networking_calico.model.resources import Json
 
-LOG = logging.getLogger(__name__)
+LOG = log.getLogger(__name__)
 
 STEP_SECONDS = 0.5
 LEASE_SECONDS = 15
@@ -72,7 +73,7 @@ class Election:
 
     def resign(self) -> None:
         if self._term:
-            self._step_down("it is stopping", logging.INFO)
+            self._step_down("it is stopping", log.INFO)
         self._release()
 
     def _campaign(self) -> Term | None:
@@ -103,7 +104,7 @@ class Election:
         except errors.LeaseGoneError:
             return False
 
-    def _step_down(self, reason: str, level: int = logging.WARNING) -> None:
+    def _step_down(self, reason: str, level: int = log.WARNING) -> None:
         LOG.log(level, "%s is no longer the leader: %s", self._name, reason)
         if self._term:
             self._term.end()

@@ -13,6 +13,10 @@ class EtcdUnavailableError(EtcdError, UnavailableError):
     """Try another member, or try later. A write may have been applied all the same."""
 
 
+class NotConnectedError(EtcdUnavailableError):
+    """No connection was made, so nothing was applied."""
+
+
 class TooManyOperationsError(EtcdError):
     """Send a smaller batch."""
 
@@ -73,6 +77,12 @@ _KNOWN: list[tuple[str, type[EtcdError], str]] = [
     ),
     ("HTTP request to an HTTPS server", EtcdError, "set [calico] etcd_scheme = https"),
     ("too many requests", EtcdUnavailableError, "etcd is overloaded; try again later"),
+    # etcd 3.4 and 3.5 give this the code for "unavailable", but 3.6 does not.
+    (
+        "not supported for learner",
+        EtcdUnavailableError,
+        "promote this member, or take it out of [calico] etcd_endpoints",
+    ),
     (
         "connection error",
         EtcdUnavailableError,

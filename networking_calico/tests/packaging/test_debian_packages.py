@@ -78,6 +78,16 @@ def test_there_are_three_packages_at_the_projects_version(debs):
     assert versions == dict.fromkeys(NAMES, setup["metadata"]["version"])
 
 
+def test_the_library_depends_on_every_requirement(debs):
+    (library,) = (deb for deb in debs if field(deb, "Package") == "networking-calico")
+    required = re.findall(r"(?m)^([\w.-]+)>=", (CHECKOUT / "requirements.txt").read_text())
+
+    depends = field(library, "Depends")
+
+    assert {f"python3-{name.lower()}" for name in required} <= set(re.findall(r"[\w.-]+", depends))
+    assert "python3-etcd3gw (>= 2.4.0)" in depends
+
+
 def test_lintian_has_no_complaint(debs):
     run("lintian", "--allow-root", "--fail-on", "error,warning", *debs)
 

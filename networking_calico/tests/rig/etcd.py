@@ -2,6 +2,8 @@
 
 import os
 import secrets
+import shutil
+import tempfile
 from pathlib import Path
 
 import requests
@@ -9,6 +11,8 @@ import requests
 from networking_calico.tests.rig.etcd_client import EtcdClient, EtcdError
 from networking_calico.tests.rig.loopback import HOST, Port, http_session
 from networking_calico.tests.rig.process import Daemon, DaemonGroup, run, system_program
+
+_FILLER_KEY = "/filler"
 
 
 class Member(Daemon):
@@ -21,15 +25,20 @@ class Member(Daemon):
         self.port = self._client_port.number
         self.url = f"{'https' if tls else 'http'}://{HOST}:{self.port}"
         peer_urls = {peer: f"http://{HOST}:{port.number}" for peer, port in peers.items()}
+        self.peer_url = peer_urls[name]
+        self._data_dir = folder / name
+        self._identity = [
+            f"--name={name}",
+            f"--data-dir={self._data_dir}",
+            f"--initial-advertise-peer-urls={self.peer_url}",
+            "--initial-cluster=" + ",".join(f"{peer}={url}" for peer, url in peer_urls.items()),
+        ]
         command = [
             system_program("etcd"),
-            f"--name={name}",
-            f"--data-dir={folder / name}",
+            *self._identity,
             f"--listen-client-urls={self.url}",
             f"--advertise-client-urls={self.url}",
-            f"--listen-peer-urls={peer_urls[name]}",
-            f"--initial-advertise-peer-urls={peer_urls[name]}",
-            "--initial-cluster=" + ",".join(f"{peer}={url}" for peer, url in peer_urls.items()),
+            f"--listen-peer-urls={self.peer_url}",
             *flags,
         ]
         super().__init__(command, folder / f"{name}.log", ready=self._has_leader)
@@ -38,6 +47,13 @@ class Member(Daemon):
         super().close()
         self._client_port.release()
         self._peer_port.release()
+
+    def replace_data(self, snapshot=None):
+        """Kill the member, and leave it with a snapshot's data, or with none."""
+        self.kill()
+        shutil.rmtree(self._data_dir, ignore_errors=True)
+        if snapshot:
+            _run_ctl([system_program("etcdctl"), "snapshot", "restore", snapshot, *self._identity])
 
     def _has_leader(self):
         # Unlike /health, this also holds for a member whose quota is full.
@@ -62,8 +78,10 @@ class Etcd(DaemonGroup, EtcdClient):
             flags += [f"--cert-file={tls.server.cert}", f"--key-file={tls.server.key}"]
         if client_certificates:
             flags += ["--client-cert-auth", f"--trusted-ca-file={tls.ca}"]
-        peers = {f"etcd-{number}": Port() for number in range(members)}
-        self.members = [Member(Path(folder), name, peers, flags, tls) for name in peers]
+        self._folder = Path(folder)
+        self._flags = flags
+        self._peers = peers = {f"etcd-{number}": Port() for number in range(members)}
+        self.members = [Member(self._folder, name, peers, flags, tls) for name in peers]
         super().__init__(self.members)
         self.host = HOST
         self.port = self.members[0].port
@@ -93,10 +111,63 @@ class Etcd(DaemonGroup, EtcdClient):
         self._call("auth/enable")
         self._root_password = root_password
 
+    def add_learner(self):
+        """Start a member that has no vote, and return it. It is not in `members` or `urls`."""
+        peers = {**self._peers, "learner": Port()}
+        flags = [*self._flags, "--initial-cluster-state=existing"]
+        learner = Member(self._folder, "learner", peers, flags, self._tls)
+        self.daemons.append(learner)
+        self._call("cluster/member/add", peerURLs=[learner.peer_url], isLearner=True)
+        learner.start()
+        return learner
+
+    def snapshot(self):
+        """Save a snapshot, as an operator's backup does, and return its path."""
+        path = Path(tempfile.mkdtemp(prefix="snapshot-", dir=self._folder)) / "snapshot.db"
+        self.ctl("snapshot", "save", path)
+        return path
+
+    def restore(self, snapshot, revision=0, compacted=False):
+        """Kill every member, and bring the cluster back from a snapshot, with the same IDs.
+
+        Plainly, etcd's revision goes back to the snapshot's. With `revision`, it has reached at
+        least that before any client can look, as if other writers had caught up; that takes a few
+        milliseconds a revision. With `compacted` too, no history is left, as after
+        `etcdutl snapshot restore --bump-revision --mark-compacted`, which etcd 3.4.23 lacks.
+        """
+        self.kill()
+        if revision or compacted:
+            snapshot = self._advanced(snapshot, revision, compacted)
+        for member in self.members:
+            member.replace_data(snapshot)
+        self.start()
+
+    def wipe_data(self):
+        """Kill every member, and bring the cluster back new, at revision 1, with the same IDs.
+
+        `wipe`, by contrast, only deletes the keys, and the revision goes on rising.
+        """
+        for member in self.members:
+            member.replace_data()
+        self._root_password = None
+        self.start()
+
+    def _advanced(self, snapshot, revision, compacted):
+        """Return a later snapshot, made on a port that no client knows."""
+        aside = Etcd(tempfile.mkdtemp(prefix="aside-", dir=self._folder))
+        aside._root_password = self._root_password
+        aside.members[0].replace_data(snapshot)
+        with aside:
+            for _ in range(revision - aside.revision()):
+                aside.put(_FILLER_KEY, "")
+            aside.delete(_FILLER_KEY)
+            if compacted:
+                aside.compact()
+            return aside.snapshot()
+
     def ctl(self, *args):
         """Run etcdctl, and return what it printed."""
-        env = {name: value for name, value in os.environ.items() if not name.startswith("ETCDCTL")}
-        return run(*self.ctl_command(*args), env=env)
+        return _run_ctl(self.ctl_command(*args))
 
     def ctl_command(self, *args):
         command = [system_program("etcdctl"), f"--endpoints={self._live_url()}"]
@@ -125,6 +196,11 @@ class Etcd(DaemonGroup, EtcdClient):
             reply.raise_for_status()
             options["headers"] = {"Authorization": reply.json()["token"]}
         return url, options
+
+
+def _run_ctl(command):
+    env = {name: value for name, value in os.environ.items() if not name.startswith("ETCDCTL")}
+    return run(*command, env=env)
 
 
 def _tls_options(tls):

@@ -63,6 +63,8 @@ def test_a_server_that_is_not_etcd_is_not_an_empty_etcd(keystone):
         (504, 4, "context deadline exceeded", errors.EtcdUnavailableError),
         (503, 14, "connection error", errors.EtcdUnavailableError),
         (429, 8, "etcdserver: too many requests", errors.EtcdUnavailableError),
+        # As etcd 3.6.14 says it. 3.4's reply is tested on a real learner.
+        (400, 9, "etcdserver: rpc not supported for learner", errors.EtcdUnavailableError),
         (400, 3, "etcdserver: revision of auth store is old", errors.TokenError),
         (412, 9, "etcdserver: lease already exists", errors.EtcdError),
     ],

@@ -1,0 +1,156 @@
+"""Requests to one member of an etcd cluster, through etcd3gw."""
+
+import json
+import ssl
+from collections.abc import Iterator
+from typing import Any
+from urllib.parse import urlsplit
+
+import etcd3gw
+import requests
+import urllib3
+from etcd3gw.exceptions import Etcd3Exception
+
+from networking_calico.config import EtcdSettings
+from networking_calico.etcd import errors
+from networking_calico.etcd.tls import TlsAdapter
+from networking_calico.model.resources import Json
+
+_CONNECT_SECONDS = 3
+_CONNECTIONS_KEPT = 16
+# requests' exceptions are OSErrors.
+_TRANSPORT_ERRORS = (Etcd3Exception, urllib3.exceptions.HTTPError, OSError)
+
+
+class Member:
+    """Takes the gateway's own JSON, and raises only the errors of ``etcd.errors``.
+
+    etcd3gw's helpers are not used: its ranges changed meaning between releases, and its watch can
+    die silently.
+    """
+
+    def __init__(self, url: str, settings: EtcdSettings) -> None:
+        self.url = url
+        parts = urlsplit(url)
+        self._timeout = (min(settings.timeout, _CONNECT_SECONDS), settings.timeout)
+        self._gateway = etcd3gw.Etcd3Client(
+            host=parts.hostname or "",
+            port=parts.port or 0,
+            protocol=parts.scheme,
+            timeout=self._timeout,  # type: ignore[arg-type]  # It goes on to requests.
+            api_path="/v3/",
+        )
+        session = self._gateway.session
+        session.trust_env = False  # No proxy, CA or login comes from the environment.
+        session.headers.clear()
+        session.headers["Content-Type"] = "application/json"
+        # With this header a member that has lost its leader refuses at once, rather than hang.
+        session.headers["Grpc-Metadata-hasleader"] = "true"
+        session.hooks["response"].append(self._receive)
+        if parts.scheme == "https":
+            session.mount("https://", TlsAdapter(settings, _CONNECTIONS_KEPT))
+        else:
+            session.mount("http://", requests.adapters.HTTPAdapter(pool_maxsize=_CONNECTIONS_KEPT))
+
+    def call(self, method: str, body: bytes, token: str) -> Json:
+        try:
+            reply = self._gateway.post(
+                self._gateway.get_url(method), data=body, headers=_login_header(token)
+            )
+        except requests.JSONDecodeError as error:
+            raise errors.refusal(self.url, 200, error.doc.encode()) from None
+        except _TRANSPORT_ERRORS as error:
+            raise self._unreachable(error) from None
+        return self._result_of(reply)
+
+    def stream(self, method: str, body: bytes, token: str) -> Iterator[Json]:
+        """Yield a streaming call's results. It ends when nothing comes for a whole timeout."""
+        try:
+            response = self._gateway.session.post(
+                self._gateway.get_url(method),
+                data=body,
+                headers=_login_header(token),
+                timeout=self._timeout,
+                stream=True,
+            )
+        except _TRANSPORT_ERRORS as error:
+            raise self._unreachable(error) from None
+        with response:
+            try:
+                for line in _lines(response):
+                    yield self._result_of_line(line)
+            except _TRANSPORT_ERRORS as error:
+                if not _has_cause(error, urllib3.exceptions.ReadTimeoutError):
+                    raise self._unreachable(error) from None
+
+    def _receive(self, response: requests.Response, **options: Any) -> None:
+        """Sees each response before etcd3gw does, whose own errors leave out the status."""
+        if response.status_code != 200:
+            raise errors.refusal(self.url, response.status_code, response.content)
+        if not options["stream"]:
+            # requests would read 10 KB at a time, and beside a busy thread each read then waits
+            # 5 ms for the interpreter's lock: 5 s for a page of 10 MB.
+            response._content = b"".join(response.iter_content(chunk_size=None))
+
+    def _result_of_line(self, line: bytes) -> Json:
+        try:
+            return self._result_of(json.loads(line))
+        except ValueError:
+            raise errors.refusal(self.url, 200, line) from None
+
+    def _result_of(self, reply: Any) -> Json:
+        """Every real result has a header. A stranger's reply must not pass for "no keys"."""
+        result = reply.get("result", reply) if isinstance(reply, dict) else None
+        if not isinstance(result, dict) or "header" not in result:
+            raise errors.refusal(self.url, 200, json.dumps(reply).encode())
+        return result
+
+    def _unreachable(self, error: BaseException) -> errors.EtcdUnavailableError:
+        cause = list(_causes(error))[-1]
+        if isinstance(cause, ssl.SSLCertVerificationError):
+            reason = f"its certificate is not trusted ({cause.verify_message})"
+            cure = "check [calico] etcd_ca_cert_file, and that the certificate names this host"
+        elif isinstance(cause, ssl.SSLError):
+            reason = f"TLS failed ({cause.reason})"
+            cure = "check [calico] etcd_scheme, etcd_cert_file and etcd_key_file"
+        else:
+            reason = getattr(cause, "strerror", None) or str(cause)
+            cure = "check that it is running, and its address and scheme in [calico]"
+        message = f"can't reach etcd at {self.url}: {reason}; {cure}"
+        # To urllib3, a refused connection and an unknown host are kinds of ConnectTimeoutError.
+        if _has_cause(error, urllib3.exceptions.ConnectTimeoutError, ssl.SSLCertVerificationError):
+            return errors.NotConnectedError(message)
+        return errors.EtcdUnavailableError(message)
+
+
+def _login_header(token: str) -> dict[str, str]:
+    return {"Authorization": token} if token else {}
+
+
+def _lines(response: requests.Response) -> Iterator[bytes]:
+    """The lines that are not blank. ``iter_lines`` takes quadratic time over a long one."""
+    pieces: list[bytes] = []
+    for chunk in response.iter_content(chunk_size=None):
+        *ends, rest = chunk.split(b"\n")
+        for end in ends:
+            line, pieces = b"".join([*pieces, end]), []
+            if line.strip():
+                yield line
+        pieces.append(rest)
+    # An error ends the stream with no newline.
+    if last := b"".join(pieces).strip():
+        yield last
+
+
+def _causes(error: BaseException) -> Iterator[BaseException]:
+    """The error, and those that it wraps, down to the socket's own."""
+    cause: BaseException | None = error
+    while cause:
+        yield cause
+        if isinstance(cause, OSError) and not isinstance(cause, requests.RequestException):
+            return
+        cause = cause.__context__
+
+
+def _has_cause(error: BaseException, *kinds: type[BaseException]) -> bool:
+    return any(isinstance(cause, kinds) for cause in _causes(error))
