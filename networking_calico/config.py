@@ -85,14 +85,18 @@ def load_settings(conf: cfg.ConfigOpts) -> Settings:
 
 def read_again(conf: cfg.ConfigOpts) -> cfg.ConfigOpts:
     """The files of ``conf`` in a new object, in which we can declare options our own way."""
-    files = [] if conf.config_file == conf.default_config_files else conf.config_file
+    # Only the command line tells in which order files and folders were given, and the last wins.
+    sources: list[str] = []
+    words = iter(conf._args or [])
+    for word in words:
+        flag, has_value, path = word.partition("=")
+        # argparse takes any unambiguous start of a flag.
+        if flag.startswith(("--config-f", "--config-d")):
+            sources.append(f"{flag}={path if has_value else next(words)}")
     own = cfg.ConfigOpts()
     own.register_opts(options.neutron_options())
     own(
-        [
-            *(f"--config-file={path}" for path in files),
-            *(f"--config-dir={path}" for path in conf.config_dirs),
-        ],
+        sources,
         default_config_files=conf.default_config_files,
         default_config_dirs=conf.default_config_dirs,
     )

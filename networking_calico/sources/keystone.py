@@ -1,56 +1,77 @@
 """Requests to Keystone, as the user of ``[keystone_authtoken]``."""
 
+import contextlib
 import urllib.parse
-from collections.abc import Collection, Iterator
-from typing import Any
+from collections.abc import Iterator
+from http import HTTPStatus
+from typing import Any, NamedTuple
 
 from keystoneauth1 import exceptions, loading, plugin
 from oslo_config import cfg
 
 from networking_calico.config import read_option
-from networking_calico.errors import InputError, UnavailableError
+from networking_calico.errors import Error, InputError, UnavailableError
 from networking_calico.model.records import Project
 
 _GROUP = "keystone_authtoken"
 _DEFAULT_TIMEOUT_SECONDS = 5
-# For more projects than this, one listing is cheaper than a request each.
-_FEW_PROJECTS = 3
+# Without a limit, Keystone 27 and later stop at 1,000 projects and don't say so.
+_PAGE_SIZE = 1000
+
+
+class ForbiddenError(Error):
+    """Keystone's policy doesn't let our user see a project."""
+
+
+class Page(NamedTuple):
+    """Part of the list of projects. A project that is on no page may exist all the same."""
+
+    projects: dict[str, Project]
+    next_marker: str | None = None
 
 
 class Keystone:
-    """Not to be shared across a fork."""
+    """Raises UnavailableError when it gets no usable answer. Not to be shared across a fork."""
 
     def __init__(self, session: Any, interface: str, region: str | None) -> None:
         self._session = session
         self._interfaces = list(dict.fromkeys([interface, "public", "admin"]))
         self._region = region
 
-    def projects(self, ids: Collection[str]) -> Iterator[tuple[str, Project | None]]:
-        """Yield at least these projects; None for one that Keystone doesn't know."""
-        try:
-            yield from self._projects(set(ids), self._url())
-        except (ValueError, KeyError, TypeError) as error:
-            raise UnavailableError(f"Keystone's answer is not understood: {error!r}") from None
-        except (exceptions.ClientException, OSError) as error:
-            raise UnavailableError(f"Keystone can't be asked: {error}") from None
+    def project(self, project_id: str) -> Project | None:
+        """None if Keystone says that there is no such project."""
+        # No URL can name these, and Keystone makes no such IDs.
+        if "/" in project_id or project_id in ("", ".", ".."):
+            return None
+        with _failures_as_unavailable():
+            reply = self._get("projects/" + urllib.parse.quote(project_id))
+            if reply.status_code == HTTPStatus.FORBIDDEN:
+                raise ForbiddenError(project_id)
+            # A proxy's own 404 is not JSON, and says nothing about the project.
+            if reply.status_code == HTTPStatus.NOT_FOUND and "error" in reply.json():
+                return None
+            reply.raise_for_status()
+            return _project(reply.json()["project"])
 
-    def _projects(self, missing: set[str], url: str) -> Iterator[tuple[str, Project | None]]:
-        if len(missing) > _FEW_PROJECTS:
-            listing = self._session.get(f"{url}/projects", log=False).json()
-            for found in listing["projects"]:
-                missing.discard(found["id"])
-                yield found["id"], _project(found)
-            if not listing.get("truncated") and not self._sees_one_domain():
-                yield from ((project_id, None) for project_id in missing)
-                return
-        for project_id in missing:
-            path = urllib.parse.quote(project_id, safe="")
-            try:
-                reply = self._session.get(f"{url}/projects/{path}", log=False)
-            except exceptions.NotFound:
-                yield project_id, None
-            else:
-                yield project_id, _project(reply.json()["project"])
+    def page(self, marker: str | None) -> Page:
+        """The projects that follow ``marker``.
+
+        The list ends early if our user may not list, or if the marker's project has been deleted.
+        """
+        with _failures_as_unavailable():
+            reply = self._get("projects", limit=_PAGE_SIZE, marker=marker)
+            if HTTPStatus.BAD_REQUEST <= reply.status_code < HTTPStatus.INTERNAL_SERVER_ERROR:
+                return Page({})
+            reply.raise_for_status()
+            listing = reply.json()
+            projects = {each["id"]: _project(each) for each in listing["projects"]}
+            # The link itself names the public endpoint, which may be out of our reach.
+            has_more = projects and "links" in listing and dict(listing["links"]).get("next")
+            return Page(projects, next(reversed(projects)) if has_more else None)
+
+    def _get(self, path: str, **query: object) -> Any:
+        """Only a failed login raises an HTTP error, so its status is not taken for a reply's."""
+        return self._session.get(f"{self._url()}/{path}", params=query, raise_exc=False, log=False)
 
     def _url(self) -> str:
         query = {"service_type": "identity", "version": (3, 0)}
@@ -64,10 +85,6 @@ class Keystone:
         if not url:
             raise UnavailableError("Keystone can't be asked: no version 3 endpoint was found")
         return str(url).rstrip("/")
-
-    def _sees_one_domain(self) -> bool:
-        access = getattr(self._session.auth, "auth_ref", None)
-        return bool(access and access.domain_scoped)
 
 
 def keystone_from(conf: cfg.ConfigOpts) -> Keystone | None:
@@ -88,14 +105,12 @@ def keystone_from(conf: cfg.ConfigOpts) -> Keystone | None:
     values = {name: read_option(conf, _GROUP, name) for name in session_options}
     loading.register_auth_conf_options(conf, _GROUP)
     group = conf[_GROUP].auth_section or _GROUP
-    if not (auth_type := read_option(conf, group, "auth_type")):
-        return None
     try:
-        loader: Any = loading.get_plugin_loader(auth_type)
-        conf.register_opts(loading.get_auth_plugin_conf_options(loader), group)
-        auth = loader.load_from_options_getter(lambda each: read_option(conf, group, each.dest))
+        auth = _login(conf, group)
     except exceptions.ClientException as error:
         raise InputError(f"[{group}] is not usable: {error}") from None
+    if auth is None:
+        return None
 
     session = loading.session.Session().load_from_options(
         auth=auth,
@@ -107,6 +122,34 @@ def keystone_from(conf: cfg.ConfigOpts) -> Keystone | None:
         user_agent="networking-calico",
     )
     return Keystone(session, values["interface"] or "internal", values["region_name"])
+
+
+def _login(conf: cfg.ConfigOpts, group: str) -> Any:
+    """Calico's own driver needs no ``auth_type``, so without one a password is used, if set."""
+    auth_type = read_option(conf, group, "auth_type")
+    loader: Any = loading.get_plugin_loader(auth_type or "password")
+    conf.register_opts(loading.get_auth_plugin_conf_options(loader), group)
+
+    def value(name: str) -> Any:
+        return read_option(conf, group, name)
+
+    if auth_type:
+        return loader.load_from_options_getter(lambda each: value(each.dest))
+    if not (value("auth_url") and (value("username") or value("user_id")) and value("password")):
+        return None
+    has_default = value("default_domain_id") or value("default_domain_name")
+    defaults = {} if has_default else {"default_domain_id": "default"}
+    return loader.load_from_options_getter(lambda each: value(each.dest), **defaults)
+
+
+@contextlib.contextmanager
+def _failures_as_unavailable() -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, KeyError, TypeError) as error:
+        raise UnavailableError(f"Keystone's answer is not understood: {error!r}") from None
+    except (exceptions.ClientException, OSError) as error:
+        raise UnavailableError(f"Keystone can't be asked: {error}") from None
 
 
 def _project(found: dict[str, Any]) -> Project:

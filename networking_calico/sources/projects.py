@@ -1,17 +1,34 @@
 """Project names, cached, and never waited for without a limit."""
 
 import concurrent.futures
+import math
 import threading
 import time
 from collections.abc import Callable, Collection
 from typing import NamedTuple
 
+import cachetools
+
 from networking_calico import background
 from networking_calico.errors import UnavailableError
 from networking_calico.model.records import Project
-from networking_calico.sources.keystone import Keystone
+from networking_calico.sources.keystone import ForbiddenError, Keystone
 
 _CACHE_SECONDS = 60
+_CACHE_SIZE = 50_000
+# A lookup takes at most one page of Keystone's list for this many projects that it lacks.
+_PROJECTS_WORTH_A_PAGE = 10
+# A resync may want fresh names for each page of its ports, which must not cost a listing each.
+_FRESH_LISTING_SECONDS = 10
+
+_NO_LOGIN = (
+    "Keystone can't be asked: [keystone_authtoken] has neither an auth_type, nor an auth_url, a "
+    "username and a password"
+)
+_FORBIDDEN = (
+    "Keystone forbids the user of [keystone_authtoken] to see the project (403); give that user "
+    "the role admin, or the role reader with system scope"
+)
 
 
 class Lookup(NamedTuple):
@@ -20,12 +37,28 @@ class Lookup(NamedTuple):
     found: dict[str, Project]
     unanswered: frozenset[str] = frozenset()
     reason: str = ""
-    is_temporary: bool = False  # asking again may give an answer
+    is_temporary: bool = False  # some project is waiting
     used_cache: bool = False
+    waiting: frozenset[str] = frozenset()  # the unanswered for which asking again may help
+
+
+class _Answer(NamedTuple):
+    asked_at: float
+    project: Project | None = None
+    is_forbidden: bool = False
+
+
+class _Listing(NamedTuple):
+    """How far Keystone's list has been read. Lookups share it, and each reads on from there."""
+
+    started_at: float = -math.inf
+    last_read_at: float = -math.inf
+    marker: str | None = None
+    has_ended: bool = False
 
 
 class ProjectDirectory:
-    """Waits for Keystone until it has been silent for ``patience`` seconds.
+    """Waits for Keystone until it has been silent for ``patience`` seconds. Threads may share it.
 
     After a failure it doesn't wait at all: a lookup only starts a request in the background, whose
     success ends that state.
@@ -41,59 +74,116 @@ class ProjectDirectory:
         self._patience = patience
         self._clock = clock
         self._lock = threading.Lock()
-        self._cache: dict[str, tuple[float, Project | None]] = {}
-        self._answers = 0
+        self._cache: cachetools.TTLCache[str, _Answer] = cachetools.TTLCache(
+            _CACHE_SIZE, _CACHE_SECONDS, clock
+        )
+        self._replies = 0
         self._failure: str | None = None
-        self._requests = 0  # under way
+        self._fetches = 0  # under way
+        self._listing_lock = threading.Lock()
+        self._listing = _Listing()
 
     def lookup(self, ids: Collection[str], *, fresh: bool = False) -> Lookup:
+        """With ``fresh``, ask again; but for many projects, a listing of just now will do."""
         if self._keystone is None:
-            reason = "Keystone can't be asked: [keystone_authtoken] auth_type is not set"
-            return Lookup({}, frozenset(ids), reason)
+            return Lookup({}, frozenset(ids), _NO_LOGIN)
 
-        oldest = self._clock() - (0 if fresh else _CACHE_SECONDS)
-        missing = set(ids) - self._cached(ids, oldest).keys()
-        if missing:
-            self._ask(self._keystone, missing)
-        answers = self._cached(ids, oldest)
-        unanswered = frozenset(ids) - answers.keys()
+        wanted = frozenset(ids)
+        oldest = self._oldest_usable(len(wanted), fresh)
+        answers = self._cached(wanted, oldest)
+        used_cache = bool(answers)
+        if missing := wanted - answers.keys():
+            answers |= self._ask(self._keystone, missing, oldest)
+        waiting = wanted - answers.keys()
+        forbidden = {project_id for project_id, each in answers.items() if each.is_forbidden}
+        if waiting:
+            reason = self._failure or "Keystone did not answer in time"
+        else:
+            reason = _FORBIDDEN if forbidden else ""
         return Lookup(
-            found={project_id: project for project_id, project in answers.items() if project},
-            unanswered=unanswered,
-            reason=self._failure or "Keystone did not answer in time",
-            is_temporary=bool(unanswered),
-            used_cache=len(missing) < len(ids),
+            found={key: each.project for key, each in answers.items() if each.project},
+            unanswered=waiting | forbidden,
+            reason=reason,
+            is_temporary=bool(waiting),
+            used_cache=used_cache,
+            waiting=waiting,
         )
 
-    def _cached(self, ids: Collection[str], oldest: float) -> dict[str, Project | None]:
-        entries = ((project_id, self._cache.get(project_id)) for project_id in ids)
-        return {key: entry[1] for key, entry in entries if entry and entry[0] >= oldest}
+    def _oldest_usable(self, count: int, fresh: bool) -> float:
+        now, listing = self._clock(), self._listing
+        if not fresh:
+            return now - _CACHE_SECONDS
+        has_just_listed = now - listing.last_read_at < _FRESH_LISTING_SECONDS
+        return listing.started_at if has_just_listed and count >= _PROJECTS_WORTH_A_PAGE else now
 
-    def _ask(self, keystone: Keystone, ids: set[str]) -> None:
+    def _cached(self, ids: Collection[str], oldest: float) -> dict[str, _Answer]:
+        with self._lock:
+            entries = ((project_id, self._cache.get(project_id)) for project_id in ids)
+            return {key: each for key, each in entries if each and each.asked_at >= oldest}
+
+    def _ask(self, keystone: Keystone, ids: frozenset[str], oldest: float) -> dict[str, _Answer]:
+        """The answers that come before our patience ends. Later ones only reach the cache."""
         with self._lock:
             is_down = self._failure is not None
-            if is_down and self._requests:
-                return
-            self._requests += 1
-        request = background.start(self._fetch, keystone, ids)
+            if is_down and self._fetches:
+                return {}
+            self._fetches += 1
+        answers: dict[str, _Answer] = {}
+        fetch = background.start(self._fetch, keystone, ids, oldest, answers)
         while not is_down:
-            answers = self._answers
-            if concurrent.futures.wait([request], self._patience).done:
-                request.result()
-                return
+            replies = self._replies
+            if concurrent.futures.wait([fetch], self._patience).done:
+                fetch.result()
+                break
             with self._lock:
-                if is_down := answers == self._answers:
+                if is_down := replies == self._replies:
                     self._failure = f"Keystone did not answer within {self._patience:g} s"
+        return answers.copy()
 
-    def _fetch(self, keystone: Keystone, ids: set[str]) -> None:
+    def _fetch(
+        self, keystone: Keystone, ids: frozenset[str], oldest: float, answers: dict[str, _Answer]
+    ) -> None:
+        """Fills ``answers``. Only a request by ID can show that a project is gone."""
         failure = None
         try:
-            for project_id, project in keystone.projects(ids):
-                self._cache[project_id] = self._clock(), project
-                self._answers += 1
+            if len(ids) >= _PROJECTS_WORTH_A_PAGE:
+                with self._listing_lock:
+                    answers |= self._cached(ids, oldest)
+                    self._read_list(keystone, ids, oldest, answers)
+            for project_id in ids - answers.keys():
+                answers |= self._cached([project_id], oldest) or self._show(keystone, project_id)
         except UnavailableError as error:
             failure = str(error)
         finally:
             with self._lock:
                 self._failure = failure
-                self._requests -= 1
+                self._fetches -= 1
+
+    def _read_list(
+        self, keystone: Keystone, ids: frozenset[str], oldest: float, answers: dict[str, _Answer]
+    ) -> None:
+        listing = self._listing if self._listing.started_at >= oldest else _Listing(self._clock())
+        for _ in range(len(ids) // _PROJECTS_WORTH_A_PAGE):
+            if listing.has_ended or len(ids) - len(answers) < _PROJECTS_WORTH_A_PAGE:
+                return
+            asked_at = self._clock()
+            projects, marker = keystone.page(listing.marker)
+            listed = {key: _Answer(asked_at, project) for key, project in projects.items()}
+            self._remember(listed)
+            answers |= {key: each for key, each in listed.items() if key in ids}
+            listing = _Listing(listing.started_at, self._clock(), marker, has_ended=not marker)
+            self._listing = listing
+
+    def _show(self, keystone: Keystone, project_id: str) -> dict[str, _Answer]:
+        asked_at = self._clock()
+        try:
+            shown = {project_id: _Answer(asked_at, keystone.project(project_id))}
+        except ForbiddenError:
+            shown = {project_id: _Answer(asked_at, is_forbidden=True)}
+        self._remember(shown)
+        return shown
+
+    def _remember(self, answers: dict[str, _Answer]) -> None:
+        with self._lock:
+            self._cache.update(answers)
+            self._replies += 1

@@ -1,21 +1,24 @@
 """A stand-in for Keystone: discovery, password login and projects."""
 
 import secrets
-from urllib.parse import unquote
+from urllib.parse import parse_qsl, unquote
 
 from networking_calico.tests.rig.stand_in import Reply, StandIn, error
+
+MAX_DB_LIMIT = 1000
 
 
 class Keystone(StandIn):
     """Serves `projects`, a dict of ID to `{"name": ..., "parent_id": ...}`.
 
-    With `list_limit` set, a longer list is cut and marked `truncated`, as Keystone does.
+    It lists as Keystone 27 and later do. With `list_limit` set, it lists as earlier ones do: it
+    has no pages, and marks a longer list `truncated`. It answers 403 for the IDs in `forbidden`,
+    and for the list unless `may_list`. With `login_status` set, each login fails with that.
     """
 
     def __init__(self):
         super().__init__()
-        self.projects = {}
-        self.list_limit = None
+        self.reset()
         self.password = secrets.token_hex(8)
         self._token = secrets.token_hex(16)
 
@@ -36,6 +39,9 @@ class Keystone(StandIn):
         super().reset()
         self.projects = {}
         self.list_limit = None
+        self.forbidden = set()
+        self.may_list = True
+        self.login_status = None
 
     def expire_tokens(self):
         self._token = secrets.token_hex(16)
@@ -51,7 +57,7 @@ class Keystone(StandIn):
             case _ if request.headers.get("X-Auth-Token") != self._token:
                 return error(401)
             case "GET", ["v3", "projects"]:
-                return self._list_projects()
+                return self._list_projects(dict(parse_qsl(request.query)))
             case "GET", ["v3", "projects", project_id]:
                 return self._show_project(unquote(project_id))
         return error(404)
@@ -61,6 +67,8 @@ class Keystone(StandIn):
         return {"id": "v3.14", "status": "stable", "links": links}
 
     def _log_in(self, identity):
+        if self.login_status:
+            return error(self.login_status)
         if identity.get("password", {}).get("user", {}).get("password") != self.password:
             return error(401)
         domain = {"id": "default", "name": "Default"}
@@ -77,14 +85,28 @@ class Keystone(StandIn):
         }
         return Reply(201, {"token": token}, (("X-Subject-Token", self._token),))
 
-    def _list_projects(self):
-        projects = [_project(*item) for item in self.projects.copy().items()]
-        body = {"projects": projects[: self.list_limit], "links": {"next": None}}
-        if len(body["projects"]) < len(projects):
+    def _list_projects(self, query):
+        if not self.may_list:
+            return error(403)
+        projects, has_pages = self.projects.copy(), self.list_limit is None
+        marker = query.get("marker", "") if has_pages else ""
+        if marker and marker not in projects:
+            return error(404)
+        limit = self.list_limit or min(int(query.get("limit", MAX_DB_LIMIT)), MAX_DB_LIMIT)
+        ids = sorted(each for each in projects if each > marker)[:limit]
+        listed = [_project(each, projects[each]) for each in ids]
+        body = {"projects": listed, "links": {"next": None}}
+        if not has_pages and len(projects) > limit:
             body["truncated"] = True
+        # A list for which no limit was asked is cut without a word.
+        elif has_pages and "limit" in query and len(ids) == limit:
+            body["truncated"] = True
+            body["links"]["next"] = f"{self.url}/v3/projects?limit={limit}&marker={ids[-1]}"
         return Reply(200, body)
 
     def _show_project(self, project_id):
+        if project_id in self.forbidden:
+            return error(403)
         fields = self.projects.get(project_id)
         if fields is None:
             return error(404)

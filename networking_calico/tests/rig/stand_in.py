@@ -17,6 +17,7 @@ class Request(NamedTuple):
     path: str
     headers: object
     body: object
+    query: str
 
 
 class Reply(NamedTuple):
@@ -94,8 +95,8 @@ class _Handler(http.server.BaseHTTPRequestHandler):
 
     def do_GET(self):
         sent = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-        path = urlsplit(self.path).path
-        request = Request(self.command, path, self.headers, json.loads(sent) if sent else None)
+        url, content = urlsplit(self.path), json.loads(sent) if sent else None
+        request = Request(self.command, url.path, self.headers, content, url.query)
         reply = self.server.respond(request)
         body = json.dumps(reply.body).encode()
         self.send_response(reply.status)

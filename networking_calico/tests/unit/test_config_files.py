@@ -34,6 +34,9 @@ def value_of(conf, name):
         ["--config-file=given.conf"],
         ["--config-dir=one.d", "--config-dir=two.d"],
         ["--config-file=given.conf", "--config-dir=two.d", "--config-dir=one.d"],
+        ["--config-dir=one.d", "--config-file=given.conf"],
+        ["--config-dir", "two.d", "--config-file", "given.conf", "--config-dir", "one.d"],
+        ["--config-file=default.conf", "--config-d", "one.d"],
     ],
 )
 def test_the_drivers_copy_has_neutrons_layers_in_neutrons_order(tmp_path, monkeypatch, args):
