@@ -1,4 +1,4 @@
-"""Databases with Neutron's schema, on MariaDB and on SQLite."""
+"""Databases with Neutron's schema, on MariaDB, PostgreSQL and SQLite."""
 
 import contextlib
 import functools
@@ -19,12 +19,18 @@ class Database:
 
     _placeholder: str
     _set_foreign_keys: str
+    _off_and_on = (0, 1)
 
     def __init__(self, url, initial_rows=None):
         self.url = url
         # With no pool, the rig holds no connection that a test's fault could break or count.
         self.engine = sqlalchemy.create_engine(url, poolclass=sqlalchemy.pool.NullPool)
         self._initial_rows = initial_rows or {}
+        self._quote = self.engine.dialect.identifier_preparer.quote_identifier
+
+    def url_on_port(self, port):
+        """Return the URL that reaches this database through a proxy, or on another node."""
+        return self.engine.url.set(port=port).render_as_string(hide_password=False)
 
     def execute(self, sql, **params):
         """Run and commit one statement with `:name` parameters; return any rows as dicts."""
@@ -45,14 +51,17 @@ class Database:
 
     def rows(self):
         """Return every row, in the form that `load` takes."""
-        return {table: self.execute(f"SELECT * FROM `{table}`") for table in self._used_tables()}
+        return {
+            table: self.execute(f"SELECT * FROM {self._quote(table)}")
+            for table in self._used_tables()
+        }
 
     def clear(self):
         """Go back to the rows of a new installation."""
         tables = self._used_tables()
         with self._transaction(foreign_keys=False) as connection:
             for table in tables:
-                connection.exec_driver_sql(f"DELETE FROM `{table}`")
+                connection.exec_driver_sql(f"DELETE FROM {self._quote(table)}")
             for table, rows in self._initial_rows.items():
                 self._insert(connection, table, rows)
 
@@ -61,7 +70,7 @@ class Database:
 
     def _used_tables(self):
         probes = [
-            f"SELECT '{table}' AS name WHERE EXISTS (SELECT 1 FROM `{table}`)"
+            f"SELECT '{table}' AS name WHERE EXISTS (SELECT 1 FROM {self._quote(table)})"
             for table in self.tables()
         ]
         return [row["name"] for row in self.execute(" UNION ALL ".join(probes))] if probes else []
@@ -69,14 +78,16 @@ class Database:
     @contextlib.contextmanager
     def _transaction(self, foreign_keys=True):
         with self.engine.begin() as connection:
-            connection.exec_driver_sql(self._set_foreign_keys.format(int(foreign_keys)))
+            connection.exec_driver_sql(
+                self._set_foreign_keys.format(self._off_and_on[foreign_keys])
+            )
             yield connection
 
     def _insert(self, connection, table, rows):
         for columns, alike in itertools.groupby(rows, key=tuple):
-            names = ", ".join(f"`{column}`" for column in columns)
+            names = ", ".join(map(self._quote, columns))
             places = ", ".join([self._placeholder] * len(columns))
-            sql = f"INSERT INTO `{table}` ({names}) VALUES ({places})"
+            sql = f"INSERT INTO {self._quote(table)} ({names}) VALUES ({places})"
             values = (tuple(row.values()) for row in alike)
             while batch := list(itertools.islice(values, ROWS_PER_INSERT)):
                 connection.exec_driver_sql(sql, batch)
@@ -101,11 +112,11 @@ class MariaDBDatabase(Database):
         self.name = name
 
     def copy_tables_from(self, other):
-        """Create the tables of another database on this server, without their rows."""
-        with self._transaction(foreign_keys=False) as connection:
+        """Create the tables of another database, without their rows."""
+        with other.engine.connect() as source, self._transaction(foreign_keys=False) as connection:
             for table in other.tables():
-                show = f"SHOW CREATE TABLE `{other.name}`.`{table}`"
-                connection.exec_driver_sql(connection.exec_driver_sql(show).one()[1])
+                show = f"SHOW CREATE TABLE {self._quote(table)}"
+                connection.exec_driver_sql(source.exec_driver_sql(show).one()[1])
 
     @contextlib.contextmanager
     def reads_held_up(self):
@@ -114,6 +125,12 @@ class MariaDBDatabase(Database):
         with self.engine.connect() as connection:
             connection.exec_driver_sql("LOCK TABLES allowedaddresspairs WRITE")
             yield lambda: eventually(lambda: self.execute(sql), timeout=120)[0]["id"]
+
+
+class PostgreSQLDatabase(Database):
+    _placeholder = "%s"
+    _set_foreign_keys = "SET session_replication_role = {}"
+    _off_and_on = ("replica", "origin")
 
 
 class SQLiteDatabases:
@@ -153,16 +170,17 @@ class MariaDBDatabases:
         self._server = server
         self._numbers = itertools.count()
 
-    def create(self):
-        """Return a new database with Neutron's tables."""
-        database = MariaDBDatabase(self._server, self._new_name(), self._template.rows())
+    def create(self, server=None):
+        """Return a new database with Neutron's tables, on this server or another."""
+        server = server or self._server
+        database = MariaDBDatabase(server, self._new_name(server), self._template.rows())
         database.copy_tables_from(self._template)
         database.clear()
         return database
 
     def scratch(self):
         """Return a new database with no tables."""
-        return MariaDBDatabase(self._server, self._new_name())
+        return MariaDBDatabase(self._server, self._new_name(self._server))
 
     @functools.cached_property
     def _template(self):
@@ -170,7 +188,32 @@ class MariaDBDatabases:
         schema.migrate(template, self._server.log_path.parent)
         return template
 
-    def _new_name(self):
+    def _new_name(self, server):
         name = f"neutron_{next(self._numbers)}"
-        MariaDBDatabase(self._server, "").execute(f"CREATE DATABASE {name}")
+        MariaDBDatabase(server, "").execute(f"CREATE DATABASE {name}")
         return name
+
+
+class PostgreSQLDatabases:
+    """Makes databases on a PostgreSQL server. The schema is built once, and then copied."""
+
+    def __init__(self, server):
+        self._server = server
+        self._numbers = itertools.count()
+
+    def create(self):
+        """Return a new database with Neutron's tables."""
+        return self._copy_of(self._template.engine.url.database, self._template.rows())
+
+    @functools.cached_property
+    def _template(self):
+        template = self._copy_of("template0")
+        schema.migrate(template, self._server.log_path.parent)
+        return template
+
+    def _copy_of(self, template, initial_rows=None):
+        name = f"neutron_{next(self._numbers)}"
+        engine = PostgreSQLDatabase(self._server.url()).engine
+        with engine.execution_options(isolation_level="AUTOCOMMIT").connect() as connection:
+            connection.exec_driver_sql(f"CREATE DATABASE {name} TEMPLATE {template}")
+        return PostgreSQLDatabase(self._server.url(name), initial_rows)

@@ -22,15 +22,15 @@ _FAST = (
 
 
 class MariaDB(Daemon):
-    """A server with one account, `user`, which may do anything."""
+    """A server with one account, `user`, which may do anything. `flags` are for mariadbd."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, flags=(), password=None):
         self._folder = Path(folder)
         self._port = Port()
         self.host = HOST
         self.port = self._port.number
         self.user = "neutron"
-        self.password = secrets.token_hex(8)
+        self.password = password or secrets.token_hex(8)
         self._settings = [
             "--no-defaults",
             f"--datadir={self._folder / 'data'}",
@@ -49,11 +49,17 @@ class MariaDB(Daemon):
             "--skip-name-resolve",
             "--max-connections=500",
             "--character-set-server=utf8mb3",
+            *flags,
         ]
         super().__init__(command, self._folder / "mariadb.log", ready=self._answers)
 
     def url(self, database=""):
         return f"mysql+pymysql://{self.user}:{self.password}@{self.host}:{self.port}/{database}"
+
+    def connect(self):
+        return pymysql.connect(
+            host=self.host, port=self.port, user=self.user, password=self.password
+        )
 
     def client_command(self, *args):
         """Return a command line on which the `mariadb` client logs in to this server."""
@@ -86,9 +92,7 @@ class MariaDB(Daemon):
 
     def _answers(self):
         try:
-            pymysql.connect(
-                host=self.host, port=self.port, user=self.user, password=self.password
-            ).close()
+            self.connect().close()
         except pymysql.OperationalError:
             return False
         return True

@@ -1,0 +1,1 @@
+"""Galera, PostgreSQL, and connections that die silently."""
