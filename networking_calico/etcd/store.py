@@ -2,7 +2,7 @@
 
 import bisect
 import contextlib
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Container, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from networking_calico import background
@@ -24,6 +24,7 @@ class Write(NamedTuple):
     value: bytes | None  # None deletes the key
     revision: int  # the key's revision as read; 0 when it was absent
     lease: int = 0
+    read_at: int = 0  # the revision of etcd as of which the key was read
 
 
 class Store:
@@ -32,22 +33,34 @@ class Store:
     def __init__(self, client: Client) -> None:
         self._client = client
         self._max_operations = _DEFAULT_MAX_OPERATIONS
-        self._known_to_fit = _ALWAYS_FITS
+        self.known_to_fit = _ALWAYS_FITS  # bytes in a value
+        self._last_limit = 0
+
+    @property
+    def unanswered(self) -> int:
+        """Goes up with each request that etcd may have applied without our hearing so."""
+        return self._client.unanswered
 
     def revision(self) -> int:
         # Unlike the status call, this needs no more than a role on /calico/.
         request = {"key": wire.pack(CLUSTER_INFORMATION_KEY), "count_only": True}
         return wire.revision_of(self._client.call("kv/range", request))
 
-    def scan(self, prefix: str, revision: int) -> Iterator[dict[str, Stored]]:
+    def scan(self, prefix: str, revision: int, page_size: int = 0) -> Iterator[dict[str, Stored]]:
         """Yield what is under a prefix as of a revision, a page at a time; 0 means now."""
-        request = {**wire.prefix_range(prefix), "revision": revision, "limit": _PAGE_OF_VALUES}
+        limit = page_size or _PAGE_OF_VALUES
+        request = {**wire.prefix_range(prefix), "revision": revision, "limit": limit}
         return map(_pairs, self._pages(request))
 
-    def list_keys(self, prefix: str) -> Iterator[str]:
-        request = {**wire.prefix_range(prefix), "keys_only": True, "limit": _PAGE_OF_KEYS}
-        for page in self._pages(request):
-            yield from map(wire.key_of, page.get("kvs", ()))
+    def list_keys(self, prefix: str, revision: int = 0) -> Iterator[str]:
+        for page in self.pages_of_keys(prefix, revision):
+            yield from page
+
+    def pages_of_keys(self, prefix: str, revision: int) -> Iterator[list[str]]:
+        request = {"revision": revision, "keys_only": True, "limit": _PAGE_OF_KEYS}
+        for page in self._pages(wire.prefix_range(prefix) | request):
+            if pairs := page.get("kvs"):
+                yield list(map(wire.key_of, pairs))
 
     def _pages(self, request: Json) -> Iterator[Json]:
         """The next page is fetched while the caller works on this one."""
@@ -68,16 +81,13 @@ class Store:
             return self._page(request | {"limit": self._half_of(request["limit"], error)})
 
     def get(
-        self, keys: Collection[str], revision: int = 0, *, keys_only: bool = False
+        self, keys: Collection[str], revision: int = 0, *, without_value: Container[str] = ()
     ) -> dict[str, Stored]:
         """Those of the keys that exist as of a revision; 0 means now."""
         found: dict[str, Stored] = {}
         remaining, size = list(keys), self._max_operations
         while remaining:
-            ranges = [
-                {"request_range": {"key": key, "revision": revision, "keys_only": keys_only}}
-                for key in map(wire.pack, remaining[-size:])
-            ]
+            ranges = [wire.get(key, revision, key in without_value) for key in remaining[-size:]]
             try:
                 reply = self._client.call("kv/txn", {"success": ranges})
             except (errors.TooManyOperationsError, errors.TooLargeError) as error:
@@ -108,7 +118,7 @@ class Store:
             "compare": [wire.unchanged(write.key, write.revision) for write in writes],
             "success": [
                 wire.delete(key) if value is None else wire.put(key, value, lease)
-                for key, value, _, lease in writes
+                for key, value, _, lease, _ in writes
             ],
         }
         return bool(self._client.call("kv/txn", request).get("succeeded"))
@@ -122,7 +132,8 @@ class Store:
             except (errors.TooManyOperationsError, errors.TooLargeError) as error:
                 half = self._half_of(len(writes), error)
                 return self.commit_each(writes[:half]) | self.commit_each(writes[half:])
-            now = self.get([write.key for write in writes], keys_only=True)
+            keys = {write.key for write in writes}
+            now = self.get(keys, without_value=keys)
             revisions = {key: stored.revision for key, stored in now.items()}
             still_valid = [each for each in writes if revisions.get(each.key, 0) == each.revision]
             # A key that was created and deleted again leaves no trace to tell it by.
@@ -147,13 +158,17 @@ class Store:
                 return True
             return False
 
-        if size <= self._known_to_fit:
+        if size <= self.known_to_fit:
             return None
         lengths = range(_ALWAYS_FITS, size + _SIZE_STEP, _SIZE_STEP)
+        last = self._last_limit
+        if 0 < last < size and is_refused(last + _SIZE_STEP) and not is_refused(last):
+            return last
         if not is_refused(lengths[-1]):
-            self._known_to_fit = lengths[-1]
+            self.known_to_fit = lengths[-1]
             return None
-        return lengths[bisect.bisect_left(lengths, True, lo=1, key=is_refused) - 1]
+        self._last_limit = lengths[bisect.bisect_left(lengths, True, lo=1, key=is_refused) - 1]
+        return self._last_limit
 
     def _half_of(self, count: int, error: errors.EtcdError) -> int:
         if count == 1:

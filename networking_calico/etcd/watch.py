@@ -1,14 +1,15 @@
 """Follow a prefix without losing a change or a deletion."""
 
-import logging
 from collections.abc import Iterator
+
+from oslo_log import log
 
 from networking_calico.etcd import wire
 from networking_calico.etcd.client import Client
 from networking_calico.etcd.store import Store
 from networking_calico.model.resources import Json, Stored
 
-LOG = logging.getLogger(__name__)
+LOG = log.getLogger(__name__)
 
 Changes = dict[str, Stored | None]  # None: the key was deleted
 

@@ -37,6 +37,13 @@ def holds(key: str, value: bytes) -> Json:
     return {"key": pack(key), "target": "VALUE", "value": pack(value)}
 
 
+def get(key: str, revision: int, without_value: bool) -> Json:
+    request: Json = {"key": pack(key), "revision": revision}
+    if without_value:
+        request["keys_only"] = True
+    return {"request_range": request}
+
+
 def put(key: str, value: bytes, lease: int = 0) -> Json:
     request: Json = {"key": pack(key), "value": pack(value)}
     if lease:

@@ -27,9 +27,9 @@ class Carryover:
         self._keep_fqdns = keep_fqdns and any(marker in each.value for each in stored.values())
         self._keys_by_port: dict[str, list[str]] = defaultdict(list)
         if self.needed:
-            for place in map(keyspace.place_of, sorted(stored)):
-                if place.kind is Kind.ENDPOINT:
-                    self._keys_by_port[place.owner].append(place.key)
+            for each in map(keyspace.parse, sorted(stored)):
+                if each.kind is Kind.ENDPOINT:
+                    self._keys_by_port[each.owner].append(each.key)
         self.ports_with_kept_fqdn: set[str] = set()
         self.ports_without_keystone: set[str] = set()
 
@@ -38,9 +38,9 @@ class Carryover:
         return bool(self._unanswered_projects) or self._keep_fqdns
 
     def fill(self, port: Port, resource: Resource) -> Resource:
-        if resource.place.kind is not Kind.ENDPOINT:
+        if resource.etcd_key.kind is not Kind.ENDPOINT:
             return resource
-        keys = sorted(self._keys_by_port[port.id], key=lambda key: key != resource.place.key)
+        keys = sorted(self._keys_by_port[port.id], key=lambda key: key != resource.etcd_key.key)
         known = [resources.decode(self._stored[key].value) for key in keys]
 
         if port.project_id in self._unanswered_projects:

@@ -10,8 +10,6 @@ from networking_calico.model.resources import Json, Resource
 
 _UNORDERED = {"ingress", "egress", "ipNetworks", "allowedIps", "ipNATs", "host_routes"}
 _PROTOCOL_NAMES = {"TCP": protocols.TCP, "UDP": protocols.UDP, "SCTP": protocols.SCTP}
-# To Python 1, 1.0 and True are equal, but not to Felix. A float read as this equals nothing.
-_WITHOUT_FLOATS = json.JSONDecoder(parse_float=lambda _: object())
 
 
 class Difference(NamedTuple):
@@ -24,12 +22,10 @@ class Difference(NamedTuple):
 
 def differences(resource: Resource, value: bytes) -> list[Difference]:
     """Empty when the stored value means the same as the resource."""
-    if _is_plainly_equal(resource, value):
-        return []
     stored = resources.decode(value)
     if stored is None:
         return [Difference("value", value.decode(errors="replace"), "a JSON object")]
-    if resource.place.kind is Kind.SUBNET:
+    if resource.etcd_key.kind is Kind.SUBNET:
         return list(field_differences("", stored, resource.spec))
 
     metadata = resources.section(stored, "metadata")
@@ -45,6 +41,10 @@ def field_differences(prefix: str, stored: Json, wanted: Json) -> Iterator[Diffe
     unordered = _UNORDERED if prefix in ("", "spec.") else ()
     for field in dict.fromkeys([*wanted, *stored]):
         old, new = stored.get(field), wanted.get(field)
+        # The usual case, with nothing to interpret. To Python 1, 1.0 and True are equal, but not
+        # to Felix, and their reprs differ.
+        if old is not None and old == new and (type(old) is str or repr(old) == repr(new)):
+            continue
         if field in unordered and isinstance(stored.get(field, []), list):
             old, new = _odd_members(field, old or [], new or [])
             # Felix reads an absent list as empty; the DHCP agent needs host_routes.
@@ -56,24 +56,6 @@ def field_differences(prefix: str, stored: Json, wanted: Json) -> Iterator[Diffe
             yield Difference(prefix + field, old, new)
 
 
-def _is_plainly_equal(resource: Resource, value: bytes) -> bool:
-    """The usual case, in which there is nothing to interpret."""
-    try:
-        stored = _WITHOUT_FLOATS.decode(value.decode())
-        uid, created = stored["metadata"]["uid"], stored["metadata"]["creationTimestamp"]
-    except (ValueError, RecursionError, KeyError, TypeError):
-        return False
-    if (
-        stored != resources.document_of(resource, uid, created)
-        or resource.place.kind is Kind.SUBNET
-    ):
-        return False
-    has_numbers = resource.place.kind is Kind.POLICY or "qosControls" in resource.spec
-    if has_numbers and (b"true" in value or b"false" in value):
-        return False
-    return isinstance(uid, str) and resources.is_timestamp(created)
-
-
 def _envelope_differences(resource: Resource, stored: Json, metadata: Json) -> list[Difference]:
     have = (
         stored.get("kind"),
@@ -81,7 +63,12 @@ def _envelope_differences(resource: Resource, stored: Json, metadata: Json) -> l
         metadata.get("name"),
         metadata.get("namespace"),
     )
-    wanted = (resource.place.kind, resources.API_VERSION, resource.place.name, resource.namespace)
+    wanted = (
+        resource.etcd_key.kind,
+        resources.API_VERSION,
+        resource.etcd_key.name,
+        resource.namespace,
+    )
     fields = ("kind", "apiVersion", "metadata.name", "metadata.namespace")
     compared = zip(fields, have, wanted, strict=True)
     found = [Difference(field, old, new) for field, old, new in compared if old != new]

@@ -124,7 +124,8 @@ class EndpointTranslator:
         }
         return [
             source._replace(
-                place=self._keyspace.endpoint(name, port.id), spec={**source.spec, "node": target}
+                etcd_key=self._keyspace.endpoint(name, port.id),
+                spec={**source.spec, "node": target},
             ),
             Resource(self._keyspace.migration(name, port.id), spec, namespace),
         ]

@@ -37,13 +37,12 @@ SETTINGS = {
 }
 
 
-class Place(NamedTuple):
-    """What a key says about itself."""
+class EtcdKey(NamedTuple):
+    """A key of ours, with what its text says of its resource."""
 
     kind: Kind
     key: str
     owner: str  # the Neutron object's ID; "" when the key names none
-    # Kept in place of the name, because a rebuild holds a place for every key.
     name_starts_at: int = 0
 
     @property
@@ -59,9 +58,9 @@ class Area(NamedTuple):
     prefix: str
     shared: bool = False  # other clouds may have keys here too
 
-    def place(self, rest: str, owner: str) -> Place:
+    def key_of(self, rest: str, owner: str) -> EtcdKey:
         name_starts_at = 0 if self.kind is Kind.SUBNET else self.prefix.rindex("/") + 1
-        return Place(self.kind, self.prefix + rest, owner, name_starts_at)
+        return EtcdKey(self.kind, self.prefix + rest, owner, name_starts_at)
 
 
 def endpoint_name(host: str, device_id: str, port_id: str) -> str | None:
@@ -123,34 +122,34 @@ class Keyspace:
             *from_before_regions,
         )
 
-    def subnet(self, subnet_id: str) -> Place:
-        return self.subnets.place(subnet_id, subnet_id)
+    def subnet(self, subnet_id: str) -> EtcdKey:
+        return self.subnets.key_of(subnet_id, subnet_id)
 
-    def policy(self, group_id: str) -> Place:
-        return self.policies.place(group_id, group_id)
+    def policy(self, group_id: str) -> EtcdKey:
+        return self.policies.key_of(group_id, group_id)
 
-    def endpoint(self, name: str, port_id: str) -> Place:
-        return self.endpoints.place(name, port_id)
+    def endpoint(self, name: str, port_id: str) -> EtcdKey:
+        return self.endpoints.key_of(name, port_id)
 
-    def migration(self, name: str, port_id: str) -> Place:
-        return self.migrations.place(name, port_id)
+    def migration(self, name: str, port_id: str) -> EtcdKey:
+        return self.migrations.key_of(name, port_id)
 
     def port_keys(self, port_id: str, device_id: str, *hosts: str) -> set[str]:
         """Every key that the port could have on these hosts."""
         names = filter(None, (endpoint_name(host, device_id, port_id) for host in hosts))
         return {area.prefix + name for name in names for area in (self.endpoints, self.migrations)}
 
-    def place_of(self, key: str) -> Place:
+    def parse(self, key: str) -> EtcdKey:
         """Parse a key of one of the areas, or of a cluster setting."""
         for area in self.areas:
             if key.startswith(area.prefix):
                 rest = key[len(area.prefix) :]
                 if area.kind in (Kind.SUBNET, Kind.POLICY):
-                    return area.place(rest, rest)
+                    return area.key_of(rest, rest)
                 parts = parse_endpoint_name(rest)
-                return area.place(rest, parts[2] if parts else "")
+                return area.key_of(rest, parts[2] if parts else "")
         if kind := SETTINGS.get(key):
-            return Place(kind, key, "", key.rindex("/") + 1)
+            return EtcdKey(kind, key, "", key.rindex("/") + 1)
         raise ValueError(f"{key!r} is not one of our keys")
 
 

@@ -34,14 +34,7 @@ class PolicyTranslator:
         """The group's policy. What can't be expressed is added to ``problems``."""
         if not group.stateful:
             problems.append("Calico has no stateless groups; it is enforced as stateful")
-
-        rules = []
-        for rule in group.rules:
-            try:
-                if translated := self._rule(rule, problems):
-                    rules.append((rule, translated))
-            except _InexpressibleError as reason:
-                problems.append(f"rule {rule.id} is left out: {reason}")
+        rules = self._rules(group, problems)
         if self._max_bytes is not None:
             rules = _those_that_fit(rules, self._max_bytes - _ENVELOPE_BYTES, problems)
 
@@ -49,6 +42,21 @@ class PolicyTranslator:
         for rule, translated in rules:
             spec[rule.direction].append(translated)
         return [Resource(self._keyspace.policy(group.id), spec, self._keyspace.namespace)]
+
+    def size_of(self, group: SecurityGroup) -> int:
+        """The bytes that the whole policy would take, with room for its envelope."""
+        return _ENVELOPE_BYTES + sum(_size(rule) for _, rule in self._rules(group, []))
+
+    def _rules(self, group: SecurityGroup, problems: list[str]) -> list[tuple[Rule, Json]]:
+        """Rules that name one address group share one list, so this is cheap at any size."""
+        rules = []
+        for rule in group.rules:
+            try:
+                if translated := self._rule(rule, problems):
+                    rules.append((rule, translated))
+            except _InexpressibleError as reason:
+                problems.append(f"rule {rule.id} is left out: {reason}")
+        return rules
 
     def _rule(self, rule: Rule, problems: list[str]) -> Json | None:
         """None for a rule that admits nobody."""
@@ -121,11 +129,21 @@ def _icmp(icmp_type: int | None, code: int | None) -> Json:
     return {"icmp": {"type": icmp_type, "code": code}}
 
 
+def _size(rule: Json) -> int:
+    """The bytes of the rule's JSON and of the comma after it. Its addresses are only counted."""
+    size, bare = 1, dict(rule)
+    for side in _REMOTE_SIDES.values():
+        if nets := rule.get(side, {}).get("nets"):
+            size += sum(map(len, nets)) + len('"",') * len(nets) - 1
+            bare[side] = {**rule[side], "nets": []}
+    return size + len(json.dumps(bare, separators=(",", ":")))
+
+
 def _those_that_fit(
     rules: list[tuple[Rule, Json]], room: int, problems: list[str]
 ) -> list[tuple[Rule, Json]]:
     """Drop the largest rules first, which keeps the most."""
-    sizes = [(len(json.dumps(made, separators=(",", ":"))) + 1, rule.id) for rule, made in rules]
+    sizes = [(_size(made), rule.id) for rule, made in rules]
     dropped = set()
     for size, rule_id in sorted(sizes):
         room -= size

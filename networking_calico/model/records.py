@@ -6,6 +6,9 @@ give equal resources, which is how the reconciler checks its own writes.
 
 from typing import NamedTuple
 
+_MOST_BYTES_A_RULE = 300
+_MOST_BYTES_AN_ADDRESS = 46
+
 
 class Subnet(NamedTuple):
     id: str
@@ -35,6 +38,13 @@ class SecurityGroup(NamedTuple):
     id: str
     stateful: bool = True
     rules: tuple[Rule, ...] = ()  # sorted by ID
+
+    def may_exceed(self, size: int) -> bool:
+        """False only if the group's policy is sure to take no more bytes than that."""
+        addresses = sum(len(rule.remote_addresses or ()) for rule in self.rules)
+        return (
+            _MOST_BYTES_A_RULE * (len(self.rules) + 4) + _MOST_BYTES_AN_ADDRESS * addresses > size
+        )
 
 
 class QosLimit(NamedTuple):

@@ -7,9 +7,9 @@ import re
 import uuid
 from collections.abc import Mapping
 from types import MappingProxyType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
-from networking_calico.model.keys import Kind, Place
+from networking_calico.model.keys import EtcdKey, Kind
 
 API_VERSION = "projectcalico.org/v3"
 _TIMESTAMP = re.compile(
@@ -24,7 +24,7 @@ Json = dict[str, Any]
 class Resource(NamedTuple):
     """What a key should hold. Resources may share their maps, so never change one."""
 
-    place: Place
+    etcd_key: EtcdKey
     spec: Json
     namespace: str = ""
     labels: Mapping[str, str] = MappingProxyType({})
@@ -36,6 +36,11 @@ class Stored(NamedTuple):
 
     value: bytes
     revision: int
+
+
+def refuse(text: str) -> NoReturn:
+    """For a decoder that takes no floats."""
+    raise ValueError(f"{text} is no integer")
 
 
 def _finite(text: str) -> float:
@@ -94,20 +99,20 @@ def is_timestamp(value: object) -> bool:
 
 def document_of(resource: Resource, uid: object, created: object) -> Json:
     """The resource in its envelope, which has no empty field."""
-    metadata: Json = {"name": resource.place.name, "uid": uid, "creationTimestamp": created}
+    metadata: Json = {"name": resource.etcd_key.name, "uid": uid, "creationTimestamp": created}
     if resource.namespace:
         metadata["namespace"] = resource.namespace
     if resource.labels:
         metadata["labels"] = resource.labels
     if resource.annotations:
         metadata["annotations"] = resource.annotations
-    kind = resource.place.kind
+    kind = resource.etcd_key.kind
     return {"kind": kind, "apiVersion": API_VERSION, "metadata": metadata, "spec": resource.spec}
 
 
 def encode(resource: Resource, now: datetime.datetime, previous: Json | None = None) -> bytes:
     """The value to store, with the identity of the value that it replaces."""
-    if resource.place.kind is Kind.SUBNET:
+    if resource.etcd_key.kind is Kind.SUBNET:
         # Calico's own driver compares this text, so the spacing is part of the format.
         return json.dumps(resource.spec).encode()
 

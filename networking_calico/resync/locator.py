@@ -1,4 +1,4 @@
-"""Turn what an operator selected into a scope, searching etcd for what Neutron has forgotten."""
+"""Turn what an operator selected into work, searching etcd for what Neutron has forgotten."""
 
 import dataclasses
 import re
@@ -10,10 +10,12 @@ from networking_calico.model import addresses, resources
 from networking_calico.model.endpoints import NETWORK_ANNOTATION
 from networking_calico.model.keys import Area, Keyspace
 from networking_calico.model.resources import Json
+from networking_calico.resync import timing
+from networking_calico.resync.outcome import Outcome
+from networking_calico.resync.pages import Work
 from networking_calico.resync.plan import Notice
-from networking_calico.resync.result import Result
-from networking_calico.resync.scope import Phase, Scope
-from networking_calico.resync.selection import Selection
+from networking_calico.resync.reader import Reader
+from networking_calico.resync.scope import Phase, Selection
 from networking_calico.sources import records, relations
 from networking_calico.sources.database import Database, Snapshot
 
@@ -24,51 +26,55 @@ _OBJECT_TYPES = {
     "ports": "port",
     "security_groups": "security_group",
 }
-# The tail of a key that is compared before the key is parsed: a UUID's last group.
-_TAIL = 12
 
 
 class Locator:
     """What it finds only says where to look, so these reads need no common point in time."""
 
-    def __init__(self, database: Database, store: Store, keyspace: Keyspace) -> None:
+    def __init__(
+        self, database: Database, store: Store, reader: Reader, keyspace: Keyspace
+    ) -> None:
         self._database = database
         self._store = store
+        self._reader = reader
         self._keyspace = keyspace
 
-    def locate(self, result: Result) -> Scope:
-        """Replace the names in the result's selection by IDs, and warn of unknown IDs."""
-        if result.selection.everything:
-            return Scope(everything=True)
-
+    def with_ids(self, selection: Selection) -> Selection:
+        """Replace each name by its object's ID, and spell each ID as Neutron does."""
         with self._database.snapshot() as snapshot:
-            chosen = result.selection = _with_ids(snapshot, result.selection)
+            return _with_ids(snapshot, selection)
+
+    def locate(self, chosen: Selection) -> tuple[Work, Outcome]:
+        """``chosen`` holds IDs. The outcome warns of those that neither side knows."""
+        with self._database.snapshot() as snapshot:
             known = {
                 each
                 for field, object_type in _OBJECT_TYPES.items()
                 for each in relations.existing(snapshot, object_type, set(getattr(chosen, field)))
             }
-            scope = _in_neutron(snapshot, chosen)
+            ids = _in_neutron(snapshot, chosen)
             subnets = records.read_subnets(snapshot, set(chosen.subnets)).values()
 
-        with result.phases[Phase.SUBNETS].timing("etcd_read_ms"):
+        timed = timing.Stopwatch()
+        with timed(Phase.SUBNETS, timing.ETCD_READ):
             stored_subnets = self._stored_subnets(chosen)
+        ids[Phase.SUBNETS] |= stored_subnets.keys()
         ranges = [(each.network_id, each.cidr) for each in subnets] + [
             (value.get("network_id"), value.get("cidr"))
             for subnet_id, value in stored_subnets.items()
             if subnet_id in chosen.subnets
         ]
-        with result.phases[Phase.ENDPOINTS].timing("etcd_read_ms"):
-            networks_of_ports = dict(self._stored_ports(set(chosen.networks), ranges))
-            ports = scope.ports.union(networks_of_ports)
-            keys = dict(self._keys_of(ports))
-        policies = {self._keyspace.policy(each).key: each for each in chosen.security_groups}
+        with timed(Phase.ENDPOINTS, timing.ETCD_READ):
+            for port_id, network_id in self._stored_ports(set(chosen.networks), ranges):
+                ids[Phase.ENDPOINTS].add(port_id)
+                known.add(network_id)
+            keys = [target.id for target in self._reader.find_keys_of(ids[Phase.ENDPOINTS])]
 
-        known |= {policies[key] for key in self._store.get(policies, keys_only=True)}
-        known |= {*stored_subnets, *networks_of_ports.values(), *keys.values()}
-        known |= {str(value.get("network_id")) for value in stored_subnets.values()}
-        result.warnings |= dict.fromkeys(_unknown(chosen, known))
-        return scope | Scope(subnets=frozenset(stored_subnets), ports=ports, keys=frozenset(keys))
+        policies = {self._keyspace.policy(each).key: each for each in chosen.security_groups}
+        known |= {policies[key] for key in self._store.get(policies, without_value=policies)}
+        known |= set(chosen.ports).intersection(self._keyspace.parse(key).owner for key in keys)
+        known |= {*stored_subnets, *(str(v.get("network_id")) for v in stored_subnets.values())}
+        return Work(ids, keys), Outcome(warnings=tuple(_unknown(chosen, known)), spans=timed.spans)
 
     def _stored_subnets(self, chosen: Selection) -> dict[str, Json]:
         if not (chosen.networks or chosen.subnets):
@@ -97,21 +103,10 @@ class Locator:
             if network in networks or (network in prefixes and _within(value, prefixes[network])):
                 yield port_id, network
 
-    def _keys_of(self, ports: Collection[str]) -> Iterator[tuple[str, str]]:
-        if not ports:
-            return
-        tails = {port_id.replace("-", "--")[-_TAIL:] for port_id in ports}
-        has_short_ids = any(len(tail) < _TAIL for tail in tails)
-        for area in (self._keyspace.endpoints, self._keyspace.migrations):
-            keys = self._store.list_keys(area.prefix)
-            likely = (key for key in keys if has_short_ids or key[-_TAIL:] in tails)
-            places = map(self._keyspace.place_of, likely)
-            yield from ((place.key, place.owner) for place in places if place.owner in ports)
-
     def _values(self, area: Area) -> Iterator[tuple[str, Json]]:
         for page in self._store.scan(area.prefix, revision=0):
             for key, stored in page.items():
-                if owner := self._keyspace.place_of(key).owner:
+                if owner := self._keyspace.parse(key).owner:
                     yield owner, resources.decode(stored.value) or {}
 
 
@@ -145,7 +140,7 @@ def _only(object_type: str, name: str, named: dict[str, list[str]]) -> str:
     raise InputError(f"{len(ids)} {noun}s are named {name!r}; give an ID instead: {some}")
 
 
-def _in_neutron(snapshot: Snapshot, chosen: Selection) -> Scope:
+def _in_neutron(snapshot: Snapshot, chosen: Selection) -> dict[Phase, set[str]]:
     follow, networks = relations.follow, set(chosen.networks)
     ports = follow(snapshot, relations.PORTS_OF_NETWORK, networks).union(
         follow(snapshot, relations.PORTS_OF_SUBNET, set(chosen.subnets)), chosen.ports
@@ -153,11 +148,12 @@ def _in_neutron(snapshot: Snapshot, chosen: Selection) -> Scope:
     groups = follow(
         snapshot, relations.GROUPS_OF_PORT, ports if chosen.include_sgs_for_ports else ()
     )
-    return Scope(
-        subnets=follow(snapshot, relations.SUBNETS_OF_NETWORK, networks).union(chosen.subnets),
-        groups=groups.union(chosen.security_groups),
-        ports=ports,
-    )
+    subnets = follow(snapshot, relations.SUBNETS_OF_NETWORK, networks)
+    return {
+        Phase.SUBNETS: subnets.union(chosen.subnets),
+        Phase.POLICY: groups.union(chosen.security_groups),
+        Phase.ENDPOINTS: ports,
+    }
 
 
 def _within(endpoint: Json, prefixes: list[addresses.Network]) -> bool:

@@ -1,161 +1,158 @@
 """Read both sides of a scope, so that Neutron's data is never older than etcd's."""
 
 import dataclasses
-from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Mapping
-from typing import Any
+from collections.abc import Callable, Collection, Iterator, Mapping
+from typing import Any, NamedTuple
 
-from networking_calico import background
-from networking_calico.etcd.errors import DeniedError
 from networking_calico.etcd.store import Store
 from networking_calico.model import bindings
-from networking_calico.model.keys import (
-    POLICIES_OF_ALL_REGIONS,
-    SETTINGS,
-    Area,
-    Keyspace,
-    parse_regional_policy,
-)
+from networking_calico.model.keys import Keyspace
+from networking_calico.model.records import Port
 from networking_calico.model.resources import Stored
-from networking_calico.resync.journal import Journal
-from networking_calico.resync.result import Result
-from networking_calico.resync.scope import PHASE_OF, Phase, Scope
+from networking_calico.resync import timing
+from networking_calico.resync.scope import (
+    Phase,
+    Scope,
+    Target,
+    TargetKind,
+    ids_in,
+    object_of,
+    scope_of,
+)
 from networking_calico.sources import records, relations
 from networking_calico.sources.database import Database, Ids, Snapshot
 
-Records = dict[Phase, dict[str, Any]]
-
-_READERS: dict[Phase, Callable[[Snapshot, Ids], dict[str, Any]]] = {
+READERS: dict[Phase, Callable[[Snapshot, Ids], dict[str, Any]]] = {
     Phase.SUBNETS: records.read_subnets,
     Phase.POLICY: records.read_groups,
     Phase.ENDPOINTS: records.read_ports,
 }
+FAN_OUTS = {
+    TargetKind.PORTS_OF_NETWORK: (TargetKind.PORT, relations.PORTS_OF_NETWORK),
+    TargetKind.PORTS_OF_SUBNET: (TargetKind.PORT, relations.PORTS_OF_SUBNET),
+    TargetKind.PORTS_OF_GROUP: (TargetKind.PORT, relations.PORTS_OF_GROUP),
+    TargetKind.PORTS_OF_QOS_POLICY: (TargetKind.PORT, relations.PORTS_OF_QOS_POLICY),
+    TargetKind.PORTS_OF_PROJECT: (TargetKind.PORT, relations.PORTS_OF_PROJECT),
+    TargetKind.GROUPS_OF_ADDRESS_GROUP: (TargetKind.GROUP, relations.GROUPS_OF_ADDRESS_GROUP),
+}
+# For more ports than this, listing the few LiveMigrations is cheaper than asking for each port's.
+_MANY_PORTS = 32
+# The tail of a key that is compared before the key is parsed: a UUID's last group.
+_TAIL = 12
 
 
-@dataclasses.dataclass
-class Survey:
-    """Both sides. The object of every stored key has been looked for in Neutron."""
+class Records(NamedTuple):
+    """What one transaction saw of some objects. An object that doesn't exist is left out."""
+
+    of: Mapping[Phase, Mapping[str, Any]]
+    spans: tuple[timing.Span, ...]
+
+
+@dataclasses.dataclass(frozen=True)
+class BothSides:
+    """The object of every stored key has been looked for in Neutron."""
 
     revision: int
-    records: Records
-    stored: dict[Phase, dict[str, Stored]]
+    records: Mapping[Phase, Mapping[str, Any]]
+    stored: Mapping[Phase, Mapping[str, Stored]]
     settings_keys: Collection[str]
+    groups_without_policy: frozenset[str]
+    spans: tuple[timing.Span, ...]
 
 
 class Reader:
-    """All the reconciler's reads. A read that fails raises; it is never an empty one."""
+    """A read that fails raises; it is never an empty one."""
 
-    def __init__(
-        self, database: Database, store: Store, keyspace: Keyspace, journal: Journal
-    ) -> None:
+    def __init__(self, database: Database, store: Store, keyspace: Keyspace) -> None:
         self._database = database
         self._store = store
-        self.keyspace = keyspace
-        self._journal = journal
+        self._keyspace = keyspace
+
+    def read(self, scope: Scope, *, checks_policies: bool = False) -> BothSides:
+        """Note etcd's revision, then read Neutron, and etcd as of that revision.
+
+        With ``checks_policies``, also find the groups of the scope's endpoints that have no policy.
+        """
+        keyspace = self._keyspace
+        ids: dict[Phase, set[str]] = {phase: set() for phase in Phase}
+        keys: dict[Phase, set[str]] = {phase: set() for phase in Phase}
+        for target in scope:
+            phase, object_id = object_of(target, keyspace)
+            if object_id:
+                ids[phase].add(object_id)
+            if target.kind is TargetKind.KEY:
+                keys[phase].add(target.id)
+
+        revision = self._store.revision()
+        found = self.read_neutron(ids)
+
+        ports = found.of[Phase.ENDPOINTS].values()
+        keys[Phase.SUBNETS] |= {keyspace.subnet(each).key for each in ids[Phase.SUBNETS]}
+        keys[Phase.POLICY] |= {keyspace.policy(each).key for each in ids[Phase.POLICY]}
+        running = filter(bindings.wants_endpoint, ports if checks_policies else ())
+        groups = {group for port in running for group, _ in port.groups} - ids[Phase.POLICY]
+        policies = {keyspace.policy(group).key: group for group in groups}
+
+        timed, stored = timing.Stopwatch(), {}
+        for phase in (Phase.SUBNETS, Phase.POLICY, Phase.SETTINGS):
+            with timed(phase, timing.ETCD_READ):
+                stored[phase] = self._store.get(keys[phase], revision)
+        with timed(Phase.ENDPOINTS, timing.ETCD_READ):
+            wanted = keys[Phase.ENDPOINTS].union(self._present_keys_of(ports, revision), policies)
+            stored[Phase.ENDPOINTS] = self._store.get(wanted, revision, without_value=policies)
+        missing = [policies[key] for key in policies if not stored[Phase.ENDPOINTS].pop(key, None)]
+        spans = found.spans + timed.spans
+        return BothSides(
+            revision, found.of, stored, keys[Phase.SETTINGS], frozenset(missing), spans
+        )
+
+    def read_neutron(self, ids: Mapping[Phase, Ids]) -> Records:
+        """One new transaction, closed before this returns."""
+        timed, found = timing.Stopwatch(), {}
+        with self._database.snapshot() as snapshot:
+            for phase, read in READERS.items():
+                with timed(phase, timing.NEUTRON_READ):
+                    found[phase] = read(snapshot, ids[phase]) if ids.get(phase) else {}
+        return Records(found, timed.spans)
 
     def expand(self, scope: Scope) -> Scope:
-        """Replace the parts that stand for dependants by those dependants."""
-        if scope == scope.direct():
+        """Replace each fan-out by the objects that it stands for."""
+        fan_outs = {target for target in scope if target.kind in FAN_OUTS}
+        if not fan_outs:
             return scope
-        follow = relations.follow
+        expanded = scope - fan_outs
         with self._database.snapshot() as snapshot:
-            policies = scope.ports_of_qos_policies
-            networks = follow(snapshot, relations.NETWORKS_OF_QOS_POLICY, policies)
-            ports = (
-                follow(snapshot, relations.PORTS_OF_NETWORK, scope.ports_of_networks | networks)
-                | follow(snapshot, relations.PORTS_OF_SUBNET, scope.ports_of_subnets)
-                | follow(snapshot, relations.PORTS_OF_GROUP, scope.ports_of_groups)
-                | follow(snapshot, relations.PORTS_OF_QOS_POLICY, policies)
-            )
-            address_groups = scope.groups_of_address_groups
-            groups = follow(snapshot, relations.GROUPS_OF_ADDRESS_GROUP, address_groups)
-        return scope.direct() | Scope(ports=ports, groups=groups)
+            for fan_out, (kind, relation) in FAN_OUTS.items():
+                found = relations.follow(snapshot, relation, ids_in(fan_outs, fan_out))
+                expanded |= scope_of(kind, found)
+        return expanded
 
-    def survey(self, scope: Scope, result: Result) -> Survey:
-        """Note etcd's revision, then read Neutron, and etcd as of that revision."""
-        revision = self._store.revision()
-        if scope.everything:
-            return self._survey_everything(revision, result)
-        return self._survey_some(self.expand(scope), revision, result)
-
-    def read_neutron(self, ids: Mapping[Phase, Ids], result: Result) -> Records:
-        """One new transaction, closed before this returns."""
-        found: Records = {}
+    def policy_sizes(self, group_ids: Collection[str]) -> dict[str, records.PolicySize]:
+        if not group_ids:
+            return {}
         with self._database.snapshot() as snapshot:
-            for phase, read in _READERS.items():
-                with result.phases[phase].timing("neutron_read_ms"):
-                    found[phase] = read(snapshot, ids.get(phase, ()))
-        return found
+            return records.estimate_policies(snapshot, group_ids)
 
-    def groups_without_policy(self, survey: Survey) -> frozenset[str]:
-        """The groups of the survey's endpoints that have no policy, and are not in the survey."""
-        ports = filter(bindings.wants_endpoint, survey.records[Phase.ENDPOINTS].values())
-        groups = {group for port in ports for group, _ in port.groups}
-        keys = {
-            self.keyspace.policy(group).key: group
-            for group in groups - survey.records[Phase.POLICY].keys()
-        }
-        present = self._store.get(keys, survey.revision, keys_only=True)
-        return frozenset(group for key, group in keys.items() if key not in present)
+    def find_keys_of(self, port_ids: Collection[str]) -> Iterator[Target]:
+        """Every key that these ports have, on any host. This lists all of the cloud's endpoints."""
+        if not port_ids:
+            return
+        tails = {port_id.replace("-", "--")[-_TAIL:] for port_id in port_ids}
+        has_short_ids = any(len(tail) < _TAIL for tail in tails)
+        for area in (self._keyspace.endpoints, self._keyspace.migrations):
+            for key in self._store.list_keys(area.prefix):
+                is_likely = has_short_ids or key[-_TAIL:] in tails
+                if is_likely and self._keyspace.parse(key).owner in port_ids:
+                    yield Target(TargetKind.KEY, key)
 
-    def policies_in_other_regions(self, group_ids: Collection[str]) -> Counter[str]:
-        """For how many of these groups each other region has a policy, if etcd lets us look."""
-        try:
-            keys = list(self._store.list_keys(POLICIES_OF_ALL_REGIONS))
-        except DeniedError:
-            return Counter()
-        others = (key for key in keys if not key.startswith(self.keyspace.policies.prefix))
-        found = map(parse_regional_policy, others)
-        return Counter(region for region, group_id in found if group_id in group_ids)
-
-    def _survey_everything(self, revision: int, result: Result) -> Survey:
-        etcd_read = background.start(self._scan_areas, revision, result)
-        found = self.read_neutron(dict.fromkeys(_READERS), result)
-
-        stored: dict[Phase, dict[str, Stored]] = {phase: {} for phase in _READERS}
-        for area, keys in etcd_read.result().items():
-            phase = PHASE_OF[area.kind]
-            ours = self._of_this_cloud(keys, found[phase]) if area.shared else keys
-            stored[phase] |= ours
-        stored[Phase.SETTINGS] = self._store.get(SETTINGS, revision)
-        return Survey(revision, found, stored, SETTINGS)
-
-    def _scan_areas(self, revision: int, result: Result) -> dict[Area, dict[str, Stored]]:
-        found: dict[Area, dict[str, Stored]] = {area: {} for area in self.keyspace.areas}
-        for area, keys in found.items():
-            with result.phases[PHASE_OF[area.kind]].timing("etcd_read_ms"):
-                for page in self._store.scan(area.prefix, revision):
-                    keys.update(page)
-                    self._journal.progress("Reading etcd", sum(map(len, found.values())))
-        return found
-
-    def _of_this_cloud(self, keys: dict[str, Stored], ids: Collection[str]) -> dict[str, Stored]:
-        return {key: old for key, old in keys.items() if self.keyspace.place_of(key).owner in ids}
-
-    def _survey_some(self, scope: Scope, revision: int, result: Result) -> Survey:
-        keys: dict[Phase, set[str]] = {phase: set() for phase in Phase}
-        ids = {
-            Phase.SUBNETS: set(scope.subnets),
-            Phase.POLICY: set(scope.groups),
-            Phase.ENDPOINTS: set(scope.ports),
-        }
-        for place in map(self.keyspace.place_of, scope.keys):
-            keys[PHASE_OF[place.kind]].add(place.key)
-            if place.owner:
-                ids[PHASE_OF[place.kind]].add(place.owner)
-        found = self.read_neutron(ids, result)
-
-        keys[Phase.SUBNETS] |= {self.keyspace.subnet(each).key for each in ids[Phase.SUBNETS]}
-        keys[Phase.POLICY] |= {self.keyspace.policy(each).key for each in ids[Phase.POLICY]}
-        keys[Phase.ENDPOINTS] |= self._keys_of(found[Phase.ENDPOINTS].values())
-        stored = {}
-        for phase in Phase:
-            with result.phases[phase].timing("etcd_read_ms"):
-                stored[phase] = self._store.get(keys[phase], revision)
-        return Survey(revision, found, stored, keys[Phase.SETTINGS])
-
-    def _keys_of(self, ports: Iterable[Any]) -> set[str]:
-        keys = set()
+    def _present_keys_of(self, ports: Collection[Port], revision: int) -> set[str]:
+        """The keys that the ports may have where they are now."""
+        keys: set[str] = set()
         for port in ports:
-            keys |= self.keyspace.port_keys(port.id, port.device_id, port.host, port.migrating_to)
-        return keys
+            hosts = (port.host, port.migrating_to) if port.migrating_to else (port.host,)
+            keys |= self._keyspace.port_keys(port.id, port.device_id, *hosts)
+        if len(ports) <= _MANY_PORTS:
+            return keys
+        prefix = self._keyspace.migrations.prefix
+        migrations = set(self._store.list_keys(prefix, revision))
+        return {key for key in keys if key in migrations or not key.startswith(prefix)}

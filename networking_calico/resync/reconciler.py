@@ -1,216 +1,179 @@
-"""The one reconciler. Hooks, the startup worker and the command differ only in their scope.
+"""The one reconciler. Hooks, workers and the command differ only in the scopes that they hand it.
 
-docs/architecture.rst has the rules that this follows, and why they are enough.
+docs/architecture.rst has the numbered rules that this follows, and why they are enough.
 """
 
-import contextlib
-import time
-from collections import Counter
-from collections.abc import Callable, Iterator
+import dataclasses
+from collections.abc import Callable, Iterable, Mapping
 
 import tenacity
 
 from networking_calico.errors import Error
 from networking_calico.etcd.errors import RevisionGoneError
-from networking_calico.resync import guard
-from networking_calico.resync.journal import Journal
-from networking_calico.resync.plan import Action, Change
-from networking_calico.resync.planner import Plan, Planner
-from networking_calico.resync.reader import Reader, Records
-from networking_calico.resync.result import Result
-from networking_calico.resync.scope import OBJECT_TYPE_OF, PHASE_OF, Phase, Scope
-from networking_calico.resync.writer import Writer, steps
+from networking_calico.etcd.store import Store
+from networking_calico.model.keys import Keyspace
+from networking_calico.resync import timing, writer
+from networking_calico.resync.outcome import Outcome
+from networking_calico.resync.plan import Change, Plan, in_steps
+from networking_calico.resync.reader import BothSides, Reader
+from networking_calico.resync.scope import (
+    PHASE_OF,
+    Phase,
+    Scope,
+    TargetKind,
+    object_of,
+    phases_in,
+    scope_of,
+)
+from networking_calico.resync.translation import Translation
 
-_MAX_ROUNDS = 8
-_READS_PER_ROUND = 4
-# Together about as long as a hook may take to write a change that Neutron has committed.
-_PAUSES_BEFORE_LOOKING_AGAIN = (0.5, 1.5)
+MAX_ROUNDS = 8
 
+# A compaction may take away the revision at which etcd is being read.
+again_if_compacted = tenacity.retry(
+    retry=tenacity.retry_if_exception_type(RevisionGoneError),
+    stop=tenacity.stop_after_attempt(4),
+    reraise=True,
+)
 
-class UnsettledError(Error):
-    """Some objects are not right yet. All the others are."""
+_BUG = "it met a bug in networking-calico; the log has the details"
+_NO_KEYSTONE = "Keystone did not answer, so project labels may be missing"
+_UNANSWERED = "etcd did not answer a write, which may yet be applied"
+_UNSETTLED = f"it was still changing after {MAX_ROUNDS} rounds"
 
 
 class Reconciler:
-    """Brings a scope in etcd into line with Neutron. Safe beside any number of others."""
+    """Brings a scope in etcd into line with Neutron. Safe beside any number of others.
+
+    A scope has no fan-outs, and is small enough to hold in memory: see ``Reader.expand`` and
+    ``pages``. An expected fault is never raised; it is the outcome's ``error``.
+    """
 
     def __init__(
         self,
+        keyspace: Keyspace,
         reader: Reader,
-        planner: Planner,
-        writer: Writer,
-        journal: Journal,
+        translation: Translation,
+        store: Store,
         *,
-        max_delete_percent: int,
         adds_missing_policies: bool,
     ) -> None:
+        self.keyspace = keyspace
         self.reader = reader
-        self._planner = planner
-        self._writer = writer
-        self._journal = journal
-        self._max_delete_percent = max_delete_percent
+        self.translation = translation
+        self.store = store
         self._adds_missing_policies = adds_missing_policies
 
-    def run(self, scope: Scope, result: Result | None = None) -> Result:
-        """Faults end up in the result, with the scope that is then outstanding."""
-        result = result or Result()
-        with self._concluding(scope, result):
-            buggy = Scope()
-            for round_number in range(_MAX_ROUNDS):
-                records, plan = self._look(scope, result)
-                if round_number == 0:
-                    self._accept_first_plan(plan, scope, result)
-                buggy |= self._report_notices(plan, result)
-                scope = self._write_and_check(plan, records, result)
-                if not scope:
-                    break
-            _settle(result, scope, buggy)
-        return result
+    def reconcile(self, scope: Scope, on_written: Callable[[], object] = lambda: None) -> Outcome:
+        """``on_written`` is called once etcd is right as far as we know, ahead of the check."""
+        outcome, again = self._round(scope, on_written)
+        for _ in range(MAX_ROUNDS - 1):
+            if not again:
+                return outcome
+            later, again = self._round(again, on_written)
+            outcome = outcome.followed_by(later)
+        unsettled = tuple(sorted(target.id for target in again))
+        return outcome.followed_by(
+            Outcome(unsettled=unsettled, retry=dict.fromkeys(again, _UNSETTLED))
+        )
 
-    def preview(
-        self, scope: Scope, result: Result, pause: Callable[[float], object] = time.sleep
-    ) -> Result:
-        """Write nothing, and record in the result what ``run`` would do."""
-        with self._concluding(scope, result):
-            _, plan = self._look(scope, result)
-            for seconds in _PAUSES_BEFORE_LOOKING_AGAIN:
-                if _changes(plan):
-                    pause(seconds)
-                    self._drop_changes_in_flight(plan, result)
-            self._accept_first_plan(plan, scope, result)
-            buggy = self._report_notices(plan, result)
-            for step in steps(plan):
-                for change in step:
-                    result.phases[PHASE_OF[change.place.kind]].changes.append(change)
-                    self._journal.would_change(change)
-            _settle(result, Scope(), buggy)
-        return result
-
-    @contextlib.contextmanager
-    def _concluding(self, scope: Scope, result: Result) -> Iterator[None]:
-        result.outstanding = scope
+    def preview(self, scope: Scope) -> Outcome:
+        """Write nothing. The outcome's changes are those that ``reconcile`` would make."""
         try:
-            yield
+            return self._look(scope)[1]
         except Error as error:
-            result.error = error
-        result.finish()
-        self._journal.finished(result)
+            return self._stopped(scope, error)
 
-    @tenacity.retry(
-        retry=tenacity.retry_if_exception_type(RevisionGoneError),
-        stop=tenacity.stop_after_attempt(_READS_PER_ROUND),
-        reraise=True,
-    )
-    def _look(self, scope: Scope, result: Result) -> tuple[Records, Plan]:
-        survey = self.reader.survey(scope, result)
-        if self._adds_missing_policies and (groups := self.reader.groups_without_policy(survey)):
-            survey = self.reader.survey(scope | Scope(groups=groups), result)
-        return survey.records, self._planner.plan(survey, result)
-
-    def _accept_first_plan(self, plan: Plan, scope: Scope, result: Result) -> None:
-        for phase in OBJECT_TYPE_OF:
-            counts, planned = result.phases[phase], plan[phase]
-            counts.etcd_items, counts.neutron_items = planned.etcd_items, planned.neutron_items
-            counts.correct = len(planned.correct)
-            self._journal.correct(planned.correct, self.reader.keyspace)
-        if not scope.everything or self._max_delete_percent >= guard.OFF:
-            return
+    def _round(self, scope: Scope, on_written: Callable[[], object]) -> tuple[Outcome, Scope]:
+        """Also returns what must go round again: lost races, and writes that Neutron overtook."""
         try:
-            self._consult_guard(plan)
-        except guard.RefusedError:
-            result.refused = True
-            for phase, planned in plan.items():
-                result.phases[phase].changes = planned.changes
-            raise
+            sides, planned = self._look(scope)  # rules 1 and 2
+        except Error as error:
+            return self._stopped(scope, error), Scope()  # rule 5
+        if not planned.changes:
+            return planned, Scope()
 
-    def _consult_guard(self, plan: Plan) -> None:
-        ours = [plan[phase] for phase in OBJECT_TYPE_OF]
-        actions = Counter(change.action for planned in ours for change in planned.changes)
-        owned = sum(planned.etcd_items for planned in ours)
-        guard.check_deletes(actions[Action.DELETE], owned, self._max_delete_percent)
-
-        policies = plan[Phase.POLICY]
-        missing = {each.place.owner for each in policies.changes if each.action is Action.CREATE}
-        count_elsewhere = self.reader.policies_in_other_regions
-        guard.check_region(actions[Action.CREATE], policies.neutron_items, missing, count_elsewhere)
-
-    def _report_notices(self, plan: Plan, result: Result) -> Scope:
-        """Returns the objects that met a bug."""
-        for planned in plan.values():
-            for warning in planned.warnings:
-                if warning not in result.warnings:
-                    result.warnings[warning] = None
-                    self._journal.warning(warning)
-            for bug in planned.bugs:
-                self._journal.bug(bug)
-        subnets, groups, ports = (
-            frozenset(bug.id for bug in plan[phase].bugs) for phase in OBJECT_TYPE_OF
+        unanswered_before = self.store.unanswered
+        written = writer.write(self.store, planned.changes, sides.revision)  # rules 3 and 7
+        outcome = dataclasses.replace(
+            planned,
+            changes=written.changes,
+            lost=written.lost,
+            failed=written.failed,
+            spans=planned.spans + written.spans,
         )
-        return Scope(subnets=subnets, groups=groups, ports=ports)
+        keys = _keys_of(planned.changes)
+        if written.error:
+            undone = phases_in(keys - _keys_of(written.changes), self.keyspace)
+            return outcome.followed_by(_failure(scope | keys, written.error, undone)), Scope()
+        if not written.lost:
+            on_written()
 
-    def _write_and_check(self, plan: Plan, records: Records, result: Result) -> Scope:
-        """Returns what must go round again: lost races, and writes that Neutron has overtaken."""
-        changes = _changes(plan)
-        if not changes:
-            return Scope()
-        result.outstanding |= Scope(keys=frozenset(change.place.key for change in changes))
-        written_before = {phase: len(result.phases[phase].changes) for phase in plan}
         try:
-            lost = self._writer.apply(plan, result)
-        finally:
-            result.finished_phases = _phases_written_out(plan, result, written_before)
+            overtaken, spans = self._overtaken(planned.changes, sides)  # rule 4
+        except Error as error:
+            return outcome.followed_by(_failure(scope | keys, error, frozenset())), Scope()
+        doubtful = keys if self.store.unanswered != unanswered_before else ()
+        checked = Outcome(retry=dict.fromkeys(doubtful, _UNANSWERED), spans=spans)
+        return outcome.followed_by(checked), _keys_of(written.lost) | overtaken
 
-        written = {phase: {each.place.owner for each in plan[phase].changes} for phase in records}
-        now = self.reader.read_neutron(written, result)
-        overtaken = [
-            change
-            for phase in records
-            for change in plan[phase].changes
-            if now[phase].get(change.place.owner) != records[phase].get(change.place.owner)
+    @again_if_compacted
+    def _look(self, scope: Scope) -> tuple[BothSides, Outcome]:
+        sides = self.reader.read(scope, checks_policies=self._adds_missing_policies)
+        if sides.groups_without_policy:
+            scope |= scope_of(TargetKind.GROUP, sides.groups_without_policy)
+            sides = self.reader.read(scope)
+        timed, plans = timing.Stopwatch(), {}
+        for phase in Phase:
+            with timed(phase, timing.COMPARE):
+                plans[phase] = self.translation.plan(phase, sides)
+        return sides, self._as_outcome(scope, plans, sides.spans + timed.spans)
+
+    def _as_outcome(
+        self, scope: Scope, plans: Mapping[Phase, Plan], spans: tuple[timing.Span, ...]
+    ) -> Outcome:
+        endpoints = plans[Phase.ENDPOINTS]
+        awaited = scope_of(TargetKind.PORTS_OF_PROJECT, endpoints.awaited_projects)
+        retry = dict.fromkeys(awaited, _NO_KEYSTONE)
+        if buggy := {(phase, bug.id) for phase, plan in plans.items() for bug in plan.bugs}:
+            retry |= {each: _BUG for each in scope if object_of(each, self.keyspace) in buggy}
+        steps = in_steps(change for plan in plans.values() for change in plan.changes)
+        return Outcome(
+            counts={phase: plan.counts for phase, plan in plans.items()},
+            correct=tuple(key for plan in plans.values() for key in plan.correct),
+            changes=tuple(change for step in steps for change in step),
+            warnings=tuple(each for plan in plans.values() for each in plan.warnings),
+            shared_warnings=endpoints.shared_warnings,
+            bugs=tuple(bug for plan in plans.values() for bug in plan.bugs),
+            retry=retry,
+            spans=spans,
+        )
+
+    def _overtaken(
+        self, changes: Iterable[Change], before: BothSides
+    ) -> tuple[Scope, tuple[timing.Span, ...]]:
+        """Read Neutron again. Returns the keys whose objects have changed since ``before``."""
+        owned = [
+            (PHASE_OF[change.etcd_key.kind], change.etcd_key)
+            for change in changes
+            if change.etcd_key.owner
         ]
-        return Scope(keys=frozenset(change.place.key for change in (*lost, *overtaken)))
-
-    def _drop_changes_in_flight(self, plan: Plan, result: Result) -> None:
-        """Keep a change only if it is still needed, and nobody has written its key since."""
-        keys = frozenset(change.place.key for change in _changes(plan))
-        _, again = self._look(Scope(keys=keys), result)
-        still = {(change.place.key, change.old) for change in _changes(again)}
-        for planned in plan.values():
-            drift = []
-            for change in planned.changes:
-                if (change.place.key, change.old) in still:
-                    drift.append(change)
-                elif change.new is not None:
-                    planned.correct.append(change.place.key)
-            planned.changes = drift
-
-
-def _changes(plan: Plan) -> list[Change]:
-    return [change for planned in plan.values() for change in planned.changes]
-
-
-def _phases_written_out(plan: Plan, result: Result, before: dict[Phase, int]) -> list[Phase]:
-    """The phases before the first one that has changes left."""
-    finished = []
-    for phase in OBJECT_TYPE_OF:
-        if len(result.phases[phase].changes) - before[phase] < len(plan[phase].changes):
-            break
-        finished.append(phase)
-    return finished
-
-
-def _settle(result: Result, unsettled: Scope, buggy: Scope) -> None:
-    result.finished_phases = list(OBJECT_TYPE_OF)
-    # An object that met a bug stays with the whole scope, which alone may know its old keys.
-    result.outstanding = result.outstanding | unsettled if buggy else unsettled
-    if buggy:
-        ids = sorted(member for _, member in buggy.members())
-        raise UnsettledError(
-            f"a bug in networking-calico left {len(ids)} Neutron objects as they were in etcd, "
-            f"among them {ids[0]}; the log has the details"
+        ids = {phase: {key.owner for own, key in owned if own is phase} for phase in before.records}
+        now = self.reader.read_neutron(ids)
+        overtaken = (
+            key.key
+            for phase, key in owned
+            if now.of[phase].get(key.owner) != before.records[phase].get(key.owner)
         )
-    if unsettled:
-        raise UnsettledError(
-            f"{len(unsettled.keys)} keys were still changing after {_MAX_ROUNDS} rounds, among "
-            f"them {min(unsettled.keys)!r}; run it again"
-        )
+        return scope_of(TargetKind.KEY, overtaken), now.spans
+
+    def _stopped(self, scope: Scope, error: Error) -> Outcome:
+        return _failure(scope, error, phases_in(scope, self.keyspace))
+
+
+def _failure(retry: Scope, error: Error, unfinished: frozenset[Phase]) -> Outcome:
+    return Outcome(retry=dict.fromkeys(retry, str(error)), error=error, unfinished=unfinished)
+
+
+def _keys_of(changes: Iterable[Change]) -> Scope:
+    return scope_of(TargetKind.KEY, (change.etcd_key.key for change in changes))

@@ -1,76 +1,182 @@
-"""A result as text, for a person."""
+"""A resync's outcomes, folded into totals: the ResyncResult."""
 
-import json
-from collections.abc import Iterator
+import dataclasses
+import datetime
+import itertools
+import time
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping
 
-from networking_calico.model.compare import Difference
-from networking_calico.model.text import printable
-from networking_calico.resync.plan import Action, Change
-from networking_calico.resync.result import Result
-
-_RED, _GREEN, _YELLOW = 31, 32, 33
-_COLOURS = {Action.CREATE: _GREEN, Action.UPDATE: _YELLOW, Action.DELETE: _RED}
-_DONE = {Action.CREATE: "created", Action.UPDATE: "updated", Action.DELETE: "deleted"}
-_COLUMNS = {
-    "neutron_items": "Neutron",
-    "etcd_items": "etcd",
-    "correct": "correct",
-    "created": "create",
-    "updated": "update",
-    "deleted": "delete",
-    "total_ms": "ms",
-}
-_LONGEST_VALUE = 300
+from networking_calico.errors import Error
+from networking_calico.model.resources import Json
+from networking_calico.resync import timing
+from networking_calico.resync.guard import RefusedError
+from networking_calico.resync.outcome import Outcome
+from networking_calico.resync.plan import Action, Change, Counts, Notice, SharedWarning
+from networking_calico.resync.reconciler import MAX_ROUNDS
+from networking_calico.resync.scope import OBJECT_TYPE_OF, PHASE_OF, Phase, Selection, Target
 
 
-def as_text(result: Result, *, colour: bool) -> str:
-    def paint(text: str, code: int) -> str:
-        return f"\033[{code}m{text}\033[0m" if colour else text
-
-    is_forecast = result.dry_run or result.refused
-    changes = []
-    for change in result.changes:
-        verb = f"would {change.action.value}" if is_forecast else _DONE[change.action]
-        changes.append(f"{paint(verb, _COLOURS[change.action])} {_subject(change)}")
-        changes += (f"    {line}" for each in change.differences for line in _explained(each))
-    warnings = [f"{paint('warning', _YELLOW)}: {printable(str(each))}" for each in result.warnings]
-    verdict = paint(printable(_verdict(result)), _RED if result.error else _GREEN)
-
-    paragraphs = filter(None, (changes, warnings, _table(result), [verdict]))
-    return "\n\n".join("\n".join(lines) for lines in paragraphs) + "\n"
+class UnsettledError(Error):
+    """Some objects are not right yet. All the others are."""
 
 
-def _subject(change: Change) -> str:
-    fields = ", ".join(difference.field for difference in change.differences)
-    subject = f"{change.place.kind.value} {change.place.name}"
-    return printable(f"{subject}: {fields}" if fields else subject)
+@dataclasses.dataclass(frozen=True)
+class Request:
+    """What a resync is asked to do."""
+
+    selection: Selection = dataclasses.field(default_factory=Selection)
+    dry_run: bool = False
+    # A list of changes grows with the cloud, so it is kept only for a report that shows it.
+    keeps_changes: bool = False
+    started: float = 0  # by the monotonic clock
+
+    @property
+    def lists_changes(self) -> bool:
+        return self.dry_run or self.keeps_changes
 
 
-def _explained(difference: Difference) -> Iterator[str]:
-    for sign, value in (("-", difference.old), ("+", difference.new)):
-        for member in value if isinstance(value, list) else [value]:
-            if member is not None:
-                text = json.dumps(member)
-                cut = text if len(text) <= _LONGEST_VALUE else f"{text[:_LONGEST_VALUE]}..."
-                yield f"{sign} {printable(difference.field)}: {cut}"
+@dataclasses.dataclass(frozen=True)
+class Report:
+    """True at whatever point the resync ended."""
+
+    request: Request
+    phases: Mapping[Phase, Mapping[str, int]]  # those that finished, with their JSON fields
+    changes: tuple[Change, ...]  # without their values, and only if the request lists them
+    warnings: tuple[Notice, ...]
+    shared_warnings: tuple[Notice, ...]  # those among the warnings that span pages
+    retry: Mapping[Target, str]  # what is left, if the resync ran to its end
+    error: Error | None
+    finished_at: datetime.datetime
+    total_ms: int
+
+    @classmethod
+    def of(cls, request: Request, outcomes: Iterable[Outcome]) -> "Report":
+        totals = _Totals(request)
+        for outcome in outcomes:
+            totals.add(outcome)
+        return totals.report()
+
+    @property
+    def refused(self) -> bool:
+        """If so, the changes are those that the delete guard stopped."""
+        return isinstance(self.error, RefusedError)
+
+    def as_json(self) -> Json:
+        """Tools parse this: keep the order, and add fields only at the end."""
+        selection = self.request.selection
+        started_at = self.finished_at - datetime.timedelta(milliseconds=self.total_ms)
+        document = {
+            "scope": {"all": selection.everything, **dataclasses.asdict(selection)},
+            "phases": {phase.value: fields for phase, fields in self.phases.items()},
+            "started_at": started_at.isoformat(timespec="microseconds"),
+            "finished_at": self.finished_at.isoformat(timespec="microseconds"),
+            "total_ms": self.total_ms,
+            "ok": self.error is None,
+            "error": self.error and str(self.error),
+            "warnings": [warning._asdict() for warning in self.warnings],
+            "dry_run": self.request.dry_run,
+        }
+        if self.request.dry_run:
+            document["changes"] = [_change_as_json(change) for change in self.changes]
+        return document
 
 
-def _table(result: Result) -> list[str]:
-    rows = [["phase", *_COLUMNS.values()]]
-    for phase in result.finished_phases:
-        counts = result.phases[phase].as_json()
-        rows.append([phase.value, *(str(counts[column]) for column in _COLUMNS)])
-    lines = [f"{name:9}" + "".join(f"{cell:>9}" for cell in cells) for name, *cells in rows]
-    return lines if result.finished_phases else []
+class _Totals:
+    """Keeps what a report needs of each outcome, so that the outcome's values can be freed."""
+
+    def __init__(self, request: Request) -> None:
+        self._request = request
+        self._counts = dict.fromkeys(Phase, Counts())
+        self._actions: Counter[tuple[Phase, Action]] = Counter()
+        self._changes: list[Change] = []
+        self._warnings: dict[Notice, None] = {}  # an ordered set
+        self._shared: dict[str, SharedWarning] = {}
+        self._buggy: set[str] = set()
+        self._unsettled: list[str] = []
+        self._retry: dict[Target, str] = {}
+        self._spans: list[timing.Span] = []
+        self._error: Error | None = None
+        self._unfinished: set[Phase] = set()
+        self._has_sent_writes = False
+
+    def add(self, outcome: Outcome) -> None:
+        for phase, counts in outcome.counts.items():
+            self._counts[phase] = self._counts[phase].plus(counts)
+        self._actions.update(
+            (PHASE_OF[each.etcd_key.kind], each.action) for each in outcome.changes
+        )
+        if self._request.lists_changes:
+            self._changes += (change._replace(old=None, new=None) for change in outcome.changes)
+        self._warnings |= dict.fromkeys(outcome.warnings)
+        for reason, first_port, ports in outcome.shared_warnings:
+            known = self._shared.get(reason, SharedWarning(reason, first_port, 0))
+            first_of_both = min(first_port, known.first_port)
+            self._shared[reason] = SharedWarning(reason, first_of_both, known.ports + ports)
+        self._buggy.update(bug.id for bug in outcome.bugs)
+        self._unsettled += outcome.unsettled
+        self._retry |= outcome.retry
+        self._spans += outcome.spans
+        self._error = self._error or outcome.error
+        self._unfinished |= outcome.unfinished
+        self._has_sent_writes |= bool(outcome.changes or outcome.failed)
+
+    def report(self) -> Report:
+        shared = tuple(warning.as_notice() for warning in self._shared.values())
+        changes = sorted(
+            self._changes, key=lambda change: (change.etcd_key.kind.rank, change.etcd_key.key)
+        )
+        return Report(
+            request=self._request,
+            phases={phase: self._fields(phase) for phase in self._finished_phases()},
+            changes=tuple(changes),
+            warnings=(*self._warnings, *shared),
+            shared_warnings=shared,
+            retry=self._retry,
+            error=self._error or _unsettled_error(self._buggy, self._unsettled),
+            finished_at=datetime.datetime.now(datetime.timezone.utc),
+            total_ms=round((time.monotonic() - self._request.started) * 1000),
+        )
+
+    def _finished_phases(self) -> Iterable[Phase]:
+        if self._error and not self._has_sent_writes:
+            return ()
+        return itertools.takewhile(lambda phase: phase not in self._unfinished, OBJECT_TYPE_OF)
+
+    def _fields(self, phase: Phase) -> dict[str, int]:
+        spans = [span for span in self._spans if span.phase is phase]
+        return {
+            "total_ms": timing.milliseconds(spans),
+            **{
+                timer: timing.milliseconds(span for span in spans if span.timer == timer)
+                for timer in timing.TIMERS
+            },
+            **self._counts[phase]._asdict(),
+            "updated": self._actions[phase, Action.UPDATE],
+            "deleted": self._actions[phase, Action.DELETE],
+            "created": self._actions[phase, Action.CREATE],
+        }
 
 
-def _verdict(result: Result) -> str:
-    if result.error:
-        return f"Failed: {result.error}"
-    count = sum(len(phase.changes) for phase in result.phases.values())
-    changes = f"{count} change{'s' * (count != 1)}"
-    if not count:
-        return f"In sync: nothing to change ({result.total_ms} ms)."
-    if result.dry_run:
-        return f"Dry run: {changes} to make, and nothing written ({result.total_ms} ms)."
-    return f"In sync after {changes} ({result.total_ms} ms)."
+def _unsettled_error(buggy: Collection[str], keys: Collection[str]) -> UnsettledError | None:
+    if buggy:
+        return UnsettledError(
+            f"a bug in networking-calico left {len(buggy)} Neutron objects as they were in etcd, "
+            f"among them {min(buggy)}; the log has the details"
+        )
+    if keys:
+        return UnsettledError(
+            f"{len(keys)} keys were still changing after {MAX_ROUNDS} rounds, among them "
+            f"{min(keys)!r}; run it again"
+        )
+    return None
+
+
+def _change_as_json(change: Change) -> Json:
+    return {
+        "action": change.action.value,
+        "kind": change.etcd_key.kind.value,
+        "name": change.etcd_key.name,
+        "neutron_id": change.etcd_key.owner or None,
+        "fields": [difference._asdict() for difference in change.differences],
+    }

@@ -2,11 +2,10 @@
 
 import dataclasses
 import enum
-from collections.abc import Iterator
+from collections.abc import Iterable
+from typing import NamedTuple
 
-from networking_calico.model.keys import Kind
-
-_NONE: frozenset[str] = frozenset()
+from networking_calico.model.keys import Keyspace, Kind
 
 
 class Phase(str, enum.Enum):
@@ -18,6 +17,38 @@ class Phase(str, enum.Enum):
     SETTINGS = "settings"
 
 
+class TargetKind(str, enum.Enum):
+    """The values are stored in the table of pending work, and appear in log lines."""
+
+    SUBNET = "subnet"
+    GROUP = "group"
+    PORT = "port"
+    # An endpoint's key begins with its host, so a port's ID alone doesn't find its old keys.
+    # A key brings its object into scope.
+    KEY = "key"
+    # Fan-outs. They stand for the objects that depend on them, and are expanded first.
+    PORTS_OF_NETWORK = "ports of network"
+    PORTS_OF_SUBNET = "ports of subnet"
+    PORTS_OF_GROUP = "ports of group"
+    PORTS_OF_QOS_POLICY = "ports of qos policy"
+    PORTS_OF_PROJECT = "ports of project"
+    GROUPS_OF_ADDRESS_GROUP = "groups of address group"
+    # Only pending work has this kind: it is written to Neutron, not to etcd.
+    STATUS = "status of port"
+
+
+class Target(NamedTuple):
+    """One thing to look at."""
+
+    kind: TargetKind
+    id: str
+
+    def __str__(self) -> str:
+        return f"{self.kind.value} {self.id}"
+
+
+Scope = frozenset[Target]
+
 PHASE_OF = {
     Kind.SUBNET: Phase.SUBNETS,
     Kind.POLICY: Phase.POLICY,
@@ -27,38 +58,44 @@ PHASE_OF = {
     Kind.CLUSTER_INFORMATION: Phase.SETTINGS,
 }
 OBJECT_TYPE_OF = {Phase.SUBNETS: "subnet", Phase.POLICY: "security_group", Phase.ENDPOINTS: "port"}
+TARGET_KIND_OF = {
+    Phase.SUBNETS: TargetKind.SUBNET,
+    Phase.POLICY: TargetKind.GROUP,
+    Phase.ENDPOINTS: TargetKind.PORT,
+}
+_PHASE_OF_TARGET = {kind: phase for phase, kind in TARGET_KIND_OF.items()}
+
+
+def scope_of(kind: TargetKind, ids: Iterable[str]) -> Scope:
+    return frozenset(Target(kind, each) for each in ids)
+
+
+def ids_in(scope: Iterable[Target], kind: TargetKind) -> set[str]:
+    return {target.id for target in scope if target.kind is kind}
+
+
+def object_of(target: Target, keyspace: Keyspace) -> tuple[Phase, str]:
+    """The phase and the ID of the object that a key or an object's own target names."""
+    if target.kind is TargetKind.KEY:
+        parsed = keyspace.parse(target.id)
+        return PHASE_OF[parsed.kind], parsed.owner
+    return _PHASE_OF_TARGET[target.kind], target.id
+
+
+def phases_in(scope: Scope, keyspace: Keyspace) -> frozenset[Phase]:
+    return frozenset(object_of(target, keyspace)[0] for target in scope)
 
 
 @dataclasses.dataclass(frozen=True)
-class Scope:
-    """Sets of IDs. The empty scope is false, and ``|`` merges two without losing anything."""
+class Selection:
+    """What an operator asked for: the ``scope`` of a ResyncResult. Empty means everything."""
 
-    everything: bool = False
-    subnets: frozenset[str] = _NONE
-    groups: frozenset[str] = _NONE
-    ports: frozenset[str] = _NONE
-    # An endpoint's key begins with its host, so a port's ID alone doesn't find its old keys.
-    # A key brings its object into scope.
-    keys: frozenset[str] = _NONE
-    # These stand for the objects that depend on them, which Neutron's database can list.
-    ports_of_networks: frozenset[str] = _NONE
-    ports_of_subnets: frozenset[str] = _NONE
-    ports_of_groups: frozenset[str] = _NONE
-    ports_of_qos_policies: frozenset[str] = _NONE
-    groups_of_address_groups: frozenset[str] = _NONE
+    networks: tuple[str, ...] = ()
+    subnets: tuple[str, ...] = ()
+    ports: tuple[str, ...] = ()
+    security_groups: tuple[str, ...] = ()
+    include_sgs_for_ports: bool = False
 
-    def __bool__(self) -> bool:
-        return any(vars(self).values())
-
-    def __or__(self, other: "Scope") -> "Scope":
-        return Scope(**{name: mine | getattr(other, name) for name, mine in vars(self).items()})
-
-    def direct(self) -> "Scope":
-        """Without the parts that stand for dependants."""
-        return Scope(self.everything, self.subnets, self.groups, self.ports, self.keys)
-
-    def members(self) -> Iterator[tuple[str, str]]:
-        """Each ID or key, with the name of its field."""
-        for name, members in vars(self).items():
-            if isinstance(members, frozenset):
-                yield from ((name, member) for member in members)
+    @property
+    def everything(self) -> bool:
+        return not (self.networks or self.subnets or self.ports or self.security_groups)

@@ -3,7 +3,7 @@
 import contextlib
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 from oslo_db import exception as db_exception
@@ -12,9 +12,17 @@ from networking_calico.errors import Error, UnavailableError
 from networking_calico.sources import schema
 
 # From 1000 values on, MariaDB turns IN into a subquery, and old SQLite refuses it.
-_LONGEST_IN_LIST = 999
+LONGEST_IN_LIST = 999
 
-Ids = Collection[str] | None  # None stands for all
+
+class IdRange(NamedTuple):
+    """The IDs above ``after`` and up to ``last``, in the database's order. None is no limit."""
+
+    after: str | None
+    last: str | None
+
+
+Ids = Collection[str] | IdRange | None  # None stands for all
 
 
 class Query:
@@ -22,8 +30,14 @@ class Query:
 
     def __init__(self, statement: Any) -> None:
         self.for_all = statement
-        first = statement.selected_columns[0]
-        self.for_some = statement.where(first.in_(sa.bindparam("ids", expanding=True)))
+        self._first = statement.selected_columns[0]
+        self.for_some = statement.where(self._first.in_(sa.bindparam("ids", expanding=True)))
+
+    def for_range(self, ids: IdRange) -> Any:
+        statement = self.for_all
+        if ids.after is not None:
+            statement = statement.where(self._first > ids.after)
+        return statement if ids.last is None else statement.where(self._first <= ids.last)
 
 
 class Snapshot:
@@ -33,17 +47,19 @@ class Snapshot:
         self._connection = connection
 
     def rows(self, query: Query, ids: Ids) -> Sequence[Any]:
-        """The rows whose first column is exactly one of ``ids``, in at most one statement."""
+        """The rows whose first column is exactly one of ``ids``."""
         if ids is None:
-            return self._fetch(query.for_all, {})
-        if not ids:
-            return []
-        # Text that the connection's character set may lack is compared here, not by the server.
-        if len(ids) > _LONGEST_IN_LIST or not all(map(str.isascii, ids)):
-            found = self._fetch(query.for_all, {})
-        else:
-            found = self._fetch(query.for_some, {"ids": list(ids)})
-        return [row for row in found if row[0] in ids]
+            return self.fetch(query.for_all)
+        if isinstance(ids, IdRange):
+            return self.fetch(query.for_range(ids))
+        # Neutron's IDs are ASCII, and the connection's character set may lack other text.
+        listed = sorted(filter(str.isascii, ids))
+        found: list[Any] = []
+        for start in range(0, len(listed), LONGEST_IN_LIST):
+            some = self.fetch(query.for_some, ids=listed[start : start + LONGEST_IN_LIST])
+            # The server's comparison may ignore letter case.
+            found += (row for row in some if row[0] in ids)
+        return found
 
     def grouped(self, query: Query, ids: Ids) -> dict[str, tuple[Any, ...]]:
         """The rest of each row, as a tuple, by its first column. They are sorted."""
@@ -52,7 +68,7 @@ class Snapshot:
             found[row[0]].append(row[1:])
         return {key: tuple(sorted(rest)) for key, rest in found.items()}
 
-    def _fetch(self, statement: Any, parameters: dict[str, Any]) -> Sequence[Any]:
+    def fetch(self, statement: Any, **parameters: object) -> Sequence[Any]:
         """The driver's own tuples, which are several times quicker to take apart than rows."""
         result = self._connection.execute(statement, parameters)
         with contextlib.closing(result):

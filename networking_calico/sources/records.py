@@ -1,9 +1,8 @@
-"""Neutron's rows as records, in a number of queries that doesn't grow with the cloud."""
+"""Neutron's rows as records, in a fixed number of queries for a page of objects."""
 
-import sys
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Collection, Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 from sqlalchemy import func, select
 
@@ -34,6 +33,19 @@ _RULES = _query(
     "remote_ip_prefix remote_group_id remote_address_group_id",
 )
 _GROUP_ADDRESSES = _query(s.group_addresses, "address_group_id address")
+_RULE_KINDS = (s.groups.c.id, s.groups.c.project_id, s.rules.c.remote_address_group_id)
+_RULE_COUNTS = Query(
+    select(*_RULE_KINDS, func.count())
+    .join_from(s.groups, s.rules, s.rules.c.security_group_id == s.groups.c.id)
+    .group_by(*_RULE_KINDS)
+)
+_ADDRESS_BYTES = Query(
+    select(
+        s.group_addresses.c.address_group_id,
+        func.sum(func.length(s.group_addresses.c.address) + len('"",')),
+    ).group_by(s.group_addresses.c.address_group_id)
+)
+_USUAL_RULE_BYTES = 150
 
 _PORTS = Query(
     select(
@@ -57,8 +69,10 @@ _NETWORKS = Query(
 )
 _FIXED_IPS = Query(
     select(
-        *_columns(s.allocations, "port_id ip_address"), func.coalesce(s.subnets.c.gateway_ip, "")
-    ).select_from(s.allocations.join(s.subnets, s.subnets.c.id == s.allocations.c.subnet_id))
+        *_columns(s.allocations, "port_id ip_address"),
+        func.coalesce(s.subnets.c.gateway_ip, ""),
+        # An outer join makes the server start from the ports, not from their few subnets.
+    ).select_from(s.allocations.outerjoin(s.subnets, s.subnets.c.id == s.allocations.c.subnet_id))
 )
 _PORT_GROUPS = _query(s.port_groups, "port_id security_group_id")
 _GROUP_NAMES = _query(s.groups, "id name")
@@ -104,15 +118,30 @@ def read_groups(snapshot: Snapshot, ids: Ids) -> dict[str, SecurityGroup]:
     }
 
 
+class PolicySize(NamedTuple):
+    project_id: str
+    bytes: int
+
+
+def estimate_policies(snapshot: Snapshot, ids: Collection[str]) -> dict[str, PolicySize]:
+    """About how large these groups' policies are. The server counts, and sends no address."""
+    rules = snapshot.rows(_RULE_COUNTS, ids)
+    address_bytes = dict(snapshot.rows(_ADDRESS_BYTES, {row[2] for row in rules} - {None}))
+    sizes: dict[str, PolicySize] = {}
+    for group_id, project_id, address_group_id, count in rules:
+        so_far = sizes[group_id].bytes if group_id in sizes else 0
+        size = count * (_USUAL_RULE_BYTES + int(address_bytes.get(address_group_id, 0)))
+        sizes[group_id] = PolicySize(project_id or "", so_far + size)
+    return sizes
+
+
 def read_ports(snapshot: Snapshot, ids: Ids) -> dict[str, Port]:
     """Ports of every owner, bound or not."""
-    # In a large cloud, rows take more memory than records. So those that shrink most come first,
-    # and each row is let go as it is used.
-    groups = _groups_by_port(snapshot, ids)
-    fixed_ips = snapshot.grouped(_FIXED_IPS, ids)
-    rows = deque(snapshot.rows(_PORTS, ids))
+    rows = snapshot.rows(_PORTS, ids)
     if not rows:
         return {}
+    groups = _groups_by_port(snapshot, ids)
+    fixed_ips = snapshot.grouped(_FIXED_IPS, ids)
     networks = {row[0]: row for row in snapshot.rows(_NETWORKS, {row[2] for row in rows})}
     policies = {row[-1] for row in (*rows, *networks.values())} - {None}
     qos = _qos_limits(snapshot, policies)
@@ -120,27 +149,27 @@ def read_ports(snapshot: Snapshot, ids: Ids) -> dict[str, Port]:
     floating_ips = snapshot.grouped(_FLOATING_IPS, ids)
 
     ports = {}
-    while rows:
+    for row in rows:
         (port_id, project_id, network, mac, device_id, owner, admin_state_up,
-         host, profile, port_security, dns_name, domain, policy_id) = rows.popleft()  # fmt: skip
+         host, profile, port_security, dns_name, domain, policy_id) = row  # fmt: skip
         network_id, network_name, network_policy_id = networks[network]
         ports[port_id] = Port(
             port_id,
-            sys.intern(project_id or ""),
+            project_id or "",
             network_id,
             network_name or "",
             mac,
             device_id,
-            sys.intern(owner),
+            owner,
             bool(admin_state_up),
-            sys.intern(host or ""),
+            host or "",
             migration_target(profile, host),
             port_security is None or bool(port_security),
             dns_name or "",
             domain or "",
-            fixed_ips.pop(port_id, ()),
+            fixed_ips.get(port_id, ()),
             _values(pairs[port_id]) if port_id in pairs else (),
-            groups.pop(port_id, ()),
+            groups.get(port_id, ()),
             floating_ips.get(port_id, ()),
             qos.get(policy_id or network_policy_id, ()),
         )

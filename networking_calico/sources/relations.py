@@ -3,10 +3,10 @@
 from collections.abc import Collection
 from typing import Any
 
-from sqlalchemy import select
+from sqlalchemy import select, union_all
 
 from networking_calico.sources import schema as s
-from networking_calico.sources.database import Query, Snapshot
+from networking_calico.sources.database import IdRange, Query, Snapshot
 
 
 def _pairs(given: Any, found: Any) -> Query:
@@ -17,26 +17,57 @@ SUBNETS_OF_NETWORK = _pairs(s.subnets.c.network_id, s.subnets.c.id)
 PORTS_OF_NETWORK = _pairs(s.ports.c.network_id, s.ports.c.id)
 PORTS_OF_SUBNET = _pairs(s.allocations.c.subnet_id, s.allocations.c.port_id)
 PORTS_OF_GROUP = _pairs(s.port_groups.c.security_group_id, s.port_groups.c.port_id)
-PORTS_OF_QOS_POLICY = _pairs(s.port_qos.c.policy_id, s.port_qos.c.port_id)
-NETWORKS_OF_QOS_POLICY = _pairs(s.network_qos.c.policy_id, s.network_qos.c.network_id)
+PORTS_OF_PROJECT = _pairs(s.ports.c.project_id, s.ports.c.id)
+# The ports that have the policy, and those whose network has it.
+PORTS_OF_QOS_POLICY = Query(
+    select(
+        union_all(
+            select(s.port_qos.c.policy_id, s.port_qos.c.port_id),
+            select(s.network_qos.c.policy_id, s.ports.c.id).where(
+                s.ports.c.network_id == s.network_qos.c.network_id
+            ),
+        ).subquery()
+    )
+)
 GROUPS_OF_PORT = _pairs(s.port_groups.c.port_id, s.port_groups.c.security_group_id)
 GROUPS_OF_ADDRESS_GROUP = _pairs(s.rules.c.remote_address_group_id, s.rules.c.security_group_id)
 
 _TABLES = {"network": s.networks, "subnet": s.subnets, "port": s.ports, "security_group": s.groups}
+_NAMES_PER_PAGE = 20_000
 
 
-def follow(snapshot: Snapshot, relation: Query, ids: Collection[str]) -> frozenset[str]:
-    return frozenset(found for _, found in snapshot.rows(relation, ids))
+def follow(snapshot: Snapshot, relation: Query, ids: Collection[str]) -> set[str]:
+    return {found for _, found in snapshot.rows(relation, ids)}
 
 
-def existing(snapshot: Snapshot, object_type: str, ids: Collection[str]) -> frozenset[str]:
+def existing(snapshot: Snapshot, object_type: str, ids: Collection[str]) -> set[str]:
     query = Query(select(_TABLES[object_type].c.id))
-    return frozenset(found for (found,) in snapshot.rows(query, ids))
+    return {found for (found,) in snapshot.rows(query, ids)}
+
+
+def next_page(snapshot: Snapshot, object_type: str, after: str | None, size: int) -> IdRange:
+    """The range of the next ``size`` objects. The last page has no upper limit."""
+    ids = _TABLES[object_type].c.id
+    rest = Query(select(ids).order_by(ids)).for_range(IdRange(after, None))
+    found = snapshot.fetch(rest.offset(size - 1).limit(1))
+    return IdRange(after, found[0][0] if found else None)
 
 
 def ids_by_name(
     snapshot: Snapshot, object_type: str, names: Collection[str]
 ) -> dict[str, list[str]]:
     table = _TABLES[object_type]
-    found = snapshot.grouped(_pairs(table.c.name, table.c.id), names)
-    return {name: [each for (each,) in rows] for name, rows in found.items()}
+    if all(map(str.isascii, names)):
+        named = snapshot.grouped(_pairs(table.c.name, table.c.id), names)
+        return {name: [each for (each,) in rows] for name, rows in named.items()}
+    # The connection's character set may lack other text, so such names are compared here.
+    query = Query(select(table.c.id, table.c.name))
+    found: dict[str, list[str]] = {}
+    after = None
+    while True:
+        ids = next_page(snapshot, object_type, after, _NAMES_PER_PAGE)
+        for object_id, name in snapshot.rows(query, ids):
+            if name in names:
+                found.setdefault(name, []).append(object_id)
+        if (after := ids.last) is None:
+            return {name: sorted(own) for name, own in found.items()}

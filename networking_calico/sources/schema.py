@@ -15,7 +15,7 @@ subnets = _table(
 routes = _table("subnetroutes", "subnet_id destination nexthop")
 dns_servers = _table("dnsnameservers", "subnet_id address order")
 
-groups = _table("securitygroups", "id name stateful")
+groups = _table("securitygroups", "id name project_id stateful")
 rules = _table(
     "securitygrouprules",
     "id security_group_id direction ethertype protocol port_range_min port_range_max "

@@ -14,8 +14,8 @@ from networking_calico.etcd.client import Client
 from networking_calico.etcd.store import Store
 from networking_calico.etcd.tls import tls_context
 from networking_calico.resync import assembly
-from networking_calico.resync.journal import HookJournal, Journal
 from networking_calico.resync.reconciler import Reconciler
+from networking_calico.resync.run import Resync
 from networking_calico.sources.database import Database
 from networking_calico.sources.keystone import keystone_from
 from networking_calico.sources.projects import ProjectDirectory
@@ -62,14 +62,15 @@ class Connections:
         return Client(dataclasses.replace(etcd, timeout=min(etcd.timeout, timeout)))
 
     def hook_reconciler(self) -> Reconciler:
-        return self._reconciler(self.client(), _HOOK_KEYSTONE_PATIENCE_SECONDS, HookJournal())
+        return self._reconciler(self.client(), _HOOK_KEYSTONE_PATIENCE_SECONDS)
 
-    def resync_reconciler(self, stop: threading.Event) -> Reconciler:
-        client = Client(self.settings.etcd, assembly.ETCD_PATIENCE_SECONDS, stop)
-        return self._reconciler(client, assembly.KEYSTONE_PATIENCE_SECONDS, Journal())
+    def resync(self, stop: threading.Event) -> Resync:
+        client = Client(self.settings.etcd, assembly.ETCD_RETRY_SECONDS, stop)
+        reconciler = self._reconciler(client, assembly.KEYSTONE_WAIT_SECONDS)
+        return Resync(reconciler, self.database, self.settings.max_delete_percent, stop)
 
-    def _reconciler(self, client: Client, keystone_patience: float, journal: Journal) -> Reconciler:
-        projects = ProjectDirectory(keystone_from(self._keystone_conf), keystone_patience)
+    def _reconciler(self, client: Client, keystone_wait: float) -> Reconciler:
+        projects = ProjectDirectory(keystone_from(self._keystone_conf), keystone_wait)
         return assembly.assemble(
-            self.settings, self.database, Store(client), projects, journal, inside_neutron=True
+            self.settings, self.database, Store(client), projects, inside_neutron=True
         )

@@ -4,12 +4,12 @@ import itertools
 import logging
 import threading
 import time
-from collections import OrderedDict, defaultdict
+from collections import OrderedDict
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from networking_calico.model.text import printable
-from networking_calico.resync.scope import Scope
+from networking_calico.resync.scope import Scope, Target, TargetKind
 
 LOG = logging.getLogger(__name__)
 
@@ -17,8 +17,6 @@ LOG = logging.getLogger(__name__)
 _BATCH = 900
 _FIRST_PAUSE_SECONDS = 0.25
 _LONGEST_PAUSE_SECONDS = 3
-
-Member = tuple[str, str]  # a field of a scope, and one ID or key in it
 
 
 class Setback(NamedTuple):
@@ -36,10 +34,10 @@ class Lane:
         self._changed = threading.Condition()
         self._thread: threading.Thread | None = None
         self._last_ticket = 0
-        self._waiting: OrderedDict[Member, int] = OrderedDict()  # with the ticket that added it
-        self._in_progress: dict[Member, int] = {}
+        self._waiting: OrderedDict[Target, int] = OrderedDict()  # with the ticket that added it
+        self._in_progress: dict[Target, int] = {}
         self._trouble: str | None = None  # set from a setback until the next success
-        self._deferred: set[Member] = set()  # logged, and not yet written
+        self._deferred: set[Target] = set()  # logged, and not yet written
         self._backlog_size = 0
 
     def add(self, scope: Scope, deferred_because: str | None = None) -> int:
@@ -62,13 +60,13 @@ class Lane:
         """Wait until nothing is left. Returns a description of each ID that is."""
         with self._changed:
             self._changed.wait_for(lambda: not (self._waiting or self._in_progress), seconds)
-            return [_describe(each) for each in _ids({**self._in_progress, **self._waiting})]
+            return [str(each) for each in _ids({**self._in_progress, **self._waiting})]
 
     def _run(self) -> None:
         size, pause = _BATCH, _FIRST_PAUSE_SECONDS
         while True:
             batch = self._take(size)
-            setback = self._work(_as_scope(batch))
+            setback = self._work(Scope(batch))
             self._finish(batch, setback)
             if setback is None:
                 size, pause = _BATCH, _FIRST_PAUSE_SECONDS
@@ -78,7 +76,7 @@ class Lane:
             time.sleep(pause)
             pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
 
-    def _take(self, size: int) -> list[Member]:
+    def _take(self, size: int) -> list[Target]:
         with self._changed:
             self._changed.wait_for(lambda: self._waiting)
             self._in_progress = dict(itertools.islice(self._waiting.items(), size))
@@ -86,7 +84,7 @@ class Lane:
                 del self._waiting[member]
             return list(self._in_progress)
 
-    def _finish(self, batch: list[Member], setback: Setback | None) -> None:
+    def _finish(self, batch: list[Target], setback: Setback | None) -> None:
         with self._changed:
             self._in_progress = {}
             self._trouble = None
@@ -103,10 +101,10 @@ class Lane:
 
     def _enqueue(self, scope: Scope, deferred_because: str | None) -> None:
         self._last_ticket += 1
-        for member in scope.members():
+        for member in scope:
             self._waiting.setdefault(member, self._last_ticket)
         if deferred_because:
-            self._log_deferred(scope.members(), deferred_because)
+            self._log_deferred(scope, deferred_because)
 
     def _is_done(self, ticket: int) -> bool:
         oldest = next(iter((self._in_progress or self._waiting).values()), None)
@@ -117,27 +115,13 @@ class Lane:
         self._log_deferred([*self._in_progress, *self._waiting], reason)
         self._changed.notify_all()
 
-    def _log_deferred(self, members: Iterable[Member], reason: str) -> None:
+    def _log_deferred(self, members: Iterable[Target], reason: str) -> None:
         for member in _ids(members):
             if member not in self._deferred:
                 self._deferred.add(member)
                 self._backlog_size += 1
-                LOG.warning("Calico driver deferred %s: %s", _describe(member), printable(reason))
+                LOG.warning("Calico driver deferred %s: %s", str(member), printable(reason))
 
 
-def _ids(members: Iterable[Member]) -> list[Member]:
-    return [member for member in members if member[0] != "keys"]
-
-
-def _describe(member: Member) -> str:
-    """Such as "port 12ab" or "ports of network 34cd"."""
-    field, object_id = member
-    noun = field.replace("policies", "policy").removesuffix("s").replace("_", " ")
-    return f"{noun} {object_id}"
-
-
-def _as_scope(members: Iterable[Member]) -> Scope:
-    fields = defaultdict(list)
-    for field, member in members:
-        fields[field].append(member)
-    return Scope(False, **{field: frozenset(members) for field, members in fields.items()})
+def _ids(members: Iterable[Target]) -> list[Target]:
+    return [member for member in members if member.kind is not TargetKind.KEY]

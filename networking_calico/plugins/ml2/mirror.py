@@ -1,14 +1,13 @@
 """Keeps etcd current from one process's hooks, without ever holding up the API for long."""
 
-import dataclasses
 import logging
 import time
 
 from networking_calico.errors import Error, UnavailableError
 from networking_calico.plugins.ml2.lane import Lane, Setback
+from networking_calico.resync.change_log import ChangeLog
 from networking_calico.resync.reconciler import Reconciler
-from networking_calico.resync.result import Result
-from networking_calico.resync.scope import Scope
+from networking_calico.resync.scope import Scope, TargetKind
 
 LOG = logging.getLogger(__name__)
 
@@ -16,6 +15,11 @@ _HOOK_WAIT_SECONDS = 2
 _MOST_PORTS_TO_WAIT_FOR = 500
 _DRAIN_SECONDS = 8
 _NO_KEYSTONE = "Keystone did not answer, so project labels may be missing"
+
+
+class _HookLog(ChangeLog):
+    actor = "Calico driver"
+    race_level = logging.DEBUG
 
 
 class Mirror:
@@ -51,10 +55,10 @@ class Mirror:
             expanded = self._reconciler.reader.expand(scope)
         except Exception as error:  # noqa: BLE001 - sorted out by _keep_or_pass_on
             return self._keep_or_pass_on(scope, error)
-        dependants = expanded.ports - scope.ports
+        dependants = expanded - scope
         if len(dependants) > _MOST_PORTS_TO_WAIT_FOR:
-            self._bulk.add(Scope(ports=dependants))
-            expanded = dataclasses.replace(expanded, ports=scope.ports)
+            self._bulk.add(dependants)
+            expanded = expanded - dependants
         return self._reconcile_or_pass_on(expanded)
 
     def _reconcile_or_pass_on(self, scope: Scope) -> Setback | None:
@@ -87,13 +91,17 @@ class Mirror:
 
     def _reconcile(self, scope: Scope) -> tuple[Scope, Exception | None, Scope]:
         """Returns what is outstanding, why, and the ports that wait for Keystone."""
-        result = Result()
         try:
-            self._reconciler.run(scope, result)
+            outcome = self._reconciler.reconcile(self._reconciler.reader.expand(scope))
         except Exception as error:
-            LOG.exception("Calico driver met a bug")
-            return scope | result.outstanding, error, Scope()
-        return result.outstanding, result.error, Scope(ports=frozenset(result.awaiting_keystone))
+            if not isinstance(error, Error):
+                LOG.exception("Calico driver met a bug")
+            return scope, error, Scope()
+        _HookLog(self._reconciler.keyspace).outcome(outcome)
+        unlabelled = Scope(t for t in outcome.retry if t.kind is TargetKind.PORTS_OF_PROJECT)
+        left = Scope(outcome.retry) - unlabelled
+        reason = outcome.error or (Error(outcome.retry[min(left)]) if left else None)
+        return left, reason, unlabelled
 
 
 def _reason(error: Exception) -> str:

@@ -8,12 +8,12 @@ from networking_calico.errors import Error, StoppedError
 from networking_calico.plugins.ml2.connections import Connections
 from networking_calico.plugins.ml2.worker import ThreadWorker, repeat
 from networking_calico.resync.guard import RefusedError
-from networking_calico.resync.reconciler import Reconciler, UnsettledError
-from networking_calico.resync.scope import Scope
+from networking_calico.resync.pages import Work
+from networking_calico.resync.reconciler import Reconciler
+from networking_calico.resync.report import Request, UnsettledError
+from networking_calico.resync.scope import Scope, Target, TargetKind
 
 LOG = logging.getLogger(__name__)
-
-_PORTS_PER_KEYSTONE_RETRY = 900
 
 
 class StartupResyncWorker(ThreadWorker):
@@ -33,7 +33,7 @@ class _StartupResync:
         self._connections = connections
         self._stopping = stopping
         self._for_labels: Reconciler | None = None
-        self._unlabelled: list[str] | None = None  # None until the resync has run
+        self._unlabelled: list[Target] | None = None  # None until the resync has run
 
     @property
     def is_done(self) -> bool:
@@ -45,19 +45,18 @@ class _StartupResync:
         else:
             self._add_labels(self._unlabelled)
 
-    def _resync(self) -> list[str]:
-        reconciler = self._connections.resync_reconciler(self._stopping)
-        result = reconciler.run(Scope(everything=True))
-        if not isinstance(result.error, RefusedError | UnsettledError | StoppedError | None):
-            raise result.error
-        level = logging.ERROR if result.error else logging.INFO
-        LOG.log(level, "Startup resync result: %s", json.dumps(result.as_json()))
-        return [] if result.refused else sorted(result.awaiting_keystone)
+    def _resync(self) -> list[Target]:
+        report = self._connections.resync(self._stopping).run(Request())
+        if not isinstance(report.error, RefusedError | UnsettledError | StoppedError | None):
+            raise report.error
+        level = logging.ERROR if report.error else logging.INFO
+        LOG.log(level, "Startup resync result: %s", json.dumps(report.as_json()))
+        return [each for each in report.retry if each.kind is TargetKind.PORTS_OF_PROJECT]
 
-    def _add_labels(self, port_ids: list[str]) -> None:
-        self._for_labels = self._for_labels or self._connections.hook_reconciler()
-        some = frozenset(port_ids[-_PORTS_PER_KEYSTONE_RETRY:])
-        result = self._for_labels.run(Scope(ports=some))
-        if result.error or result.awaiting_keystone:
-            raise result.error or Error("it is waiting for Keystone, to write project labels")
-        del port_ids[-_PORTS_PER_KEYSTONE_RETRY:]
+    def _add_labels(self, projects: list[Target]) -> None:
+        reconciler = self._for_labels = self._for_labels or self._connections.hook_reconciler()
+        work = Work.of(reconciler.reader.expand(Scope(projects[-1:])))
+        for page in work.pages(reconciler.keyspace, {}):
+            if (outcome := reconciler.reconcile(page)).retry:
+                raise outcome.error or Error("it is waiting for Keystone, to write project labels")
+        del projects[-1]

@@ -8,7 +8,7 @@ import argparse
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from networking_calico.resync.selection import Selection
+from networking_calico.resync.scope import Selection
 
 PROGRAM = "calico-resync"
 DEFAULT_CONFIG_FILE = "/etc/neutron/neutron.conf"

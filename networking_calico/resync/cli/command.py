@@ -10,23 +10,27 @@ import threading
 from typing import TextIO
 
 from oslo_config import cfg
+from oslo_log import log
 
-from networking_calico.errors import Error, InputError, StoppedError
+from networking_calico.errors import Error, InputError
 from networking_calico.etcd.client import Client
 from networking_calico.etcd.store import Store
 from networking_calico.model.text import printable
-from networking_calico.resync import assembly, report
+from networking_calico.resync import assembly
 from networking_calico.resync.cli import configuration, output, signals
 from networking_calico.resync.cli.arguments import EXIT_DRIFT, EXIT_FAILED, EXIT_OK, Arguments
-from networking_calico.resync.cli.progress import ProgressJournal
-from networking_calico.resync.locator import Locator
-from networking_calico.resync.result import Result
+from networking_calico.resync.cli.progress import ProgressLine
+from networking_calico.resync.report import Report, Request
+from networking_calico.resync.run import Resync
+from networking_calico.resync.text import as_text
 from networking_calico.sources.database import Database
 from networking_calico.sources.engine import engine_from
 from networking_calico.sources.keystone import keystone_from
 from networking_calico.sources.projects import ProjectDirectory
 
-LOG = logging.getLogger(__name__)
+LOG = log.getLogger(__name__)
+
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000
 
 
 def run(arguments: Arguments, stop: threading.Event) -> int:
@@ -47,7 +51,7 @@ def run(arguments: Arguments, stop: threading.Event) -> int:
         signals.end_grace_time()
 
     if arguments.as_text:
-        text = report.as_text(result, colour=to_terminal and not os.environ.get("NO_COLOR"))
+        text = as_text(result, colour=to_terminal and not os.environ.get("NO_COLOR"))
     else:
         text = json.dumps(result.as_json(), indent=2) + "\n"
     _deliver(text, arguments.output, stdout)
@@ -61,39 +65,21 @@ def run(arguments: Arguments, stop: threading.Event) -> int:
     return EXIT_DRIFT if arguments.check and result.changes else EXIT_OK
 
 
-def _resync(conf: cfg.ConfigOpts, arguments: Arguments, stop: threading.Event) -> Result:
+def _resync(conf: cfg.ConfigOpts, arguments: Arguments, stop: threading.Event) -> Report:
     settings = configuration.settings_from(conf, arguments)
     engine = engine_from(conf)
     database = Database(lambda: engine)
-    store = Store(Client(settings.etcd, assembly.ETCD_PATIENCE_SECONDS, stop))
-    projects = ProjectDirectory(keystone_from(conf), assembly.KEYSTONE_PATIENCE_SECONDS)
-    journal = ProgressJournal()
-    reconciler = assembly.assemble(
-        settings, database, store, projects, journal, inside_neutron=False
-    )
+    store = Store(Client(settings.etcd, assembly.ETCD_RETRY_SECONDS, stop))
+    projects = ProjectDirectory(keystone_from(conf), assembly.KEYSTONE_WAIT_SECONDS)
+    reconciler = assembly.assemble(settings, database, store, projects, inside_neutron=False)
+    progress = ProgressLine()
+    resync = Resync(reconciler, database, settings.max_delete_percent, stop, progress.note)
 
-    # A pass makes millions of objects and no cycles, and the process ends with it.
-    gc.disable()
-    result = Result(arguments.selection, dry_run=arguments.dry_run)
-    try:
-        with journal.shown_on(sys.stderr):
-            scope = Locator(database, store, settings.keyspace).locate(result)
-            for warning in result.warnings:
-                journal.warning(warning)
-            if arguments.dry_run:
-                return reconciler.preview(scope, result, stop.wait)
-            return reconciler.run(scope, result)
-    except InputError:
-        raise
-    except Error as error:
-        result.error = error
-    except KeyboardInterrupt:
-        result.error = StoppedError()
-    except Exception as error:
-        LOG.exception("Resync met a bug")
-        result.error = Error(f"a bug in networking-calico: {error!r}; the log has the details")
-    result.finish()
-    return result
+    # A resync makes millions of short-lived objects and hardly a cycle.
+    gc.freeze()
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    with progress.shown_on(sys.stderr):
+        return resync.run(Request(arguments.selection, arguments.dry_run, arguments.as_text))
 
 
 def _deliver(text: str, path: str | None, stdout: TextIO) -> None:

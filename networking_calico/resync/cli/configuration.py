@@ -21,7 +21,7 @@ from networking_calico.options import neutron_options
 from networking_calico.resync import guard
 from networking_calico.resync.cli.arguments import DEFAULT_CONFIG_FILE, PROGRAM, Arguments
 
-LOG = logging.getLogger(__name__)
+LOG = log.getLogger(__name__)
 
 
 def load_conf(arguments: Arguments) -> cfg.ConfigOpts:

@@ -6,20 +6,18 @@ import time
 from collections.abc import Iterator
 from typing import TextIO
 
-from networking_calico.resync.journal import Journal
-
 _TICK_SECONDS = 0.5
 # Narrower than any log line, so that one written meanwhile covers it.
 _WIDTH = 48
 
 
-class ProgressJournal(Journal):
-    """A resync's journal that also remembers the latest progress."""
+class ProgressLine:
+    """``note`` may be called from any thread."""
 
     def __init__(self) -> None:
         self._latest: tuple[str, int, int | None] = ("Reading", 0, None)
 
-    def progress(self, activity: str, done: int, total: int | None = None) -> None:
+    def note(self, activity: str, done: int, total: int | None) -> None:
         self._latest = activity, done, total
 
     @contextlib.contextmanager

@@ -80,4 +80,4 @@ def edited(resource, path, value):
 
 def stored(*written):
     """Return what a read of etcd gives once these resources are written."""
-    return {each.place.key: Stored(resources.encode(each, NOW), 7) for each in written}
+    return {each.etcd_key.key: Stored(resources.encode(each, NOW), 7) for each in written}

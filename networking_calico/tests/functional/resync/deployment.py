@@ -9,9 +9,8 @@ from networking_calico.etcd.client import Client
 from networking_calico.etcd.store import Store
 from networking_calico.resync import assembly
 from networking_calico.resync.cli import arguments, configuration
-from networking_calico.resync.journal import Journal
-from networking_calico.resync.locator import Locator
-from networking_calico.resync.result import Result
+from networking_calico.resync.report import Request
+from networking_calico.resync.run import Resync
 from networking_calico.sources.database import Database
 from networking_calico.sources.engine import engine_from
 from networking_calico.sources.keystone import keystone_from
@@ -67,7 +66,7 @@ class Deployment:
                 process.kill()
 
     def prepare(self, *flags, **options):
-        return Resync(["--config-file", str(self.write_conf()), *flags], **options)
+        return Run(["--config-file", str(self.write_conf()), *flags], **options)
 
     def resync(self, *flags):
         return self.prepare(*flags).run()
@@ -130,7 +129,7 @@ class Deployment:
             self.database.execute(f"DELETE FROM {table} WHERE id = :id", id=each)
 
 
-class Resync:
+class Run:
     """One run in this process, with its parts laid open so that a test can step in."""
 
     def __init__(self, argv, *, inside_neutron=False, patience=0, keystone_patience=60):
@@ -144,26 +143,18 @@ class Resync:
         self.store = Store(self.client)
         self.projects = ProjectDirectory(keystone_from(conf), keystone_patience)
         self.reconciler = assembly.assemble(
-            self.settings,
-            self.database,
-            self.store,
-            self.projects,
-            Journal(),
-            inside_neutron=inside_neutron,
+            self.settings, self.database, self.store, self.projects, inside_neutron=inside_neutron
         )
 
     def run(self, pause=lambda seconds: None):
         """Return the ResyncResult. `pause` is called before a preview looks again."""
-        result = Result(self._arguments.selection, dry_run=self._arguments.dry_run)
+        guard = self.settings.max_delete_percent
+        resync = Resync(self.reconciler, self.database, guard, self.stop, pause=pause)
         try:
-            scope = Locator(self.database, self.store, self.settings.keyspace).locate(result)
-            if result.dry_run:
-                self.reconciler.preview(scope, result, pause)
-            else:
-                self.reconciler.run(scope, result)
+            report = resync.run(Request(self._arguments.selection, self._arguments.dry_run))
         finally:
             self.engine.dispose()
-        return json.loads(json.dumps(result.as_json()))
+        return json.loads(json.dumps(report.as_json()))
 
 
 def before(target, method, action, when=lambda *args: True):

@@ -7,10 +7,13 @@ import threading
 from networking_calico import background
 from networking_calico.etcd.store import Store
 from networking_calico.resync.assembly import assemble
-from networking_calico.resync.journal import Journal
+from networking_calico.resync.reader import Records
+from networking_calico.resync.report import Request
+from networking_calico.resync.run import Resync
 from networking_calico.sources.database import Database
 from networking_calico.sources.projects import ProjectDirectory
 
+EVERYTHING = object()
 STEP_TIMEOUT = 60
 STALL_CHANCES = (0, 0.5)  # per step: an actor is either swift or slow
 
@@ -36,16 +39,12 @@ class Actor:
     def __init__(self, settings, engine, client, ledger):
         self.ledger = ledger
         self.edits_seen = 0
-        self.has_read_neutron = threading.Event()
         self.done = False
         self._go, self._stopped = threading.Semaphore(0), threading.Semaphore(0)
+        self._database = _SteppedDatabase(engine, self)
+        projects = ProjectDirectory(None, patience=0)
         self._reconciler = assemble(
-            settings,
-            _SteppedDatabase(engine, self),
-            self.store(client),
-            ProjectDirectory(None, patience=0),
-            Journal(),
-            inside_neutron=True,
+            settings, self._database, self.store(client), projects, inside_neutron=True
         )
 
     def store(self, client):
@@ -68,7 +67,10 @@ class Actor:
 
     def _run(self, scope):
         try:
-            return self._reconciler.run(scope)
+            if scope is EVERYTHING:
+                resync = Resync(self._reconciler, self._database, 50, threading.Event())
+                return resync.run(Request())
+            return self._reconciler.reconcile(scope)
         finally:
             self.done = True
             self._stopped.release()
@@ -106,7 +108,6 @@ class _SteppedDatabase(Database):
         with super().snapshot() as snapshot:
             yield snapshot
         self._actor.pause()
-        self._actor.has_read_neutron.set()
 
 
 class _SteppedStore(Store):
@@ -139,10 +140,6 @@ class ReadsEtcdLast(Actor):
             super().revision()
             return 0
 
-        def scan(self, prefix, revision):
-            self._actor.has_read_neutron.wait()
-            return super().scan(prefix, revision)
-
     def store(self, client):
         return self._Store(client, self)
 
@@ -169,12 +166,12 @@ class NeverChecksAgain(Actor):
         def __getattr__(self, name):
             return getattr(self._reader, name)
 
-        def survey(self, scope, result):
-            self._survey = self._reader.survey(scope, result)
-            return self._survey
+        def read(self, scope, **options):
+            self._sides = self._reader.read(scope, **options)
+            return self._sides
 
-        def read_neutron(self, _ids, _result):
-            return self._survey.records
+        def read_neutron(self, _ids):
+            return Records(self._sides.records, ())
 
     def start(self, scope):
         self._reconciler.reader = self._Reader(self._reconciler.reader)

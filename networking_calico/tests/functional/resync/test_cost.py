@@ -1,17 +1,17 @@
-"""The number of SQL statements and of etcd requests, which must not grow with the cloud."""
+"""The number of SQL statements and of etcd requests: so many a page, and none a port."""
 
 import pytest
 import sqlalchemy
 
-from networking_calico.resync.scope import Scope
+from networking_calico.resync.scope import TargetKind, scope_of
 from networking_calico.tests.rig.keys import ENDPOINTS
 
-pytestmark = pytest.mark.parametrize("ports", [10, 1200])
+SELECTS_FOR_PORTS = 7
 
 
-def cost(site, scope, *, inside_neutron):
-    """Run a pass, and return its SELECTs from tables and its etcd requests."""
-    run, selects, requests = site.prepare(inside_neutron=inside_neutron), [], []
+def count(run):
+    """Return two lists that fill with the run's SELECTs from tables and its etcd requests."""
+    selects, requests = [], []
 
     @sqlalchemy.event.listens_for(run.engine, "before_cursor_execute")
     def count_select(_connection, _cursor, statement, *_):
@@ -23,34 +23,62 @@ def cost(site, scope, *, inside_neutron):
         return call(method, request)
 
     run.client.call = count_request
-    assert run.reconciler.run(scope).error is None
-    run.engine.dispose()
     return selects, requests
 
 
-def test_a_full_resync_reads_in_bulk_and_writes_in_batches(site, ports):
+def cost_of_resync(site, *flags):
+    run = site.prepare(*flags)
+    counted = count(run)
+    assert run.run()["ok"]
+    return counted
+
+
+def cost_of_hook(site, scope):
+    run = site.prepare(inside_neutron=True)
+    counted = count(run)
+    assert run.reconciler.reconcile(scope).retry == {}
+    run.engine.dispose()
+    return counted
+
+
+@pytest.mark.parametrize(("ports", "pages", "batches"), [(10, 1, 1), (1200, 2, 10)])
+def test_a_full_resync_reads_in_bulk_and_writes_in_batches(site, ports, pages, batches):
     site.seed(ports)
     site.resync()
 
-    selects, requests = cost(site, Scope(everything=True), inside_neutron=False)
-    assert (len(selects), len(requests)) == (12, 7)
+    scan_selects, scan_requests = map(len, cost_of_resync(site))
+    # A statement finds each type's page, and 12 read them. etcd is asked for its revision, for
+    # 5 prefixes, and for its revision again and the cluster settings.
+    assert (scan_selects, scan_requests) == (3 + 12, 1 + 5 + 2)
 
     site.etcd.delete_prefix(ENDPOINTS)
-    selects, requests = cost(site, Scope(everything=True), inside_neutron=False)
-    batches = -(-ports // 128)
-    assert (len(selects), len(requests)) == (12 + 7, 7 + batches)
+    selects, requests = map(len, cost_of_resync(site))
+    assert selects - scan_selects == pages * 2 * SELECTS_FOR_PORTS
+    # A page asks for the revision and perhaps for the LiveMigrations. A batch is read and written.
+    assert requests - scan_requests <= pages * 2 + batches * 2
 
 
+def test_a_scope_of_over_a_thousand_ports_reads_no_whole_table(site):
+    cloud = site.seed(1200, networks=1)
+
+    selects, _ = cost_of_resync(site, "--network", cloud.networks[0], "--include-sgs-for-ports")
+
+    assert site.etcd.count(ENDPOINTS) == 1200
+    assert [select for select in selects if " IN (" not in select] == []
+
+
+@pytest.mark.parametrize("ports", [10, 1200])
 def test_a_hook_reads_only_its_own_port(site, ports):
     cloud = site.seed(ports)
     site.resync()
-    scope = Scope(ports=frozenset(cloud.ports[:1]), keys=frozenset([site.key_of(0)]))
+    scope = scope_of(TargetKind.PORT, cloud.ports[:1]) | scope_of(TargetKind.KEY, [site.key_of(0)])
 
-    selects, requests = cost(site, scope, inside_neutron=True)
-    assert (len(selects), len(requests)) == (7, 3)
+    selects, requests = cost_of_hook(site, scope)
+    assert (len(selects), requests) == (SELECTS_FOR_PORTS, ["kv/range", "kv/txn"])
 
     site.update_binding(0, host="elsewhere")
-    selects, requests = cost(site, scope, inside_neutron=True)
-    assert (len(selects), len(requests)) == (7 + 7, 3 + 2)
+    selects, requests = cost_of_hook(site, scope)
+    # Now also one write, one delete, and the check after them.
+    assert (len(selects), len(requests)) == (2 * SELECTS_FOR_PORTS, 2 + 2)
     assert all("WHERE" in select for select in selects)
     assert site.etcd.get(site.key_of(0)) is None

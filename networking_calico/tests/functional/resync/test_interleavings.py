@@ -12,7 +12,7 @@ from networking_calico.config import EtcdSettings, Settings
 from networking_calico.etcd.client import Client
 from networking_calico.model.keys import Keyspace
 from networking_calico.model.qos import QosOptions
-from networking_calico.resync.scope import Scope
+from networking_calico.resync.scope import TargetKind, scope_of
 from networking_calico.tests.functional.resync import interleaving
 from networking_calico.tests.rig.seed import seed
 
@@ -66,16 +66,18 @@ class Cloud:
                 self._edit(after)
                 ledger.edits += 1
                 keys = self._keys(before) | self._keys(after)
-                yield start(Scope(ports=frozenset([self._port]), keys=frozenset(keys)))
+                yield start(
+                    scope_of(TargetKind.PORT, [self._port]) | scope_of(TargetKind.KEY, keys)
+                )
 
         self._etcd.wipe()
         self._edit(story[0])
         # Half the time the resync finds etcd right; otherwise it has everything to write.
         if seed_number % 2:
-            first = start(Scope(everything=True), interleaving.Actor)
+            first = start(interleaving.EVERYTHING, interleaving.Actor)
             while not first.done:
                 first.step()
-        interleaving.interleave(generator, [start(Scope(everything=True))], edits_with_hooks())
+        interleaving.interleave(generator, [start(interleaving.EVERYTHING)], edits_with_hooks())
         wrong = self._in_etcd() ^ self._in_neutron(story[-1])
         return Outcome(ledger.lost_updates, sorted(wrong))
 

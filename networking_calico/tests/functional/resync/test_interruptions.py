@@ -1,19 +1,19 @@
 """A run that is stopped, killed or cut off from the database, and two runs at once."""
 
 import json
+import logging
 import signal
 import threading
 
 import pytest
 
 from networking_calico import background
-from networking_calico.resync.scope import Phase, Scope
 from networking_calico.sources import records
 from networking_calico.tests.functional.resync.deployment import before, counts, writes_to
 from networking_calico.tests.rig.keys import ENDPOINTS, POLICIES
 
-# Their log lines overfill a pipe, so a command whose log is not read can't finish writing.
-MANY_PORTS = 1500
+# A page's log lines overfill a pipe, so a command whose log is not read can't begin a third page.
+MANY_PORTS = 3000
 
 
 def wait_until_writing(process):
@@ -35,7 +35,8 @@ def test_a_signal_stops_the_writes_and_the_command_still_reports(site, number):
     assert 0 < site.etcd.count(ENDPOINTS) < MANY_PORTS
 
 
-def test_a_stopped_run_counts_the_batches_that_were_under_way(site):
+def test_a_stopped_run_counts_the_batches_that_were_under_way(site, caplog):
+    caplog.set_level(logging.INFO)
     site.seed(600)
     run = site.prepare()
     commit = run.store.commit
@@ -48,9 +49,13 @@ def test_a_stopped_run_counts_the_batches_that_were_under_way(site):
 
     run.store.commit = commit_and_stop
 
-    result = run.reconciler.run(Scope(everything=True))
+    result = run.run()
 
-    assert 0 < len(result.phases[Phase.ENDPOINTS].changes) == site.etcd.count(ENDPOINTS) < 600
+    assert ("interrupted" in result["error"], list(result["phases"])) == (
+        True,
+        ["subnets", "policy"],
+    )
+    assert 0 < caplog.text.count("creating WorkloadEndpoint") == site.etcd.count(ENDPOINTS) < 600
 
 
 def test_a_signal_ends_a_run_that_is_stuck_on_the_database(synced):

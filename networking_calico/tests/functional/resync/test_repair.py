@@ -116,7 +116,7 @@ def test_a_migration_that_starts_between_the_two_reads_survives(synced):
         synced.resync("--port", synced.cloud.ports[0])
 
     run, start = synced.prepare(), synced.etcd.revision()
-    before(run.reconciler.reader, "read_neutron", migrate_and_run_the_hook)
+    before(run.database, "snapshot", migrate_and_run_the_hook)
 
     assert run.run()["ok"]
 

@@ -45,7 +45,7 @@ def test_an_endpoints_own_labels_come_before_those_of_the_other():
     "in_etcd",
     [
         pytest.param({}, id="nothing"),
-        pytest.param({BARE.place.key: Stored(b"{", 7)}, id="junk"),
+        pytest.param({BARE.etcd_key.key: Stored(b"{", 7)}, id="junk"),
         pytest.param(stored(BARE._replace(labels={labels.PROJECT_NAME: 7})), id="wrong type"),
         pytest.param(stored(BARE._replace(labels={labels.PROJECT_NAME: "a b"})), id="invalid"),
         pytest.param(stored(endpoint_of(PORT._replace(id="x"), projects=KNOWN)), id="another port"),

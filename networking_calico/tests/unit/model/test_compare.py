@@ -25,7 +25,7 @@ DHCP = resource_of(SUBNET._replace(dns_servers=("10.0.0.9", "10.0.0.8")))
 
 
 def cases(*rows):
-    named = (pytest.param(*row, id=f"{row[0].place.kind.value} {row[1]}") for row in rows)
+    named = (pytest.param(*row, id=f"{row[0].etcd_key.kind.value} {row[1]}") for row in rows)
     return pytest.mark.parametrize(("resource", "path", "value"), list(named))
 
 

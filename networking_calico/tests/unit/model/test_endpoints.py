@@ -13,7 +13,7 @@ MIGRATING = PORT._replace(migrating_to="host-2")
 def test_a_bound_vm_port_has_one_endpoint():
     [endpoint], problems = translate_port(PORT)
 
-    assert endpoint.place.name == "host--1-openstack-vm--1-b8d9555f--c9ae--4b3f"
+    assert endpoint.etcd_key.name == "host--1-openstack-vm--1-b8d9555f--c9ae--4b3f"
     assert endpoint.spec == {
         "orchestrator": "openstack",
         "node": "host-1",
@@ -152,7 +152,10 @@ def test_a_migrating_port_has_an_endpoint_on_each_host_and_a_live_migration():
 
     assert source == endpoint_of(PORT, keyspace=east)
     assert target == endpoint_of(PORT._replace(host="host-2"), keyspace=east)
-    assert (migration.place.kind, migration.place.name) == (Kind.MIGRATION, target.place.name)
+    assert (migration.etcd_key.kind, migration.etcd_key.name) == (
+        Kind.MIGRATION,
+        target.etcd_key.name,
+    )
     workload = {
         "orchestratorID": "openstack",
         "workloadID": "openstack-region-east/vm-1",

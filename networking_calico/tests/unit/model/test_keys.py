@@ -57,20 +57,20 @@ def test_a_name_parses_back_and_is_refused_only_for_a_stated_reason(parts):
 def test_a_key_with_a_foreign_name_belongs_to_no_port(name):
     keyspace = Keyspace()
 
-    assert keyspace.place_of(keyspace.endpoints.prefix + name).owner == ""
+    assert keyspace.parse(keyspace.endpoints.prefix + name).owner == ""
 
 
 def test_a_key_says_whose_it_is():
     keyspace = Keyspace("east")
     name = keys.endpoint_name("host-1", "vm-1", "port-1")
-    places = [
+    parsed = [
         keyspace.subnet("subnet-1"),
         keyspace.policy("group-1"),
         keyspace.endpoint(name, "port-1"),
         keyspace.migration(name, "port-1"),
     ]
 
-    assert [keyspace.place_of(place.key) for place in places] == places
+    assert [keyspace.parse(each.key) for each in parsed] == parsed
 
 
 @pytest.mark.parametrize(
@@ -81,8 +81,8 @@ def test_a_key_says_whose_it_is():
     ],
 )
 def test_the_cluster_settings_belong_to_no_neutron_object(key, kind):
-    place = Keyspace().place_of(key)
-    assert (place.kind, place.key, place.name, place.owner) == (kind, key, "default", "")
+    own = Keyspace().parse(key)
+    assert (own.kind, own.key, own.name, own.owner) == (kind, key, "default", "")
 
 
 @pytest.mark.parametrize(
@@ -97,7 +97,7 @@ def test_the_cluster_settings_belong_to_no_neutron_object(key, kind):
 )
 def test_other_keys_are_not_ours(key):
     with pytest.raises(ValueError, match="not one of our keys"):
-        Keyspace().place_of(key)
+        Keyspace().parse(key)
 
 
 def test_the_namespace_from_before_regions_is_shared_only_once_a_region_is_set():

@@ -20,7 +20,7 @@ def criteria_of(neutron_rule):
 def test_a_group_without_rules_has_a_policy_that_selects_its_members():
     policy, _ = translate_rules()
 
-    assert (policy.place.name, policy.namespace) == ("ossg.default.web", "openstack")
+    assert (policy.etcd_key.name, policy.namespace) == ("ossg.default.web", "openstack")
     assert policy.spec == {
         "selector": "has(sg.projectcalico.org/openstack-web)",
         "ingress": [],

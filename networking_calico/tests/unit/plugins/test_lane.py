@@ -3,14 +3,14 @@ import queue
 import pytest
 
 from networking_calico.plugins.ml2.lane import Lane, Setback
-from networking_calico.resync.scope import Scope
+from networking_calico.resync.scope import TargetKind, scope_of
 
 # Far longer than the test's own limit, so a wait that should not happen fails the test.
 FOREVER = 100_000
 
 
 def ports(*ids):
-    return Scope(ports=frozenset(ids))
+    return scope_of(TargetKind.PORT, ids)
 
 
 class Work:
@@ -40,11 +40,11 @@ def lane(work):
 def test_repeats_merge_and_what_is_touched_in_progress_runs_once_more(lane, work):
     lane.add(ports("a"))
     assert work.batches.get() == ports("a")
-    lane.add(ports("a") | Scope(keys=frozenset(["old"])))
-    ticket = lane.add(ports("a", "b") | Scope(keys=frozenset(["older"])))
+    lane.add(ports("a") | scope_of(TargetKind.KEY, ["old"]))
+    ticket = lane.add(ports("a", "b") | scope_of(TargetKind.KEY, ["older"]))
 
     work.end()
-    assert work.batches.get() == ports("a", "b") | Scope(keys=frozenset(["old", "older"]))
+    assert work.batches.get() == ports("a", "b") | scope_of(TargetKind.KEY, ["old", "older"])
     work.end()
     lane.wait(ticket, FOREVER)
     assert lane.drain(0) == []
@@ -53,7 +53,7 @@ def test_repeats_merge_and_what_is_touched_in_progress_runs_once_more(lane, work
 def test_after_one_wait_has_run_out_nobody_waits_until_a_success(lane, work, caplog):
     lane.wait(lane.add(ports("a")), 0.01)
     assert work.batches.get() == ports("a")
-    lane.wait(lane.add(Scope(ports_of_qos_policies=frozenset("q"))), FOREVER)
+    lane.wait(lane.add(scope_of(TargetKind.PORTS_OF_QOS_POLICY, "q")), FOREVER)
     assert lane.drain(0) == ["port a", "ports of qos policy q"]
 
     work.end()
@@ -84,7 +84,7 @@ def test_an_object_that_always_fails_does_not_hold_up_the_others():
     written, is_cured = queue.Queue(), False
 
     def work(scope):
-        if "bad" in scope.ports and not is_cured:
+        if ports("bad") <= scope and not is_cured:
             return Setback(scope, "refused")
         written.put(scope)
         return None

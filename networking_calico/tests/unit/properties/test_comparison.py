@@ -3,7 +3,7 @@ import json
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from networking_calico.model import resources
+from networking_calico.model import digests, resources
 from networking_calico.model.compare import differences
 from networking_calico.model.records import QosLimit
 from networking_calico.tests.unit.properties import neutron
@@ -55,7 +55,12 @@ def slots(container):
             yield from slots(container[key])
 
 
+def has_its_digest(resource, value):
+    return digests.of_stored(resource.etcd_key.kind, value) == digests.of_resource(resource)
+
+
 def assert_reported_and_repaired(resource, value):
+    assert not (differences(resource, value) and has_its_digest(resource, value))
     json.dumps(differences(resource, value), allow_nan=False)
     repaired = resources.encode(resource, NOW, resources.decode(value))
     assert differences(resource, repaired) == []
@@ -67,6 +72,22 @@ def test_what_we_write_is_no_drift_in_any_order(made, random):
         assert differences(resource, resources.encode(resource, NOW)) == []
         reordered = json.dumps(shuffled(document_of(resource), random), indent=1)
         assert differences(resource, reordered.encode()) == []
+
+
+@given(any_resources)
+def test_what_we_write_has_its_resources_digest(made):
+    for resource in made:
+        assert has_its_digest(resource, resources.encode(resource, NOW))
+
+
+def test_an_endpoints_digest_does_not_depend_on_its_writers_spacing_or_order_of_fields():
+    endpoint = SAMPLES[0]
+    document = document_of(endpoint)
+    for part in (document["metadata"], document["metadata"]["labels"], document["spec"]):
+        for name in sorted(part, reverse=True):
+            part[name] = part.pop(name)
+
+    assert has_its_digest(endpoint, json.dumps(document, indent=1).encode())
 
 
 @settings(max_examples=40)

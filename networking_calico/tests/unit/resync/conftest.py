@@ -1,10 +1,13 @@
+import dataclasses
+
 import pytest
 
 from networking_calico.model.compare import Difference
 from networking_calico.model.resources import Stored
-from networking_calico.resync.plan import Action, Change, Notice
-from networking_calico.resync.result import Result
-from networking_calico.resync.scope import OBJECT_TYPE_OF, PHASE_OF, Phase
+from networking_calico.resync.outcome import Outcome
+from networking_calico.resync.plan import Action, Change, Counts, Notice
+from networking_calico.resync.report import Report, Request
+from networking_calico.resync.scope import Phase
 from networking_calico.tests.unit.samples import KEYSPACE
 
 
@@ -21,14 +24,21 @@ def changes():
 
 
 @pytest.fixture
-def result(changes):
-    """A finished pass that made those changes, with one warning."""
-    result = Result()
-    result.finished_phases = list(OBJECT_TYPE_OF)
-    for change in changes:
-        result.phases[PHASE_OF[change.place.kind]].changes.append(change)
-    endpoints = result.phases[Phase.ENDPOINTS]
-    endpoints.neutron_items, endpoints.etcd_items, endpoints.correct = 30, 20, 10
-    result.warnings[Notice("security_group", "g2", "it is odd")] = None
-    result.total_ms = 759
-    return result
+def outcome(changes):
+    """A pass that made those changes, with one warning."""
+    return Outcome(
+        counts={Phase.ENDPOINTS: Counts(etcd_items=20, neutron_items=30, correct=10)},
+        changes=tuple(changes),
+        warnings=(Notice("security_group", "g2", "it is odd"),),
+    )
+
+
+@pytest.fixture
+def report_of():
+    """Folds outcomes into a report that took 759 ms. Its keywords are those of a Request."""
+
+    def fold(*outcomes, **request):
+        report = Report.of(Request(**{"keeps_changes": True, **request}), outcomes)
+        return dataclasses.replace(report, total_ms=759)
+
+    return fold

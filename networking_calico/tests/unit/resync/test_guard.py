@@ -10,7 +10,7 @@ from networking_calico.resync import guard
     [(0, 0, 50), (9, 9, 0), (10, 11, 50), (49, 50, 0), (50, 100, 50)],
 )
 def test_deletes_within_the_limits_pass(deleted, owned, percent):
-    guard.check_deletes(deleted, owned, percent)
+    guard.Totals(owned, deleted).raise_if_unsafe(percent, Counter)
 
 
 @pytest.mark.parametrize(
@@ -23,7 +23,7 @@ def test_deletes_within_the_limits_pass(deleted, owned, percent):
 )
 def test_a_refusal_gives_the_counts_the_cause_and_the_way_on(deleted, owned, percent, limit):
     with pytest.raises(guard.RefusedError) as caught:
-        guard.check_deletes(deleted, owned, percent)
+        guard.Totals(owned, deleted).raise_if_unsafe(percent, Counter)
 
     for words in (f"{deleted} of the {owned}", limit, "database", "region", "--allow-mass-delete"):
         assert words in str(caught.value)
@@ -44,7 +44,8 @@ def test_a_region_is_wrong_when_one_other_has_most_of_four_policies(
     created, missing, elsewhere, refused
 ):
     try:
-        guard.check_region(created, 4, set(missing), lambda _: Counter(elsewhere))
+        totals = guard.Totals(missing=created, groups=4, groups_without_policy=frozenset(missing))
+        totals.raise_if_unsafe(50, lambda _: Counter(elsewhere))
         message = ""
     except guard.RefusedError as error:
         message = str(error)

@@ -8,9 +8,7 @@ from networking_calico.model.keys import SETTINGS
 from networking_calico.model.qos import QosOptions
 from networking_calico.model.resources import Stored
 from networking_calico.resync import plan
-from networking_calico.resync.plan import Action, Change, PhasePlan
-from networking_calico.resync.scope import PHASE_OF, Phase
-from networking_calico.resync.writer import steps
+from networking_calico.resync.plan import Action, Change, Plan
 from networking_calico.tests.rig.keys import CLUSTER_INFORMATION, FELIX_CONFIGURATION
 from networking_calico.tests.unit.samples import (
     KEYSPACE,
@@ -22,7 +20,7 @@ from networking_calico.tests.unit.samples import (
 )
 
 ENDPOINT = endpoint_of(PORT)
-KEY = ENDPOINT.place.key
+KEY = ENDPOINT.etcd_key.key
 OTHER = PORT._replace(id="other")
 MIGRATING = PORT._replace(migrating_to="host-2")
 
@@ -34,7 +32,7 @@ def plan_ports(ports, in_etcd):
 
 
 def actions(planned):
-    return [(change.action, change.place.key) for change in planned.changes]
+    return [(change.action, change.etcd_key.key) for change in planned.changes]
 
 
 def test_what_is_missing_is_created_and_what_neutron_lacks_is_deleted():
@@ -42,12 +40,12 @@ def test_what_is_missing_is_created_and_what_neutron_lacks_is_deleted():
 
     planned = plan_ports([PORT, OTHER], stored(ENDPOINT, gone))
 
-    assert planned.correct == [KEY]
+    assert planned.correct == (KEY,)
     assert actions(planned) == [
-        (Action.CREATE, endpoint_of(OTHER).place.key),
-        (Action.DELETE, gone.place.key),
+        (Action.CREATE, endpoint_of(OTHER).etcd_key.key),
+        (Action.DELETE, gone.etcd_key.key),
     ]
-    assert (planned.etcd_items, planned.neutron_items) == (2, 2)
+    assert planned.counts == plan.Counts(etcd_items=2, neutron_items=2, correct=1)
 
 
 def test_an_update_names_its_fields_and_keeps_the_uid():
@@ -64,12 +62,12 @@ def test_an_update_names_its_fields_and_keeps_the_uid():
 def test_junk_is_repaired_in_one_go(junk):
     [change] = plan_ports([PORT], {KEY: Stored(junk, 7)}).changes
 
-    assert plan_ports([PORT], {KEY: Stored(change.new, 8)}).correct == [KEY]
+    assert plan_ports([PORT], {KEY: Stored(change.new, 8)}).correct == (KEY,)
 
 
 @pytest.mark.parametrize("change", [{"host": ""}, {"fixed_ips": ()}], ids=str)
 def test_a_port_without_an_endpoint_is_no_drift(change):
-    assert plan_ports([PORT._replace(**change)], {}) == PhasePlan()
+    assert plan_ports([PORT._replace(**change)], {}) == Plan()
 
 
 def test_a_port_that_can_no_longer_be_named_loses_its_endpoint_and_is_reported():
@@ -84,8 +82,8 @@ def test_the_end_of_a_migration_leaves_the_running_side_alone():
 
     planned = plan_ports([PORT._replace(host="host-2")], stored(source, target, migration))
 
-    assert planned.correct == [target.place.key]
-    assert actions(planned) == [(Action.DELETE, KEY), (Action.DELETE, migration.place.key)]
+    assert planned.correct == (target.etcd_key.key,)
+    assert actions(planned) == [(Action.DELETE, KEY), (Action.DELETE, migration.etcd_key.key)]
 
 
 def test_an_object_that_meets_a_bug_keeps_all_its_keys_and_the_others_go_on():
@@ -94,7 +92,7 @@ def test_an_object_that_meets_a_bug_keeps_all_its_keys_and_the_others_go_on():
 
     planned = plan_ports([PORT._replace(mac=None), OTHER], in_etcd)
 
-    assert [(change.action, change.place.owner) for change in planned.changes] == [
+    assert [(change.action, change.etcd_key.owner) for change in planned.changes] == [
         (Action.CREATE, "other"),
         (Action.DELETE, "gone"),
     ]
@@ -113,7 +111,7 @@ def test_allowing_all_traffic_warns_only_on_an_endpoint_that_existed(in_etcd, wa
 def merge(key, document):
     """Return the setting as it would be written, or None if it is left alone."""
     in_etcd = {} if document is None else {key: Stored(json.dumps(document).encode(), 7)}
-    changes = plan.plan_settings([KEYSPACE.place_of(key)], in_etcd, NOW).changes
+    changes = plan.plan_settings([KEYSPACE.parse(key)], in_etcd, NOW).changes
     return json.loads(changes[0].new) if changes else None
 
 
@@ -166,13 +164,14 @@ def test_a_broken_setting_is_made_whole(junk):
 
 
 def test_a_resource_is_written_after_what_it_depends_on_and_deleted_before_it():
-    planned = {phase: PhasePlan() for phase in Phase}
+    changes = []
     for area in KEYSPACE.areas[:4]:
         for name, action in zip("cba", Action, strict=True):
-            place = KEYSPACE.place_of(area.prefix + name)
-            planned[PHASE_OF[area.kind]].changes.append(Change(action, place, None, None))
+            changes.append(Change(action, KEYSPACE.parse(area.prefix + name), None, None))
 
-    order = [[(each.place.kind, each.action) for each in step] for step in steps(planned)]
+    order = [
+        [(each.etcd_key.kind, each.action) for each in step] for step in plan.in_steps(changes)
+    ]
 
     kinds = ["Subnet", "NetworkPolicy", "LiveMigration", "WorkloadEndpoint"]
     assert order == [

@@ -1,84 +1,99 @@
-import re
+import dataclasses
+import datetime
+import json
 
 import pytest
 
 from networking_calico.errors import Error
-from networking_calico.model.compare import Difference
-from networking_calico.resync.plan import Notice
-from networking_calico.resync.report import as_text
-from networking_calico.resync.result import Result
-from networking_calico.resync.scope import Phase
-from networking_calico.tests.unit.samples import KEYSPACE
-
-REPORT = """\
-created Subnet /calico/dhcp/v2/no-region/subnet/s1
-deleted NetworkPolicy ossg.default.g1
-updated WorkloadEndpoint h-openstack-vm-p1: spec.mac
-    - spec.mac: "old"
-    + spec.mac: "new"
-
-warning: security group g2: it is odd
-
-phase      Neutron     etcd  correct   create   update   delete       ms
-subnets          0        0        0        1        0        0        0
-policy           0        0        0        0        0        1        0
-endpoints       30       20       10        0        1        0        0
-
-In sync after 3 changes (759 ms).
-"""
+from networking_calico.resync import timing
+from networking_calico.resync.outcome import Outcome
+from networking_calico.resync.plan import Notice, SharedWarning
+from networking_calico.resync.scope import Phase, Selection
 
 
-def lines(result):
-    return as_text(result, colour=False).splitlines()
+def test_the_fields_that_tools_parse_come_first_and_in_order(report_of, outcome):
+    end = datetime.datetime.fromisoformat("2026-06-25T09:14:00.759+00:00")
+    report = dataclasses.replace(report_of(outcome), finished_at=end)
 
+    document = report.as_json()
 
-def change_the_update(result, **fields):
-    changes = result.phases[Phase.ENDPOINTS].changes
-    changes[0] = changes[0]._replace(**fields)
-
-
-def test_a_report_has_the_changes_the_warnings_a_table_and_a_verdict(result):
-    assert as_text(result, colour=False) == REPORT
-
-
-def test_colour_adds_nothing_but_colour(result):
-    text, codes = re.subn(r"\033\[\d+m", "", as_text(result, colour=True))
-
-    assert (text, codes) == (REPORT, 10)
-
-
-def test_a_pass_with_nothing_to_do_says_so():
-    assert lines(Result()) == ["In sync: nothing to change (0 ms)."]
-
-
-@pytest.mark.parametrize(
-    ("state", "verdict"),
-    [
-        ({"dry_run": True}, "Dry run: 3 changes to make, and nothing written (759 ms)."),
-        ({"refused": True, "error": Error("too many")}, "Failed: too many"),
-    ],
-)
-def test_changes_that_were_not_made_say_would(result, state, verdict):
-    vars(result).update(state)
-
-    assert [line.split()[:2] for line in lines(result)[:3]] == [
-        ["would", action] for action in ("create", "delete", "update")
-    ]
-    assert lines(result)[-1] == verdict
-
-
-def test_a_list_gets_a_line_for_each_member_and_a_long_value_is_cut(result):
-    change_the_update(result, differences=(Difference("nets", None, ["a", "b" * 999]),))
-
-    assert lines(result)[3:6] == ['    + nets: "a"', f'    + nets: "{"b" * 299}...', ""]
-
-
-def test_a_tenants_text_can_neither_forge_a_line_nor_colour_one(result):
-    odd = "a\nb\033[31m\u2028"
-    change_the_update(
-        result, place=KEYSPACE.endpoint(odd, "p1"), differences=(Difference(odd, odd, odd),)
+    assert list(document.pop("phases")) == ["subnets", "policy", "endpoints"]
+    assert list(report.as_json())[:2] == ["scope", "phases"]
+    assert json.dumps(document) == (
+        '{"scope": {"all": true, "networks": [], "subnets": [], "ports": [], '
+        '"security_groups": [], "include_sgs_for_ports": false}, '
+        '"started_at": "2026-06-25T09:14:00.000000+00:00", '
+        '"finished_at": "2026-06-25T09:14:00.759000+00:00", '
+        '"total_ms": 759, "ok": true, "error": null, '
+        '"warnings": [{"object_type": "security_group", "id": "g2", "reason": "it is odd"}], '
+        '"dry_run": false}'
     )
-    result.warnings, result.error = {Notice("port", odd, odd): None}, Error(odd)
 
-    assert len(lines(result)) == len(REPORT.splitlines())
-    assert all(line.isprintable() for line in lines(result))
+
+def test_a_phase_holds_these_integers_in_order_summed_over_the_pages(report_of, outcome):
+    assert json.dumps(report_of(outcome, outcome).as_json()["phases"]["endpoints"]) == (
+        '{"total_ms": 0, "etcd_read_ms": 0, "neutron_read_ms": 0, "compare_ms": 0, "create_ms": 0, '
+        '"etcd_items": 40, "neutron_items": 60, "correct": 20, '
+        '"updated": 2, "deleted": 0, "created": 0}'
+    )
+
+
+def test_an_outcome_and_a_report_are_frozen(report_of, outcome):
+    for value in (outcome, report_of(outcome)):
+        with pytest.raises(dataclasses.FrozenInstanceError):
+            value.error = Error("too late")
+
+
+def test_a_selection_is_not_all(report_of):
+    scope = report_of(selection=Selection(ports=("p1",))).as_json()["scope"]
+
+    assert (scope["all"], list(scope["ports"])) == (False, ["p1"])
+
+
+def test_a_failed_resync_gives_its_error_and_only_the_phases_that_finished(report_of, outcome):
+    failure = Outcome(error=Error("etcd is down"), unfinished=frozenset([Phase.POLICY]))
+
+    document = report_of(outcome, failure).as_json()
+
+    assert (document["ok"], document["error"]) == (False, "etcd is down")
+    assert list(document["phases"]) == ["subnets"]
+
+
+def test_a_cause_that_spans_pages_is_one_warning(report_of):
+    pages = (Outcome(shared_warnings=(SharedWarning("no names", port, 2),)) for port in "ba")
+
+    assert report_of(*pages).warnings == (Notice("port", "a", "no names (and 3 more ports)"),)
+
+
+def test_changes_are_kept_only_to_be_shown_and_never_with_their_values(report_of, outcome):
+    assert report_of(outcome, keeps_changes=False).changes == ()
+    assert [(each.old, each.new) for each in report_of(outcome).changes] == [(None, None)] * 3
+
+
+def test_a_dry_run_lists_its_changes_by_kind(report_of, outcome):
+    *others, update = report_of(outcome, dry_run=True, keeps_changes=False).as_json()["changes"]
+
+    assert [change["kind"] for change in others] == ["Subnet", "NetworkPolicy"]
+    assert update == {
+        "action": "update",
+        "kind": "WorkloadEndpoint",
+        "name": "h-openstack-vm-p1",
+        "neutron_id": "p1",
+        "fields": [{"field": "spec.mac", "old": "old", "new": "new"}],
+    }
+
+
+def test_a_phases_total_counts_overlapping_reads_once_and_pauses_not_at_all(report_of):
+    spans = (
+        timing.Span(10, 14, Phase.POLICY, timing.ETCD_READ),
+        timing.Span(11, 13, Phase.POLICY, timing.NEUTRON_READ),
+        timing.Span(20, 21, Phase.POLICY, timing.ETCD_READ),
+    )
+
+    times = report_of(Outcome(spans=spans)).phases[Phase.POLICY]
+
+    assert [times[f"{name}_ms"] for name in ("etcd_read", "neutron_read", "total")] == [
+        5000,
+        2000,
+        5000,
+    ]

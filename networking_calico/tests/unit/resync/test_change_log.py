@@ -4,9 +4,12 @@ import pytest
 
 from networking_calico.errors import Error
 from networking_calico.model.resources import Stored
-from networking_calico.resync.journal import HookJournal, Journal
+from networking_calico.resync.change_log import ChangeLog
+from networking_calico.resync.outcome import Outcome
 from networking_calico.resync.plan import Notice
 from networking_calico.tests.unit.samples import KEYSPACE, PORT, endpoint_of, stored
+
+LOG = ChangeLog(KEYSPACE)
 
 
 @pytest.fixture
@@ -16,8 +19,7 @@ def logged(caplog):
 
 
 def test_each_change_gets_one_line_in_exactly_these_forms(changes, logged):
-    for change in changes:
-        Journal().changed(change)
+    LOG.outcome(Outcome(changes=changes))
 
     assert logged() == [
         "INFO Resync creating Subnet /calico/dhcp/v2/no-region/subnet/s1 in etcd",
@@ -27,8 +29,7 @@ def test_each_change_gets_one_line_in_exactly_these_forms(changes, logged):
 
 
 def test_a_dry_run_says_would(changes, logged):
-    for change in changes:
-        Journal().would_change(change)
+    LOG.outcome(Outcome(changes=changes), dry_run=True)
 
     assert logged() == [
         "INFO Resync would create Subnet /calico/dhcp/v2/no-region/subnet/s1 in etcd",
@@ -38,28 +39,29 @@ def test_a_dry_run_says_would(changes, logged):
 
 
 def test_a_correct_resource_is_logged_at_debug_only(logged):
-    Journal().correct([KEYSPACE.policy("g1").key], KEYSPACE)
+    LOG.correct([KEYSPACE.policy("g1").key])
 
     assert logged() == ["DEBUG Resync found NetworkPolicy ossg.default.g1 correct in etcd"]
 
 
-@pytest.mark.parametrize(
-    ("journal", "start"), [(Journal(), "WARNING Resync"), (HookJournal(), "DEBUG Calico driver")]
-)
-def test_a_setback_is_a_warning_to_a_resync_and_routine_to_a_hook(changes, logged, journal, start):
-    journal.lost_race(changes[2])
-    journal.failed(changes[2], Error("etcd is full"))
+def test_a_write_that_loses_or_fails_is_a_warning(changes, logged):
+    LOG.outcome(Outcome(lost=changes[2:], failed=changes[2:], error=Error("etcd is full")))
 
     subject = "NetworkPolicy ossg.default.g1 from etcd"
     assert logged() == [
-        f"{start} lost a race to delete {subject}: it will look again",
-        f"{start} failed to delete {subject}: etcd is full",
+        f"WARNING Resync lost a race to delete {subject}: it will look again",
+        f"WARNING Resync failed to delete {subject}: etcd is full",
     ]
 
 
-def test_only_a_resync_sums_up_each_phase(result, logged):
-    HookJournal().finished(result)
-    Journal().finished(result)
+def test_a_large_value_is_cut(changes, logged):
+    LOG.outcome(Outcome(changes=[changes[1]._replace(new=b"x" * 1_000_000)]))
+
+    assert logged()[0].endswith(f"new={'x' * 8000}... (1000000 bytes)")
+
+
+def test_each_phase_is_summed_up(report_of, outcome, logged):
+    LOG.summary(report_of(outcome))
 
     assert [line.partition(":")[0] for line in logged()] == [
         f"INFO Resync phase {phase} done" for phase in ("subnets", "policy", "endpoints")
@@ -74,13 +76,13 @@ def test_whatever_the_name_an_event_takes_one_line(changes, logged, name):
     endpoint = endpoint_of(PORT._replace(device_id=name, network_name=name))
     [(key, new)] = stored(endpoint).items()
     old = Stored(name.encode() + b"\xff", 7)
-    change = changes[1]._replace(place=endpoint.place, old=old, new=new.value)
-    journal = Journal()
+    change = changes[1]._replace(etcd_key=endpoint.etcd_key, old=old, new=new.value)
 
-    journal.changed(change)
-    journal.would_change(change)
-    journal.lost_race(change)
-    journal.correct([key], KEYSPACE)
-    journal.warning(Notice("port", "p1", name))
+    LOG.outcome(
+        Outcome(
+            correct=[key], changes=[change], lost=[change], warnings=[Notice("port", "p1", name)]
+        )
+    )
+    LOG.outcome(Outcome(changes=[change]), dry_run=True)
 
     assert [line.isprintable() for line in logged()] == [True] * 5

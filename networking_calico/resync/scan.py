@@ -1,0 +1,245 @@
+"""Compare the whole cloud in bulk, and keep only counts and what differs.
+
+Each side is read a page at a time, and each resource is reduced to two numbers: a hash of its key,
+and a digest of its meaning. A scan only says where to look. What it takes for different is read
+again by the reconciler, so a false alarm costs time and nothing else.
+"""
+
+import array
+import concurrent.futures
+import dataclasses
+import itertools
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+from networking_calico import background
+from networking_calico.errors import Error, StoppedError
+from networking_calico.etcd.store import Store
+from networking_calico.model import digests
+from networking_calico.model.keys import Area, EtcdKey, Keyspace, Kind
+from networking_calico.resync import timing
+from networking_calico.resync.guard import Totals
+from networking_calico.resync.outcome import Outcome
+from networking_calico.resync.pages import Work
+from networking_calico.resync.plan import Counts, Notice
+from networking_calico.resync.reader import READERS
+from networking_calico.resync.reconciler import again_if_compacted
+from networking_calico.resync.scope import OBJECT_TYPE_OF, PHASE_OF, Phase
+from networking_calico.resync.translation import Translation
+from networking_calico.sources import relations
+from networking_calico.sources.database import Database
+
+Progress = Callable[[str, int, int | None], None]  # an activity, how much is done, and of how much
+
+_OBJECTS_PER_PAGE = {Phase.SUBNETS: 2500, Phase.POLICY: 500, Phase.ENDPOINTS: 2500}
+# A policy may be a thousand times the size of an endpoint.
+_POLICIES_PER_PAGE = 250
+
+
+@dataclasses.dataclass(frozen=True)
+class Drift:
+    """What a scan found."""
+
+    revision: int
+    work: Work  # the objects that may differ, and the keys that no object calls for
+    in_sync: Outcome  # the counts and the warnings of all other objects
+    totals: Totals
+
+
+class _Stored(NamedTuple):
+    digests: Mapping[Phase, dict[int, int]]  # by the hash of the key
+    spans: tuple[timing.Span, ...]
+
+
+class _Wanted:
+    """The resources that Neutron calls for in one phase, in three parallel columns."""
+
+    def __init__(self) -> None:
+        self.owners: list[str] = []
+        self.key_hashes = array.array("q")
+        self.digests = array.array("q")
+        self.warnings: list[Notice] = []
+        self.undecided: set[str] = set()  # objects that only the reconciler can judge
+
+    def add(self, owner: str, key: str, digest: int) -> None:
+        self.owners.append(owner)
+        self.key_hashes.append(hash(key))
+        self.digests.append(digest)
+
+
+class Scanner:
+    """``stop`` ends a scan between two pages."""
+
+    def __init__(
+        self,
+        keyspace: Keyspace,
+        database: Database,
+        store: Store,
+        translation: Translation,
+        stop: threading.Event,
+        progress: Progress,
+    ) -> None:
+        self._keyspace = keyspace
+        self._database = database
+        self._store = store
+        self._translation = translation
+        self._stop = stop
+        self._progress = progress
+
+    @again_if_compacted
+    def scan(self) -> Drift:
+        """Note etcd's revision, then read Neutron and, meanwhile, etcd as of that revision."""
+        revision = self._store.revision()
+        abandoned, timed = threading.Event(), timing.Stopwatch()
+        etcd_read = background.start(self._read_etcd, revision, abandoned)
+        try:
+            wanted = {phase: self._read_neutron(phase, etcd_read, timed) for phase in READERS}
+            stored = etcd_read.result()
+        except Error:
+            abandoned.set()
+            concurrent.futures.wait([etcd_read])
+            raise
+        finally:
+            abandoned.set()
+        return self._compare(revision, wanted, stored, timed)
+
+    def keys_in_sync(self, drift: Drift) -> Iterator[str]:
+        """The keys that the scan found correct. It kept none, so this lists them again."""
+        stale = set(drift.work.keys)
+        for area in self._own_areas():
+            suspects = drift.work.ids[PHASE_OF[area.kind]]
+            for key in self._store.list_keys(area.prefix, drift.revision):
+                if key not in stale and self._keyspace.parse(key).owner not in suspects:
+                    yield key
+
+    def _own_areas(self) -> list[Area]:
+        return [area for area in self._keyspace.areas if not area.shared]
+
+    def _between_pages(self, abandoned: threading.Event | None = None) -> None:
+        if self._stop.is_set() or (abandoned and abandoned.is_set()):
+            raise StoppedError
+        # Under eventlet this lets the process's other threads run, the leader's among them.
+        time.sleep(0)
+
+    def _read_etcd(self, revision: int, abandoned: threading.Event) -> _Stored:
+        found: dict[Phase, dict[int, int]] = {phase: {} for phase in READERS}
+        timed = timing.Stopwatch()
+        for area in self._own_areas():
+            phase, limit = PHASE_OF[area.kind], _POLICIES_PER_PAGE * (area.kind is Kind.POLICY)
+            own = found[phase]
+            with timed(phase, timing.ETCD_READ):
+                for page in self._store.scan(area.prefix, revision, limit):
+                    for key, stored in page.items():
+                        own[hash(key)] = digests.of_stored(area.kind, stored.value)
+                    self._progress("Reading etcd", sum(map(len, found.values())), None)
+                    self._between_pages(abandoned)
+        return _Stored(found, timed.spans)
+
+    def _read_neutron(
+        self, phase: Phase, etcd_read: concurrent.futures.Future[_Stored], timed: timing.Stopwatch
+    ) -> _Wanted:
+        wanted = _Wanted()
+        object_type, after = OBJECT_TYPE_OF[phase], None
+        while True:
+            with timed(phase, timing.NEUTRON_READ), self._database.snapshot() as snapshot:
+                ids = relations.next_page(snapshot, object_type, after, _OBJECTS_PER_PAGE[phase])
+                records = READERS[phase](snapshot, ids)
+            with timed(phase, timing.COMPARE):
+                self._digest(phase, records, wanted)
+            if (after := ids.last) is None:
+                return wanted
+            if etcd_read.done():
+                etcd_read.result()
+            self._between_pages()
+
+    def _digest(self, phase: Phase, records: Mapping[str, Any], wanted: _Wanted) -> None:
+        translate, undecided = self._translation.for_scan(phase, records)
+        wanted.undecided |= undecided
+        for object_id, record in records.items():
+            problems: list[str] = []
+            try:
+                for resource in translate(record, problems):
+                    digest = 0 if object_id in undecided else digests.of_resource(resource)
+                    wanted.add(object_id, resource.etcd_key.key, digest)
+            except Exception:  # noqa: BLE001 - the reconciler will meet the bug too, and report it
+                wanted.undecided.add(object_id)
+            if problems:
+                object_type = OBJECT_TYPE_OF[phase]
+                wanted.warnings += (Notice(object_type, object_id, each) for each in problems)
+
+    def _compare(
+        self,
+        revision: int,
+        wanted: Mapping[Phase, _Wanted],
+        stored: _Stored,
+        timed: timing.Stopwatch,
+    ) -> Drift:
+        owned = sum(map(len, stored.digests.values()))
+        suspects, counts, missing = {}, {}, {}
+        stale: list[str] = []
+        warnings: list[Notice] = []
+        for phase, own in wanted.items():
+            unclaimed = stored.digests[phase]
+            with timed(phase, timing.COMPARE):
+                suspects[phase], missing[phase] = _claim(own, unclaimed)
+            with timed(phase, timing.ETCD_READ):
+                own_stale = list(self._stale_keys(phase, unclaimed, revision))
+                leftovers = list(self._leftovers(phase, revision))
+            owned += len(leftovers)
+            stale += (each.key for each in (*own_stale, *leftovers))
+            # An object with a stale key is counted, and warned of, when it is reconciled.
+            if with_stale_key := {each.owner for each in (*own_stale, *leftovers)}:
+                warned = (each.id for each in own.warnings)
+                suspects[phase] |= with_stale_key.intersection(itertools.chain(own.owners, warned))
+            correct = sum(owner not in suspects[phase] for owner in own.owners)
+            counts[phase] = Counts(correct, correct, correct)
+            warnings += (each for each in own.warnings if each.id not in suspects[phase])
+            self._between_pages()
+
+        totals = Totals(
+            owned=owned,
+            stale=len(stale),
+            missing=sum(map(len, missing.values())),
+            groups=len(wanted[Phase.POLICY].owners),
+            groups_without_policy=frozenset(missing[Phase.POLICY]),
+        )
+        in_sync = Outcome(counts, warnings=tuple(warnings), spans=stored.spans + timed.spans)
+        return Drift(revision, Work(suspects, stale), in_sync, totals)
+
+    def _stale_keys(
+        self, phase: Phase, unclaimed: Mapping[int, int], revision: int
+    ) -> Iterator[EtcdKey]:
+        for area in self._own_areas():
+            if unclaimed and PHASE_OF[area.kind] is phase:
+                keys = self._store.list_keys(area.prefix, revision)
+                yield from (self._keyspace.parse(key) for key in keys if hash(key) in unclaimed)
+
+    def _leftovers(self, phase: Phase, revision: int) -> Iterator[EtcdKey]:
+        """This cloud's keys from before regions. Those of unknown objects may be another's."""
+        for area in self._keyspace.areas:
+            if area.shared and PHASE_OF[area.kind] is phase:
+                for keys in self._store.pages_of_keys(area.prefix, revision):
+                    parsed = [self._keyspace.parse(key) for key in keys]
+                    with self._database.snapshot() as snapshot:
+                        owners = {each.owner for each in parsed}
+                        ours = relations.existing(snapshot, OBJECT_TYPE_OF[phase], owners)
+                    yield from (each for each in parsed if each.owner in ours)
+
+
+def _claim(wanted: _Wanted, unclaimed: dict[int, int]) -> tuple[set[str], list[str]]:
+    """Take each wanted key out of ``unclaimed``.
+
+    Returns the objects that may differ, and the owner of each key that is missing.
+    """
+    suspects, missing = set(wanted.undecided), []
+    for owner, key_hash, digest in zip(
+        wanted.owners, wanted.key_hashes, wanted.digests, strict=True
+    ):
+        found = unclaimed.pop(key_hash, None)
+        if found != digest:
+            suspects.add(owner)
+            if found is None:
+                missing.append(owner)
+    return suspects, missing
