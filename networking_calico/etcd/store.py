@@ -28,10 +28,15 @@ class Write(NamedTuple):
 
 
 class Store:
-    """Learns the cluster's limits from its refusals. Safe to share between threads."""
+    """Learns the cluster's limits from its refusals. Safe to share between threads.
 
-    def __init__(self, client: Client) -> None:
+    A key that was created and deleted again looks untouched, so a create's own condition can't stop
+    it from landing late. With a ``fence_key``, it also fails if that key is newer than its read.
+    """
+
+    def __init__(self, client: Client, fence_key: str = "") -> None:
         self._client = client
+        self._fence_key = fence_key
         self._max_operations = _DEFAULT_MAX_OPERATIONS
         self.known_to_fit = _ALWAYS_FITS  # bytes in a value
         self._last_limit = 0
@@ -45,6 +50,10 @@ class Store:
         # Unlike the status call, this needs no more than a role on /calico/.
         request = {"key": wire.pack(CLUSTER_INFORMATION_KEY), "count_only": True}
         return wire.revision_of(self._client.call("kv/range", request))
+
+    def raise_fence(self) -> None:
+        """Stop every create that is based on an earlier read, by any store with this fence."""
+        self._client.call("kv/txn", {"success": [wire.put(self._fence_key, b"")]})
 
     def scan(self, prefix: str, revision: int, page_size: int = 0) -> Iterator[dict[str, Stored]]:
         """Yield what is under a prefix as of a revision, a page at a time; 0 means now."""
@@ -101,10 +110,10 @@ class Store:
     def batches(self, writes: Iterable[Write]) -> Iterator[list[Write]]:
         """Cut writes into the batches that etcd is likely to take."""
         batch: list[Write] = []
-        size = 0
+        size, most = 0, self._max_operations - bool(self._fence_key)
         for write in writes:
             cost = 2 * len(write.key) + len(write.value or b"")
-            if batch and (len(batch) >= self._max_operations or size + cost > _BATCH_BYTES):
+            if batch and (len(batch) >= most or size + cost > _BATCH_BYTES):
                 yield batch
                 batch, size = [], 0
             batch.append(write)
@@ -114,8 +123,11 @@ class Store:
 
     def commit(self, writes: Sequence[Write]) -> bool:
         """Make all the writes if every key is still as read, else none."""
+        conditions = [wire.unchanged(write.key, write.revision) for write in writes]
+        if self._fence_key and (reads := [each.read_at for each in writes if not each.revision]):
+            conditions.append(wire.not_written_after(self._fence_key, min(reads)))
         request = {
-            "compare": [wire.unchanged(write.key, write.revision) for write in writes],
+            "compare": conditions,
             "success": [
                 wire.delete(key) if value is None else wire.put(key, value, lease)
                 for key, value, _, lease, _ in writes

@@ -32,6 +32,10 @@ def unchanged(key: str, revision: int) -> Json:
     return {"key": pack(key), "target": "MOD", "mod_revision": revision}
 
 
+def not_written_after(key: str, revision: int) -> Json:
+    return {**unchanged(key, revision + 1), "result": "LESS"}
+
+
 def holds(key: str, value: bytes) -> Json:
     """A compare that holds while the key has this value."""
     return {"key": pack(key), "target": "VALUE", "value": pack(value)}

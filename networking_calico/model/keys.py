@@ -102,6 +102,7 @@ class Keyspace:
         self.namespace = f"openstack-{segment}" if region else "openstack"
         self.felix_prefix = f"/calico/felix/v2/{segment}/host/"
         self.election_key = f"/calico/openstack/v2/{segment}/neutron_election"
+        self.fence_key = f"/calico/openstack/v2/{segment}/neutron_fence"
 
         self.subnets = Area(Kind.SUBNET, f"/calico/dhcp/v2/{segment}/subnet/")
         self.policies = Area(Kind.POLICY, _policy_prefix(self.namespace))

@@ -37,7 +37,7 @@ again_if_compacted = tenacity.retry(
 )
 
 _BUG = "it met a bug in networking-calico; the log has the details"
-_NO_KEYSTONE = "Keystone did not answer, so project labels may be missing"
+NO_KEYSTONE = "Keystone did not answer, so project labels may be missing"
 _UNANSWERED = "etcd did not answer a write, which may yet be applied"
 _UNSETTLED = f"it was still changing after {MAX_ROUNDS} rounds"
 
@@ -134,7 +134,7 @@ class Reconciler:
     ) -> Outcome:
         endpoints = plans[Phase.ENDPOINTS]
         awaited = scope_of(TargetKind.PORTS_OF_PROJECT, endpoints.awaited_projects)
-        retry = dict.fromkeys(awaited, _NO_KEYSTONE)
+        retry = dict.fromkeys(awaited, NO_KEYSTONE)
         if buggy := {(phase, bug.id) for phase, plan in plans.items() for bug in plan.bugs}:
             retry |= {each: _BUG for each in scope if object_of(each, self.keyspace) in buggy}
         steps = in_steps(change for plan in plans.values() for change in plan.changes)

@@ -69,6 +69,10 @@ class Translation:
         unnamed = (port for port in records.values() if port.project_id in lookup.unanswered)
         return self._endpoints(lookup), {port.id for port in unnamed}
 
+    def awaited(self, project_ids: Collection[str]) -> frozenset[str]:
+        """Those of these projects for which Keystone has yet to answer."""
+        return self._projects.lookup(project_ids).waiting if project_ids else frozenset()
+
     def _compare(
         self,
         phase: Phase,
@@ -141,8 +145,7 @@ class Translation:
             "fqdn annotations stay as they are in etcd, because these config files name no dns "
             "driver in [ml2] extension_drivers; pass the file that does with --config-file",
         )
-        awaited = lookup.unanswered if lookup.is_temporary else frozenset()
-        return dataclasses.replace(plan, shared_warnings=warnings, awaited_projects=awaited)
+        return dataclasses.replace(plan, shared_warnings=warnings, awaited_projects=lookup.waiting)
 
     def _endpoints(self, lookup: Lookup) -> EndpointTranslator:
         settings = self._settings

@@ -1,4 +1,4 @@
-"""Consistent, read-only snapshots of Neutron's database."""
+"""Neutron's database: consistent snapshots of it, and writes to our own tables in it."""
 
 import contextlib
 from collections import defaultdict
@@ -85,28 +85,46 @@ class Database:
     @contextlib.contextmanager
     def snapshot(self) -> Iterator[Snapshot]:
         """A new transaction on a connection of its own. It takes no row locks."""
+        with self._connected("read") as connection, connection.begin():
+            if connection.dialect.name != "sqlite":
+                # The server's default may be READ COMMITTED, which gives no single view.
+                connection.exec_driver_sql("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
+            yield Snapshot(connection)
+
+    @contextlib.contextmanager
+    def autocommit(self) -> Iterator["sa.Connection"]:
+        """For writes to our own tables. No lock outlasts its statement, even if we are paused."""
+        with self._connected("write to") as connection:
+            is_server = connection.dialect.name != "sqlite"
+            options: dict[str, Any] = {"isolation_level": "AUTOCOMMIT"} if is_server else {}
+            with (configured := connection.execution_options(**options)).begin():
+                yield configured
+
+    @contextlib.contextmanager
+    def _connected(self, purpose: str) -> Iterator["sa.Connection"]:
         try:
             engine = self._get_engine()
             connection = engine.connect()
         except Exception as error:  # noqa: BLE001 - a driver raises anything at a bad parameter
             raise UnavailableError(
-                f"can't connect to Neutron's database: {_reason(error)}; check that it is running, "
-                "and [database] connection"
+                f"can't connect to Neutron's database: {reason_of(error)}; check that it is "
+                "running, and [database] connection"
             ) from None
         driver: Any = engine.dialect.dbapi
         try:
-            with connection, connection.begin():
-                if engine.dialect.name != "sqlite":
-                    # The server's default may be READ COMMITTED, which gives no single view.
-                    connection.exec_driver_sql("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
-                yield Snapshot(connection)
+            with connection:
+                yield connection
         except (sa.exc.SQLAlchemyError, db_exception.DBError, driver.Error) as error:
-            if _lacks_neutrons_tables(engine):
+            if not isinstance(error, db_exception.DBConnectionError) and _lacks_neutrons_tables(
+                engine
+            ):
                 raise Error(
                     f"database {engine.url.database!r} has no Neutron tables; check "
                     "[database] connection"
                 ) from None
-            raise UnavailableError(f"can't read Neutron's database: {_reason(error)}") from None
+            raise UnavailableError(
+                f"can't {purpose} Neutron's database: {reason_of(error)}"
+            ) from None
 
 
 def _lacks_neutrons_tables(engine: "sa.Engine") -> bool:
@@ -116,7 +134,7 @@ def _lacks_neutrons_tables(engine: "sa.Engine") -> bool:
         return False
 
 
-def _reason(error: Exception) -> str:
+def reason_of(error: Exception) -> str:
     """The driver's own words, without the statement and the links that SQLAlchemy adds."""
     inner = getattr(error, "inner_exception", None) or error
     return str(getattr(inner, "orig", None) or inner).partition("\n")[0]

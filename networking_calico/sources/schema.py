@@ -27,7 +27,7 @@ ports = _table(
     "ports",
     "id name project_id network_id mac_address admin_state_up status device_id device_owner",
 )
-bindings = _table("ml2_port_bindings", "port_id host profile status")
+bindings = _table("ml2_port_bindings", "port_id host profile status vif_type")
 is_active_binding = and_(bindings.c.port_id == ports.c.id, bindings.c.status == "ACTIVE")
 binding_levels = _table("ml2_port_binding_levels", "port_id host driver")
 allocations = _table("ipallocations", "port_id ip_address subnet_id")
@@ -35,7 +35,7 @@ address_pairs = _table("allowedaddresspairs", "port_id ip_address")
 port_security = _table("portsecuritybindings", "port_id port_security_enabled")
 port_groups = _table("securitygroupportbindings", "port_id security_group_id")
 port_dns = _table("portdnses", "port_id dns_name current_dns_domain")
-floating_ips = _table("floatingips", "fixed_port_id fixed_ip_address floating_ip_address")
+floating_ips = _table("floatingips", "id fixed_port_id fixed_ip_address floating_ip_address")
 
 port_qos = _table("qos_port_policy_bindings", "port_id policy_id")
 network_qos = _table("qos_network_policy_bindings", "network_id policy_id")

@@ -6,7 +6,6 @@ import threading
 from collections.abc import Callable
 from typing import Generic, TypeVar
 
-from neutron_lib.db import api as db_api
 from oslo_config import cfg
 
 from networking_calico.config import load_settings, read_again
@@ -17,6 +16,7 @@ from networking_calico.resync import assembly
 from networking_calico.resync.reconciler import Reconciler
 from networking_calico.resync.run import Resync
 from networking_calico.sources.database import Database
+from networking_calico.sources.engine import engine_from
 from networking_calico.sources.keystone import keystone_from
 from networking_calico.sources.projects import ProjectDirectory
 
@@ -24,8 +24,9 @@ T = TypeVar("T")
 
 # A connection that died silently is given up soon enough to catch up within 15 s.
 _SHORT_ETCD_TIMEOUT_SECONDS = 5
+_SHORT_DATABASE_TIMEOUT_SECONDS = 10
 # Less than a hook's wait, so that an endpoint is written in time even without its project's name.
-_HOOK_KEYSTONE_PATIENCE_SECONDS = 1.5
+_HOOK_KEYSTONE_WAIT_SECONDS = 1.5
 
 
 class PerProcess(Generic[T]):
@@ -39,10 +40,8 @@ class PerProcess(Generic[T]):
         self._by_pid: dict[int, T] = {}
 
     def get(self) -> T:
-        return self.peek() or self._by_pid.setdefault(os.getpid(), self._make())
-
-    def peek(self) -> T | None:
-        return self._by_pid.get(os.getpid())
+        pid = os.getpid()
+        return self._by_pid.get(pid) or self._by_pid.setdefault(pid, self._make())
 
 
 class Connections:
@@ -50,7 +49,12 @@ class Connections:
 
     def __init__(self, conf: cfg.ConfigOpts) -> None:
         self.settings = load_settings(conf)
-        self.database = Database(db_api.get_context_manager().writer.get_engine)
+        self._patient_engine = PerProcess(lambda: engine_from(conf))
+        # Not Neutron's engine, which has no timeouts, and on Galera may read from a node that lags.
+        self._engine = PerProcess(
+            lambda: engine_from(conf, timeout=_SHORT_DATABASE_TIMEOUT_SECONDS)
+        )
+        self.database = Database(self._engine.get)
         # Neutron's workers don't register [keystone_authtoken], and in its API processes our
         # declarations would clash with keystonemiddleware's.
         self._keystone_conf = read_again(conf)
@@ -62,15 +66,15 @@ class Connections:
         return Client(dataclasses.replace(etcd, timeout=min(etcd.timeout, timeout)))
 
     def hook_reconciler(self) -> Reconciler:
-        return self._reconciler(self.client(), _HOOK_KEYSTONE_PATIENCE_SECONDS)
+        store = Store(self.client(), self.settings.keyspace.fence_key)
+        return self._reconciler(self.database, store, _HOOK_KEYSTONE_WAIT_SECONDS)
 
     def resync(self, stop: threading.Event) -> Resync:
-        client = Client(self.settings.etcd, assembly.ETCD_RETRY_SECONDS, stop)
-        reconciler = self._reconciler(client, assembly.KEYSTONE_WAIT_SECONDS)
-        return Resync(reconciler, self.database, self.settings.max_delete_percent, stop)
+        database = Database(self._patient_engine.get)
+        store = Store(Client(self.settings.etcd, assembly.ETCD_RETRY_SECONDS, stop))
+        reconciler = self._reconciler(database, store, assembly.KEYSTONE_WAIT_SECONDS)
+        return Resync(reconciler, database, self.settings.max_delete_percent, stop)
 
-    def _reconciler(self, client: Client, keystone_wait: float) -> Reconciler:
+    def _reconciler(self, database: Database, store: Store, keystone_wait: float) -> Reconciler:
         projects = ProjectDirectory(keystone_from(self._keystone_conf), keystone_wait)
-        return assembly.assemble(
-            self.settings, self.database, Store(client), projects, inside_neutron=True
-        )
+        return assembly.assemble(self.settings, database, store, projects, inside_neutron=True)

@@ -1,8 +1,9 @@
 """The worker that stands for election, and runs the elected jobs while it leads."""
 
-import logging
 import os
 import threading
+
+from oslo_log import log
 
 from networking_calico import background
 from networking_calico.errors import Error
@@ -11,12 +12,13 @@ from networking_calico.etcd.election import STEP_SECONDS, Election, Term
 from networking_calico.etcd.store import Store
 from networking_calico.etcd.watch import Watch
 from networking_calico.plugins.ml2.connections import Connections
+from networking_calico.plugins.ml2.retry import repeat
 from networking_calico.plugins.ml2.status.agents import AgentStatuses
 from networking_calico.plugins.ml2.status.follower import Follower
 from networking_calico.plugins.ml2.status.ports import PortStatuses
-from networking_calico.plugins.ml2.worker import ThreadWorker, repeat
+from networking_calico.plugins.ml2.worker import ThreadWorker
 
-LOG = logging.getLogger(__name__)
+LOG = log.getLogger(__name__)
 
 # Several members can be tried within one lease.
 _ELECTION_TIMEOUT_SECONDS = 2

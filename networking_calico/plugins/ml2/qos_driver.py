@@ -1,6 +1,4 @@
-"""Tells Neutron's QoS plugin what Calico can enforce, and hears of changed rules."""
-
-from typing import Any
+"""Tells Neutron's QoS plugin what Calico can enforce."""
 
 from neutron_lib import constants
 from neutron_lib.api.definitions import portbindings
@@ -8,14 +6,11 @@ from neutron_lib.db import constants as db_constants
 from neutron_lib.services.qos import base
 from neutron_lib.services.qos import constants as qos
 
-from networking_calico.plugins.ml2 import scopes
-from networking_calico.plugins.ml2.dispatcher import Dispatcher, never_fails
-
 
 class QosDriver(base.DriverBase):
     """Registers itself when the QoS plugin loads."""
 
-    def __init__(self, dispatcher: Dispatcher) -> None:
+    def __init__(self) -> None:
         any_amount = {"type:range": [0, db_constants.DB_INTEGER_MAX_VALUE]}
         any_direction = {"type:values": constants.VALID_DIRECTIONS}
         super().__init__(
@@ -36,8 +31,3 @@ class QosDriver(base.DriverBase):
             },
             requires_rpc_notifications=False,
         )
-        self._dispatcher = dispatcher
-
-    @never_fails
-    def update_policy(self, context: Any, policy: Any) -> None:
-        self._dispatcher.submit(context, scopes.of_qos_policy(policy.id))

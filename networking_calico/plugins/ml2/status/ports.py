@@ -1,7 +1,7 @@
 """Felix's endpoint reports as Neutron's port statuses.
 
 As with the reconciler, an event only says where to look. Both sides are read afresh, and read
-again after a write, so the leader and a server that handled a rebind can work on one port at once.
+again after a write, so the leader and a worker that checks a rebind can work on one port at once.
 """
 
 import operator
@@ -21,8 +21,6 @@ from networking_calico.sources.database import Database
 
 LOG = log.getLogger(__name__)
 
-# Longer than the queue waits before it tries again.
-_DRAIN_SECONDS = 6
 # Neutron announces each change of status on the bus, and blocks for as long as the bus is away.
 _WRITES_NEED = "the message bus ([DEFAULT] transport_url) and the database"
 
@@ -46,18 +44,19 @@ class PortStatuses:
             "port status", _WRITES_NEED, self._settle, operator.or_, threads, is_over
         )
 
-    def check(self, port_id: str) -> None:
-        """Neutron may have reset the port's status, and reports during a rebind go unheeded."""
-        self._queue.add(port_id, frozenset())
+    def check(self, port_id: str, *, is_repeat: bool) -> bool:
+        """Settle a port that has been rebound. Returns whether Nova was sent an event.
 
-    def drain(self) -> None:
-        if lost := self._queue.drain(_DRAIN_SECONDS):
-            LOG.error(
-                "Calico driver is stopping before it has checked the status of %d ports, such as "
-                "%s. The next leader repairs this",
-                len(lost),
-                ", ".join(lost[:20]),
-            )
+        Neutron has reset the port's status, and reports during the rebind went unheeded.
+        ``is_repeat`` says that an earlier check may have died before its event had left.
+        """
+        if self._settle(port_id, frozenset()):
+            return True
+        port = self._read(port_id)[0] if is_repeat else None
+        if port and port.status == ACTIVE and not port.migrating_to:
+            writes.tell_nova_active(port_id)
+            return True
+        return False
 
     def heard(self, key: ReportKey) -> None:
         """Felix has written or deleted this key."""
@@ -80,22 +79,26 @@ class PortStatuses:
                 count += 1
         return count
 
-    def _settle(self, port_id: str, touched: Touched) -> None:
-        """``touched`` is empty when the caller only wants the port checked again."""
+    def _settle(self, port_id: str, touched: Touched) -> bool:
+        """``touched`` is empty when the caller only wants the port checked again.
+
+        Returns whether it wrote a status or told Nova anything.
+        """
         port, reports = self._read(port_id)
         if port is None or self._is_over():
-            return
-        if (port.target_key in touched or not touched) and felix.target_is_ready(port, reports):
+            return False
+        is_target_news = port.target_key in touched or not touched
+        if has_acted := is_target_news and felix.target_is_ready(port, reports):
             LOG.info("Port %s is ready on its migration's target; telling Nova", port_id)
             writes.tell_nova_active(port_id)
 
         wanted = felix.wanted_status(port, reports, touched)
         while wanted and wanted != port.status and not self._is_over():
             writes.write_status(port, wanted)
-            before, written = port, wanted
+            before, written, has_acted = port, wanted, True
             port, reports = self._read(port_id)
             if port is None:
-                return
+                break
             wanted = felix.wanted_status(port, reports, touched)
             if port.status == written:
                 LOG.info("Port %s went from %s to %s", port_id, before.status, written)
@@ -106,8 +109,9 @@ class PortStatuses:
                     wanted = wanted or DOWN
             elif wanted == written:
                 if written == ACTIVE and writes.is_blocked(port_id):
-                    return
+                    break
                 raise Error(f"Neutron did not make it {written}")
+        return has_acted
 
     def _read(self, port_id: str) -> tuple[BoundPort | None, Reports]:
         with self._database.snapshot() as snapshot:

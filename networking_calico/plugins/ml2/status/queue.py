@@ -41,7 +41,7 @@ class WorkQueue(Generic[T]):
         self,
         name: str,
         needs: str,
-        handle: Callable[[str, T], None],
+        handle: Callable[[str, T], object],
         merge: Callable[[T, T], T],
         threads: int,
         is_over: Callable[[], bool],
@@ -71,13 +71,6 @@ class WorkQueue(Generic[T]):
             while self._unstarted:
                 threading.Thread(target=self._unstarted.pop(), name=self._name, daemon=True).start()
             self._changed.notify()
-
-    def drain(self, seconds: float) -> list[str]:
-        """Wait until nothing is left. Returns the names that are."""
-        held = (self._in_progress, self._live, self._from_snapshot, self._failed)
-        with self._changed:
-            self._changed.wait_for(lambda: not any(held), seconds)
-            return sorted(set().union(*held))
 
     def _run(self) -> None:
         while taken := self._take():
@@ -116,8 +109,6 @@ class WorkQueue(Generic[T]):
             if seconds >= _BEHIND_SECONDS and failed is None:
                 LOG.info("Wrote the %s of %s after %d s", self._name, printable(name), seconds)
             if failed is None:
-                if not self._in_progress:
-                    self._changed.notify_all()
                 return
             if newer := self._live.get(name) or self._from_snapshot.get(name):
                 newer.value = self._merge(failed.value, newer.value)

@@ -83,6 +83,16 @@ class Cloud:
     def resync(self, *args):
         return calico_resync("--config-file", self.neutron.conf_path, *args)
 
+    def pending(self):
+        return self.database.execute("SELECT * FROM calico_pending")
+
+    def await_no_pending_work(self, timeout=30):
+        def is_empty():
+            assert self.pending() == []
+            return True
+
+        eventually(is_empty, timeout)
+
     def assert_in_sync(self):
         outcome = self.resync()
         phases = outcome.result["phases"].values()

@@ -5,6 +5,7 @@ import contextlib
 import pytest
 
 from networking_calico.tests.functional.driver.cloud import LONG_LIVED_AGENTS, Cloud
+from networking_calico.tests.functional.driver.trap import Trap
 from networking_calico.tests.rig.api import PROJECT_ID
 from networking_calico.tests.rig.conf import merge_sections
 from networking_calico.tests.rig.etcd import Etcd
@@ -19,7 +20,8 @@ def shared_cloud(session_folder, mariadb_databases):
     folder, database = session_folder / "cloud", mariadb_databases.create()
     with Etcd(folder / "etcd") as etcd, Keystone() as keystone, Nova() as nova:
         keystone.projects[PROJECT_ID] = {"name": "Web Shop", "parent_id": "default"}
-        with Neutron(folder, database, etcd, keystone, nova, LONG_LIVED_AGENTS) as neutron:
+        sections = merge_sections(LONG_LIVED_AGENTS, Trap.SECTIONS)
+        with Neutron(folder, database, etcd, keystone, nova, sections) as neutron:
             cloud = Cloud(neutron, etcd, database)
             cloud.keystone, cloud.nova = keystone, nova
             cloud.bring_up_hosts()

@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import random
+import re
 import uuid
 
 from networking_calico.tests.functional.driver.cloud import HOSTS
@@ -9,6 +10,7 @@ from networking_calico.tests.rig.api import ApiError
 from networking_calico.tests.rig.waiting import eventually
 
 PROJECT_NAME = "projectcalico.org/openstack-project-name"
+RECOVERED = "Calico driver has recovered: wrote a backlog of"
 
 
 def test_changes_made_while_etcd_is_down_land_when_it_returns(cloud, network):
@@ -17,6 +19,8 @@ def test_changes_made_while_etcd_is_down_land_when_it_returns(cloud, network):
         "security_group_rule", security_group_id=group["id"], direction="ingress"
     )
     doomed = cloud.vm_port(network)
+    cloud.await_no_pending_work()
+    recoveries = cloud.neutron.log().count(RECOVERED)
 
     cloud.etcd.stop()
     cloud.api.delete("security_group_rule", rule["id"])
@@ -26,9 +30,11 @@ def test_changes_made_while_etcd_is_down_land_when_it_returns(cloud, network):
 
     eventually(lambda: cloud.endpoints(new) and not cloud.endpoints(doomed), timeout=15)
     eventually(lambda: cloud.policy(group)["spec"]["ingress"] == [], timeout=15)
-    eventually(lambda: "Calico driver has recovered: wrote a backlog of" in cloud.neutron.log())
+    eventually(lambda: cloud.neutron.log().count(RECOVERED) > recoveries)
+    assert [row for row in cloud.pending() if row["last_error"]] == []
     for deferred in (f"port {doomed['id']}", f"port {new['id']}", f"group {group['id']}"):
-        assert cloud.neutron.log().count(f"Calico driver deferred {deferred}") == 1
+        lines = re.findall(f".*Calico driver deferred {deferred}", cloud.neutron.log())
+        assert [" [None req-" in line or " [req-" in line for line in lines] == [True]
     cloud.assert_in_sync()
 
 
@@ -39,6 +45,7 @@ def test_a_silent_etcd_does_not_hang_the_api(cloud, network):
     cloud.etcd.resume()
 
     eventually(lambda: cloud.endpoints(port), timeout=15)
+    cloud.await_no_pending_work()
     cloud.assert_in_sync()
 
 

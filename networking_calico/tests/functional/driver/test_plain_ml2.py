@@ -1,7 +1,5 @@
 """``core_plugin = ml2`` with ``mechanism_drivers = calico``, in a region."""
 
-import signal
-
 from networking_calico.tests.functional.driver.cloud import Cloud
 from networking_calico.tests.rig.felix import Felix
 from networking_calico.tests.rig.keys import V3
@@ -15,7 +13,9 @@ SECTIONS = {
 }
 
 
-def test_ports_work_and_a_clean_stop_drains_the_backlog(own_neutron, etcd, database):
+def test_ports_work_and_the_backlog_outlives_every_process_with_no_resync_and_no_lead(
+    own_neutron, etcd, database
+):
     neutron = own_neutron(overrides=SECTIONS)
     neutron.start()
     cloud = Cloud(neutron, etcd, database)
@@ -32,9 +32,14 @@ def test_ports_work_and_a_clean_stop_drains_the_backlog(own_neutron, etcd, datab
     etcd.stop()
     cloud.api.delete("port", doomed["id"])
     assert cloud.update_port(port, binding__profile={"edited": "yes"})["status"] == "DOWN"
-    neutron.api_server.send_signal(signal.SIGTERM)
-    eventually(lambda: "Calico driver is writing its backlog" in neutron.log())
+    neutron.kill()
     etcd.start()
-    eventually(lambda: not neutron.api_server.running, 60)
+    # Calico's own driver may lead, in a fleet that is being upgraded.
+    etcd.put("/calico/openstack/v2/region-west/neutron_election", "old-server:1")
+    neutron.workers.start()
+
+    eventually(lambda: "Calico driver takes pending work" in neutron.workers.log_of_this_run(), 60)
+    cloud.await_no_pending_work()
     assert etcd.count(ENDPOINTS) == 1
     assert database.execute("SELECT status FROM ports") == [{"status": "ACTIVE"}]
+    assert "is now the leader" not in neutron.workers.log_of_this_run()

@@ -11,7 +11,10 @@ PLUGGED = ("network-vif-plugged", "completed")
 
 @pytest.fixture
 def port(cloud, network):
-    return cloud.vm_port(network, "host-a")
+    port = cloud.vm_port(network, "host-a")
+    # A worker's check of the new binding must not act on what the test does next.
+    eventually(lambda: port["id"] not in {row["target"] for row in cloud.pending()})
+    return port
 
 
 @pytest.fixture

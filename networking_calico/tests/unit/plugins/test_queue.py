@@ -132,15 +132,3 @@ def test_of_heartbeats_that_outrun_the_writer_only_the_newest_is_stored(make, wr
 
     assert writer.next() == ("host", Heartbeat(is_first=True, time=49))
     assert writer.next()[0] == "last"
-
-
-def test_a_drain_waits_for_all_that_is_left(make, writer):
-    work = make()
-    work.add("waiting", "1")
-    assert work.drain(0) == ["busy", "waiting"]
-
-    writer.end()
-    writer.end()
-
-    # Longer than the test's own limit, so a drain that is not woken fails it.
-    assert work.drain(100_000) == []

@@ -1,0 +1,1 @@
+"""The tables that we keep in Neutron's database."""

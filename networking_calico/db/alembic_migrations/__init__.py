@@ -1,0 +1,1 @@
+"""Our tables, for ``neutron-db-manage``."""

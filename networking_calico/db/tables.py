@@ -1,0 +1,58 @@
+"""The one definition of our tables. docs/formats.rst describes them; keep it in step.
+
+None has a foreign key, or a unique key but its primary one, so they add no lock order to Neutron's.
+Times are seconds since the epoch by the database's clock, the one clock that all servers share.
+"""
+
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy.ext.compiler import compiles
+from sqlalchemy.sql.functions import FunctionElement
+
+METADATA = sa.MetaData()
+
+
+def _table(name: str, *columns: "sa.Column[Any]") -> sa.Table:
+    return sa.Table(name, METADATA, *columns, mysql_engine="InnoDB")
+
+
+pending = _table(
+    "calico_pending",
+    sa.Column("id", sa.String(32), primary_key=True),
+    sa.Column("kind", sa.String(32), nullable=False),
+    sa.Column("target", sa.Text, nullable=False),
+    sa.Column("large", sa.Boolean, nullable=False),
+    sa.Column("request_id", sa.String(64), nullable=False),
+    sa.Column("attempts", sa.Integer, nullable=False),
+    sa.Column("last_error", sa.Text, nullable=False),
+    sa.Column("created_at", sa.BigInteger, nullable=False),
+    sa.Column("due_at", sa.BigInteger, nullable=False),
+)
+budgets = _table(
+    "calico_write_budgets",
+    sa.Column("project_id", sa.String(255), primary_key=True),
+    sa.Column("repaid_at", sa.BigInteger, nullable=False),
+)
+
+
+class Now(FunctionElement):  # type: ignore[type-arg]
+    """The database's clock."""
+
+    type = sa.BigInteger()
+    inherit_cache = True
+
+
+@compiles(Now)
+def _now_on_mysql(*_: Any, **__: Any) -> str:
+    return "UNIX_TIMESTAMP()"
+
+
+@compiles(Now, "postgresql")
+def _now_on_postgresql(*_: Any, **__: Any) -> str:
+    return "CAST(FLOOR(EXTRACT(EPOCH FROM STATEMENT_TIMESTAMP())) AS BIGINT)"
+
+
+@compiles(Now, "sqlite")
+def _now_on_sqlite(*_: Any, **__: Any) -> str:
+    return "CAST((JULIANDAY('now') - JULIANDAY('1970-01-01')) * 86400 AS INTEGER)"

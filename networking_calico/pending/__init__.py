@@ -1,0 +1,1 @@
+"""Changes that Neutron has committed and etcd may not have yet."""

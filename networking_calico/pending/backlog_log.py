@@ -1,0 +1,124 @@
+"""What a process logs about changes: those that it writes, and those that have to wait."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import cachetools
+from oslo_context import context
+from oslo_log import log
+
+from networking_calico.model.keys import Keyspace
+from networking_calico.model.text import printable
+from networking_calico.pending.queue import Row, Summary
+from networking_calico.resync.change_log import ChangeLog
+from networking_calico.resync.scope import Target, TargetKind, object_of
+
+LOG = log.getLogger(__name__)
+
+_LINES_PER_OUTAGE = 20
+# Faults that are closer together than this are one outage.
+_CALM_SECONDS = 60
+_STUCK_SECONDS = 60
+_REMINDER_SECONDS = 600
+
+
+class RequestChangeLog(ChangeLog):
+    """Logs each change under the ID of the request that caused it. A lost race is routine here."""
+
+    actor = "Calico driver"
+    race_level = logging.DEBUG
+
+    def __init__(self, keyspace: Keyspace, rows: Iterable[Row]) -> None:
+        super().__init__(keyspace)
+        self._requests = {object_of(row.target, keyspace)[1]: row.request_id for row in rows}
+
+    def context_of(self, object_id: str) -> dict[str, Any]:
+        # A policy that a port lacked has no row of its own.
+        of_sole_object = next(iter(self._requests.values())) if len(self._requests) == 1 else ""
+        return _context(self._requests.get(object_id, of_sole_object))
+
+
+class BacklogLog:
+    """However long an outage lasts, it gets a bounded number of lines. Safe between threads."""
+
+    def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
+        self._clock = clock
+        self._lock = threading.Lock()
+        self._named: set[Target] = set()  # in this outage
+        self._last_fault = clock()
+        self._written_late = 0
+        self._has_said_stuck = False
+        self._said: cachetools.TTLCache[str, bool] = cachetools.TTLCache(
+            1000, _REMINDER_SECONDS, clock
+        )
+
+    def deferred(self, rows: Iterable[Row], reasons: Mapping[Target, str]) -> None:
+        """Name each row that has a reason to wait, unless its first failure was logged."""
+        with self._lock:
+            for row in rows:
+                if row.target not in reasons:
+                    continue
+                self._last_fault = self._clock()
+                is_news = not row.last_error and row.target not in self._named
+                if is_news and row.target.kind is not TargetKind.KEY:
+                    self._name(row, reasons[row.target])
+
+    def succeeded(self, late: int = 0) -> None:
+        """A pass has left nothing over. ``late`` of its objects had been tried before."""
+        with self._lock:
+            self._written_late += late
+            if self._clock() - self._last_fault > _CALM_SECONDS:
+                self._named.clear()
+
+    def sum_up(self, backlog: Summary) -> None:
+        """``backlog`` is the whole table's, so that "recovered" is true for every server."""
+        with self._lock:
+            if backlog.oldest_age >= _STUCK_SECONDS and not self._has_said_stuck:
+                LOG.error(
+                    "Calico driver has a backlog of %d, the oldest for %d s, so etcd is out of "
+                    "date. The cause is in the column last_error of the table calico_pending",
+                    *backlog,
+                )
+                self._has_said_stuck = True
+            if not backlog.rows and (self._written_late or self._has_said_stuck):
+                LOG.warning(
+                    "Calico driver has recovered: wrote a backlog of %d", self._written_late
+                )
+                self._written_late, self._has_said_stuck = 0, False
+
+    def paced(self, row: Row, project_id: str, seconds: int) -> None:
+        if self.is_news(f"pacing {project_id}"):
+            LOG.warning(
+                "Calico driver is pacing project %s, which rewrites large policies faster than "
+                "etcd can keep them: %s waits %d s",
+                printable(project_id),
+                row.target,
+                seconds,
+                **_context(row.request_id),
+            )
+
+    def is_news(self, condition: str) -> bool:
+        """True at most once in ten minutes for a condition that lasts."""
+        with self._lock:
+            is_news = condition not in self._said
+            self._said.setdefault(condition, True)
+        return is_news
+
+    def _name(self, row: Row, reason: str) -> None:
+        if len(self._named) > _LINES_PER_OUTAGE:
+            return
+        self._named.add(row.target)
+        if len(self._named) > _LINES_PER_OUTAGE:
+            LOG.warning("Calico driver defers more changes, which the table calico_pending lists")
+        else:
+            subject, why = printable(str(row.target)), printable(reason)
+            LOG.warning("Calico driver deferred %s: %s", subject, why, **_context(row.request_id))
+
+
+def _context(request_id: str) -> dict[str, Any]:
+    if not request_id:
+        return {}
+    return {"context": context.RequestContext(request_id=request_id, overwrite=False)}

@@ -1,0 +1,217 @@
+"""The table of pending work: add, take what is due, finish, replace, summarise.
+
+A row says that its target may be wrong in etcd. It may be deleted only by whoever read it and then
+reconciled its target, or wrote a newer row for that target. IDs don't commit in order, so rows are
+always named one by one.
+"""
+
+import enum
+import urllib.parse
+import uuid
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+import sqlalchemy as sa
+
+from networking_calico.db.tables import Now, pending
+from networking_calico.resync.scope import Target, TargetKind
+from networking_calico.sources.database import LONGEST_IN_LIST, Database
+
+T = TypeVar("T")
+
+# Other workers leave a row alone for this long after one has taken it.
+CLAIM_SECONDS = 10
+
+_LONGEST_ERROR = 1000
+# A hook that is well is done within this time.
+_USUAL_SECONDS = 1
+_KINDS = [kind.value for kind in TargetKind]
+_COLUMNS = ("id", "kind", "target", "large", "request_id", "attempts", "last_error")
+# Kinds that a later release has added are left to that release.
+_SELECT = sa.select(*(pending.c[name] for name in _COLUMNS), Now() - pending.c.created_at).where(
+    pending.c.kind.in_(_KINDS)
+)
+_INSERT = pending.insert().values(
+    created_at=Now() - sa.bindparam("age"), due_at=Now() + sa.bindparam("delay")
+)
+_IS_DUE = pending.c.due_at <= Now()
+_IS_STATUS = pending.c.kind == TargetKind.STATUS.value
+_IS_LISTED = pending.c.id.in_(sa.bindparam("ids", expanding=True))
+# MySQL would rather scan a small table, and so wait for the rows of Neutron's open transactions
+# while it holds locks that their next INSERT needs.
+_CLAIM = (
+    pending.update()
+    .with_hint("FORCE INDEX (PRIMARY)", dialect_name="mysql")
+    .with_hint("FORCE INDEX (PRIMARY)", dialect_name="mariadb")
+    .where(_IS_LISTED, _IS_DUE)
+    .values(due_at=Now() + CLAIM_SECONDS, attempts=pending.c.attempts + 1)
+)
+_DELETE = pending.delete().where(_IS_LISTED)
+# MariaDB ignores the hint unless the condition needs a column that the index lacks.
+_DELETE_ON_MYSQL = sa.text(
+    "DELETE calico_pending FROM calico_pending FORCE INDEX (PRIMARY) "
+    "WHERE id IN :ids AND attempts >= 0"
+).bindparams(sa.bindparam("ids", expanding=True))
+
+
+class Row(NamedTuple):
+    """One target that is waiting."""
+
+    id: str
+    target: Target
+    large: bool = False  # part of a change that must not delay small ones
+    request_id: str = ""
+    attempts: int = 0  # passes that may have written for it, not counting the reader's own
+    last_error: str = ""
+    age: int = 0  # in seconds
+    delay: int = 0  # for a new row, the seconds until it is due
+    is_claimed: bool = False  # for a new row: its maker is about to make an attempt
+
+    def renewed(self, **changes: Any) -> "Row":
+        """A new row that takes over from this one."""
+        return self._replace(**{"id": new_id(), "is_claimed": False, **changes})
+
+
+class Share(enum.Enum):
+    """The parts of the table. Each has a thread in a worker, so that none waits for another."""
+
+    SMALL = "pending work"
+    LARGE = "large pending work"
+    STATUS = "check of rebound ports"
+
+
+class Summary(NamedTuple):
+    """The rows whose last attempt failed, or has not ended in the usual time."""
+
+    rows: int
+    oldest_age: int
+
+
+def new_id() -> str:
+    return uuid.uuid4().hex
+
+
+def insert(connection: "sa.Connection", rows: Iterable[Row]) -> None:
+    """Add rows in the connection's transaction, if it has one."""
+    if values := list(map(_values, rows)):
+        connection.execute(_INSERT, values)
+
+
+class Queue:
+    """Each statement commits by itself, so a process that is paused holds no lock."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def add(self, rows: Collection[Row]) -> None:
+        if rows:
+            with self._database.autocommit() as connection:
+                _insert_at_once(connection, list(rows))
+
+    def take_due(self, share: Share, limit: int) -> list[Row]:
+        """Claim the rows that have been due longest. Two workers may, rarely, both get a row."""
+        if share is Share.STATUS:
+            of_share = _IS_STATUS
+        else:
+            of_share = ~_IS_STATUS & (pending.c.large == (share is Share.LARGE))
+        # Groups are paced, so they can go ahead of a fan-out's ports without starving them.
+        groups_first = pending.c.kind != TargetKind.GROUP.value
+        order = (groups_first, pending.c.due_at) if share is Share.LARGE else (pending.c.due_at,)
+        rows = self._read(_SELECT.where(of_share, _IS_DUE).order_by(*order).limit(limit))
+        if not rows:
+            return []
+        with self._database.autocommit() as connection:
+            claimed = connection.execute(_CLAIM, {"ids": [row.id for row in rows]}).rowcount
+        return rows if claimed else []
+
+    def rows_of(self, targets: Collection[Target]) -> list[Row]:
+        texts = sorted({_encoded(target.id) for target in targets})
+        found = (self._read(_SELECT.where(pending.c.target.in_(some))) for some in _chunks(texts))
+        return [row for rows in found for row in rows if row.target in targets]
+
+    def replace(self, old: Iterable[Row], new: Collection[Row]) -> None:
+        """Add the new rows, then delete the old.
+
+        Every other row of a new row's target is merged into it. So the table's size follows the
+        number of objects that are pending, however often each has changed.
+        """
+        done = {row.id for row in old}
+        others = [row for row in self.rows_of({row.target for row in new}) if row.id not in done]
+        merged = _merged([*new, *others])
+        ids = sorted(done.union(row.id for row in others))
+        if merged or ids:
+            with self._database.autocommit() as connection:
+                _insert_at_once(connection, merged)
+                is_mysql = connection.dialect.name in ("mysql", "mariadb")
+                delete = _DELETE_ON_MYSQL if is_mysql else _DELETE
+                for some_ids in _chunks(ids):
+                    connection.execute(delete, {"ids": some_ids})
+
+    def backlog(self) -> Summary:
+        is_old = Now() - pending.c.created_at > _USUAL_SECONDS
+        is_overdue = is_old & (pending.c.attempts > 0) & ~pending.c.large & ~_IS_STATUS
+        is_waiting = (pending.c.last_error != "") | is_overdue
+        summary = sa.select(sa.func.count(), sa.func.max(Now() - pending.c.created_at))
+        with self._database.snapshot() as snapshot:
+            [(rows, age)] = snapshot.fetch(summary.where(is_waiting, pending.c.kind.in_(_KINDS)))
+        return Summary(rows, age or 0)
+
+    def _read(self, statement: Any) -> list[Row]:
+        with self._database.snapshot() as snapshot:
+            found = snapshot.fetch(statement)
+        return [
+            Row(row_id, Target(TargetKind(kind), _decoded(target)), bool(large), *rest)
+            for row_id, kind, target, large, *rest in found
+        ]
+
+
+def _insert_at_once(connection: "sa.Connection", rows: Sequence[Row]) -> None:
+    """With the clock's function among the values, drivers would send a statement for each row."""
+    if not rows:
+        return
+    now = connection.execute(sa.select(Now())).scalar_one()
+    values = list(map(_values, rows))
+    for each in values:
+        each["created_at"], each["due_at"] = now - each.pop("age"), now + each.pop("delay")
+    connection.execute(pending.insert(), values)
+
+
+def _merged(rows: Iterable[Row]) -> list[Row]:
+    """One row for each target: the first, with the others' history."""
+    by_target: dict[Target, Row] = {}
+    for row in rows:
+        first = by_target.setdefault(row.target, row)
+        if first is not row:
+            # Whether a policy is large is known only to whoever has just measured it.
+            is_measured = row.target.kind is TargetKind.GROUP
+            by_target[row.target] = first._replace(
+                large=first.large and (row.large or is_measured),
+                attempts=max(first.attempts, row.attempts),
+                last_error=first.last_error or row.last_error,
+                age=max(first.age, row.age),
+            )
+    return list(by_target.values())
+
+
+def _values(row: Row) -> dict[str, Any]:
+    error = row.last_error[:_LONGEST_ERROR].encode("ascii", "backslashreplace").decode()
+    return row._asdict() | {
+        "kind": row.target.kind.value,
+        "target": _encoded(row.target.id),
+        "attempts": row.attempts + row.is_claimed,
+        "last_error": error.replace("\0", ""),
+    }
+
+
+def _encoded(text: str) -> str:
+    """A key holds a tenant's text, which the table's character set might refuse."""
+    return urllib.parse.quote(text, errors="surrogateescape")
+
+
+def _decoded(text: str) -> str:
+    return urllib.parse.unquote(text, errors="surrogateescape")
+
+
+def _chunks(items: Sequence[T]) -> Iterator[Sequence[T]]:
+    for start in range(0, len(items), LONGEST_IN_LIST):
+        yield items[start : start + LONGEST_IN_LIST]

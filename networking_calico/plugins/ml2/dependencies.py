@@ -1,0 +1,142 @@
+"""Which targets a change to a row of Neutron's tables calls for.
+
+Every table that ``sources/records.py`` reads is here, and a test holds the two together. Going by
+rows rather than by Neutron's events covers the changes that have no event.
+"""
+
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any, NamedTuple
+
+import sqlalchemy as sa
+from neutron_lib.api.definitions import portbindings
+
+from networking_calico.model import bindings
+from networking_calico.model.keys import Keyspace
+from networking_calico.resync.scope import Target, TargetKind
+from networking_calico.sources import schema as s
+
+
+class RowChange(NamedTuple):
+    """An insert, update or delete that is about to be committed."""
+
+    table: str
+    values: Mapping[str, Any]
+    updated: Collection[str] | None = None  # the columns that differ; None unless an update
+    is_delete: bool = False
+
+    def touches(self, *columns: str) -> bool:
+        """An insert or a delete touches every column."""
+        return self.updated is None or any(column in self.updated for column in columns)
+
+    def updates(self, *columns: str) -> bool:
+        return self.updated is not None and self.touches(*columns)
+
+
+# For each table: the kind of object that its rows are part of, and the column with its ID.
+PART_OF = {
+    s.subnets: (TargetKind.SUBNET, "id"),
+    s.routes: (TargetKind.SUBNET, "subnet_id"),
+    s.dns_servers: (TargetKind.SUBNET, "subnet_id"),
+    s.groups: (TargetKind.GROUP, "id"),
+    s.rules: (TargetKind.GROUP, "security_group_id"),
+    s.group_addresses: (TargetKind.GROUPS_OF_ADDRESS_GROUP, "address_group_id"),
+    s.ports: (TargetKind.PORT, "id"),
+    s.bindings: (TargetKind.PORT, "port_id"),
+    s.allocations: (TargetKind.PORT, "port_id"),
+    s.address_pairs: (TargetKind.PORT, "port_id"),
+    s.port_security: (TargetKind.PORT, "port_id"),
+    s.port_groups: (TargetKind.PORT, "port_id"),
+    s.port_dns: (TargetKind.PORT, "port_id"),
+    s.port_qos: (TargetKind.PORT, "port_id"),
+    s.floating_ips: (TargetKind.PORT, "fixed_port_id"),
+    s.networks: (TargetKind.PORTS_OF_NETWORK, "id"),
+    s.network_qos: (TargetKind.PORTS_OF_NETWORK, "network_id"),
+    s.bandwidth_limits: (TargetKind.PORTS_OF_QOS_POLICY, "qos_policy_id"),
+    s.packet_rate_limits: (TargetKind.PORTS_OF_QOS_POLICY, "qos_policy_id"),
+}
+TABLES = {table.name: table for table in PART_OF}
+# Columns that we read, but that are no part of the object's resources.
+_IGNORED = {
+    s.ports: {"name", "status"},
+    s.subnets: {"name"},
+    s.groups: {"name"},
+    s.bindings: {"vif_type"},
+}
+# Columns that are part of other objects' resources.
+_FAN_OUTS = {
+    s.subnets: ("gateway_ip", TargetKind.PORTS_OF_SUBNET),
+    s.groups: ("name", TargetKind.PORTS_OF_GROUP),
+}
+# The rows that the database deletes along with one of these, unseen by SQLAlchemy: the column that
+# refers to the deleted row, and the kind and the column of the object that loses a part.
+_CASCADES = {
+    s.networks: (s.subnets.c.network_id, TargetKind.SUBNET, s.subnets.c.id),
+    s.subnets: (s.allocations.c.subnet_id, TargetKind.PORT, s.allocations.c.port_id),
+    s.groups: (s.rules.c.remote_group_id, TargetKind.GROUP, s.rules.c.security_group_id),
+}
+# The columns that an endpoint's key is made of, or that decide whether there is one.
+_NAMING = {s.ports: ("device_id", "device_owner"), s.bindings: ("host", "profile", "status")}
+_PLACEMENT = (
+    sa.select(s.ports.c.device_id, s.ports.c.device_owner, s.bindings.c.host, s.bindings.c.profile)
+    .join_from(s.ports, s.bindings, s.is_active_binding)
+    .where(s.ports.c.id == sa.bindparam("port_id"))
+)
+
+
+def targets_of(change: RowChange) -> Iterator[Target]:
+    """What the row's own values say."""
+    table = TABLES[change.table]
+    kind, id_column = PART_OF[table]
+    if not (object_id := change.values.get(id_column)):
+        return
+    columns = {column.name for column in table.c} - _IGNORED.get(table, set())
+    # A network has no ports when it is made or deleted.
+    if change.updates(*columns) if table is s.networks else change.touches(*columns):
+        yield Target(kind, object_id)
+    if (fan_out := _FAN_OUTS.get(table)) and change.updates(fan_out[0]):
+        yield Target(fan_out[1], object_id)
+    if _may_reset_status(table, change):
+        yield Target(TargetKind.STATUS, object_id)
+
+
+def targets_before(
+    change: RowChange, connection: "sa.Connection", keyspace: Keyspace
+) -> Iterator[Target]:
+    """What can only be found before an update or a delete is made.
+
+    The request's own snapshot is not enough, because Neutron lets two requests change one port at
+    once. A locking read gives the latest rows, and takes no lock that the change wouldn't.
+    """
+    table = TABLES[change.table]
+    if change.is_delete and (cascade := _CASCADES.get(table)):
+        reference, kind, loser = cascade
+        yield from _found(
+            connection, kind, sa.select(loser).where(reference == change.values["id"])
+        )
+    if table is s.floating_ips and change.touches("fixed_port_id"):
+        old_port = sa.select(table.c.fixed_port_id).where(table.c.id == change.values["id"])
+        yield from _found(connection, TargetKind.PORT, old_port)
+    if table in _NAMING and change.touches(*_NAMING[table]):
+        port_id = change.values[PART_OF[table][1]]
+        placements = connection.execute(_PLACEMENT.with_for_update(), {"port_id": port_id})
+        for device_id, owner, host, profile in placements.all():
+            if bindings.is_workload(owner):
+                target = bindings.migration_target(profile, host)
+                keys = keyspace.port_keys(port_id, device_id, host, target)
+                yield from (Target(TargetKind.KEY, key) for key in keys)
+
+
+def _found(connection: "sa.Connection", kind: TargetKind, statement: Any) -> list[Target]:
+    ids = connection.execute(statement.with_for_update()).scalars()
+    return [Target(kind, each) for each in ids if each]
+
+
+def _may_reset_status(table: "sa.TableClause", change: RowChange) -> bool:
+    """A rebind resets the port to DOWN. Felix sees no change, so the leader gets no event.
+
+    A rebind that fails counts too: Nova may be moving a VM away from a dead Felix.
+    """
+    if table is s.bindings:
+        has_ended = change.values.get("vif_type") != portbindings.VIF_TYPE_UNBOUND
+        return has_ended and change.updates("vif_type", *_NAMING[table])
+    return table is s.ports and change.updates("admin_state_up", *_NAMING[table])

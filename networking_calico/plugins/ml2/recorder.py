@@ -1,0 +1,199 @@
+"""Record each change's targets inside Neutron's own transaction, and run the hook after it.
+
+An error inside the transaction is left to Neutron. It retries the request after a deadlock, and
+otherwise fails it, so a change is never committed without its rows.
+"""
+
+import dataclasses
+import functools
+from collections.abc import Iterable
+from typing import Any
+
+import sqlalchemy as sa
+from neutron.db import models_v2
+from neutron_lib.callbacks import events, registry, resources
+from neutron_lib.db import api as db_api
+from oslo_context import context
+from oslo_log import log
+from sqlalchemy import orm
+
+from networking_calico.model import bindings
+from networking_calico.model.keys import Keyspace
+from networking_calico.pending import hooks, queue
+from networking_calico.pending.processor import new_row
+from networking_calico.pending.queue import Row
+from networking_calico.plugins.ml2 import dependencies
+from networking_calico.plugins.ml2.dependencies import RowChange
+from networking_calico.plugins.ml2.pending_work import PendingWork
+from networking_calico.resync.scope import Target, TargetKind
+
+LOG = log.getLogger(__name__)
+
+_INFO_KEY = "networking_calico.recording"
+# Statuses are checked by a worker. An address group commits each address by itself, so its hook
+# waits for the event that follows the last.
+_WITHOUT_HOOK_AT_COMMIT = (TargetKind.STATUS, TargetKind.GROUPS_OF_ADDRESS_GROUP)
+
+
+@dataclasses.dataclass
+class _Recording:
+    """One transaction's."""
+
+    unwritten: set[Target] = dataclasses.field(default_factory=set)  # of the flush under way
+    written: set[Target] = dataclasses.field(default_factory=set)
+    rows: list[Row] = dataclasses.field(default_factory=list)
+    # For ports that the transaction has made, reassigned or deleted: whether that concerns Calico.
+    matters: dict[str, bool] = dataclasses.field(default_factory=dict)
+    is_committed: bool = False
+
+
+class Recorder:
+    """Listens to every SQLAlchemy session of the process."""
+
+    def __init__(self, keyspace: Keyspace, pending_work: PendingWork) -> None:
+        self._keyspace = keyspace
+        self._pending_work = pending_work
+
+    def subscribe(self) -> None:
+        for target, event, listener in (
+            (orm.Mapper, "after_insert", self._inserted),
+            (orm.Mapper, "before_update", self._updating),
+            (orm.Mapper, "before_delete", self._deleting),
+            (orm.Session, "do_orm_execute", self._executing),
+            (orm.Session, "after_flush", self._write_rows),
+            (orm.Session, "after_soft_rollback", self._rolled_back),
+            (orm.Session, "after_commit", self._committed),
+            (orm.Session, "after_transaction_end", self._ended),
+        ):
+            db_api.sqla_listen(target, event, listener)
+        registry.subscribe(self._addresses_changed, resources.ADDRESS_GROUP, events.AFTER_UPDATE)
+
+    def _inserted(self, mapper: Any, _connection: "sa.Connection", instance: Any) -> None:
+        if change := _change_of(mapper, instance):
+            self._note(_session_of(instance), change, ())
+
+    def _updating(self, mapper: Any, connection: "sa.Connection", instance: Any) -> None:
+        if change := _change_of(mapper, instance):
+            attributes = sa.inspect(instance).attrs
+            updated = [name for name in change.values if attributes[name].history.has_changes()]
+            self._note_before(_session_of(instance), connection, change._replace(updated=updated))
+
+    def _deleting(self, mapper: Any, connection: "sa.Connection", instance: Any) -> None:
+        if change := _change_of(mapper, instance):
+            self._note_before(_session_of(instance), connection, change._replace(is_delete=True))
+
+    def _executing(self, state: "orm.ORMExecuteState") -> Any:
+        """A bulk UPDATE or DELETE passes the other listeners by, so its rows are read first."""
+        if not (state.is_update or state.is_delete):
+            return None
+        statement: Any = state.statement
+        if (table := statement.table).name not in dependencies.TABLES:
+            return None
+        session, connection = state.session, state.session.connection()
+        chosen = sa.select(table).with_for_update()
+        if statement.whereclause is not None:
+            chosen = chosen.where(statement.whereclause)
+        rows = list(map(dict, connection.execute(chosen).mappings()))
+        for old in rows:
+            updated = list(old) if state.is_update else None
+            change = RowChange(table.name, old, updated, state.is_delete)
+            self._note_before(session, connection, change)
+        result = state.invoke_statement()
+        # An update may have made a row part of another object.
+        for old in rows if state.is_update else ():
+            same_row = sa.select(table).where(*(key == old[key.name] for key in table.primary_key))
+            for new in connection.execute(same_row).mappings():
+                self._note(session, RowChange(table.name, dict(new), list(old)), ())
+        self._write_rows(session)
+        return result
+
+    def _note_before(
+        self, session: orm.Session, connection: "sa.Connection", change: RowChange
+    ) -> None:
+        self._note(session, change, dependencies.targets_before(change, connection, self._keyspace))
+
+    def _note(self, session: orm.Session, change: RowChange, found: Iterable[Target]) -> None:
+        recording: _Recording = session.info.setdefault(_INFO_KEY, _Recording())
+        recording.unwritten.update(dependencies.targets_of(change), found)
+        if change.table == models_v2.Port.__tablename__ and change.touches("device_owner"):
+            is_workload = bindings.is_workload(change.values["device_owner"])
+            recording.matters[change.values["id"]] = is_workload or change.updates("device_owner")
+
+    def _write_rows(self, session: orm.Session, *_: object) -> None:
+        if not (recording := session.info.get(_INFO_KEY)):
+            return
+        new = recording.unwritten - recording.written
+        targets = {target for target in new if _concerns_calico(target, session, recording)}
+        recording.unwritten = set()
+        if targets:
+            request_id = _request_id()
+            rows = [_row(target, request_id) for target in sorted(targets)]
+            if self._pending_work.is_durable:
+                queue.insert(session.connection(), rows)
+            recording.written |= targets
+            recording.rows += rows
+
+    def _rolled_back(self, session: orm.Session, _transaction: object) -> None:
+        """If that was only a savepoint, some rows are gone, and must not count as written."""
+        if recording := session.info.get(_INFO_KEY):
+            recording.written.clear()
+
+    def _committed(self, session: orm.Session) -> None:
+        if (recording := session.info.get(_INFO_KEY)) and not session.in_nested_transaction():
+            recording.is_committed = True
+
+    def _ended(self, session: orm.Session, transaction: Any) -> None:
+        """The post-commit hook. It must not raise: Neutron might undo what it has just made."""
+        recording = session.info.pop(_INFO_KEY, None) if transaction.parent is None else None
+        if not (recording and recording.is_committed and recording.rows):
+            return
+        try:
+            if not self._pending_work.is_durable:
+                self._pending_work.add(recording.rows)
+            if rows := [row for row in recording.rows if row.is_claimed]:
+                self._pending_work.hooks().run(lambda: rows, rows)
+        except Exception:
+            LOG.exception("Calico driver met a bug in a hook, and leaves the change to a worker")
+
+    def _addresses_changed(self, _resource: str, _event: str, _trigger: Any, payload: Any) -> None:
+        target = Target(TargetKind.GROUPS_OF_ADDRESS_GROUP, payload.resource_id)
+        work, as_logged = self._pending_work, [new_row(target, _request_id())]
+        work.hooks().run(lambda: work.processor().queue.rows_of({target}), as_logged)
+
+
+def _change_of(mapper: Any, instance: Any) -> RowChange | None:
+    table = dependencies.TABLES.get(getattr(mapper.local_table, "name", ""))
+    if table is None:
+        return None
+    state = sa.inspect(instance)
+    # A new row's defaults can't be loaded in the middle of its flush.
+    read = functools.partial(getattr, instance) if state.has_identity else state.dict.get
+    return RowChange(table.name, {column.name: read(column.name) for column in table.c})
+
+
+def _session_of(instance: Any) -> orm.Session:
+    session: orm.Session = sa.inspect(instance).session
+    return session
+
+
+def _concerns_calico(target: Target, session: orm.Session, recording: _Recording) -> bool:
+    """False for the ports of routers and the like, where the session can tell."""
+    if target.kind not in (TargetKind.PORT, TargetKind.STATUS):
+        return True
+    if target.id in recording.matters:
+        return recording.matters[target.id]
+    port = session.identity_map.get(session.identity_key(models_v2.Port, target.id))
+    owner = port and sa.inspect(port).dict.get("device_owner")
+    # Another request may have given an unowned port to a VM since this one read it.
+    return not owner or bindings.is_workload(owner)
+
+
+def _request_id() -> str:
+    current = context.get_current()
+    return str(current.request_id)[:64] if current else ""
+
+
+def _row(target: Target, request_id: str) -> Row:
+    delay = 0 if target.kind is TargetKind.STATUS else hooks.GRACE_SECONDS
+    row = new_row(target, request_id, delay)
+    return row._replace(is_claimed=target.kind not in _WITHOUT_HOOK_AT_COMMIT)
