@@ -7,6 +7,9 @@ import threading
 from networking_calico.tests.rig.loopback import HOST
 from networking_calico.tests.rig.server import Server
 
+# The driver sends this on each of its own connections to MariaDB, and Neutron never does.
+DRIVERS_MARKER = b"wsrep_sync_wait"
+
 _CHUNK_BYTES = 65536
 
 
@@ -17,6 +20,7 @@ class Link:
         self.marked = False
         self.silent = False
         self.open = True
+        self.client_has_left = False
         self._client, self._server, self._marker = client, server, marker
 
     def run(self):
@@ -26,6 +30,7 @@ class Link:
             )
             replies.start()
             self._forward(self._client, self._server)
+            self.client_has_left = True
             replies.join()
             self.open = False
 
@@ -83,6 +88,12 @@ class Proxy(Server):
         for link in links:
             link.cut()
         return links
+
+    def cut_abandoned(self):
+        """Let the server know of the silent connections that their clients have given up."""
+        for link in self.links():
+            if link.client_has_left:
+                link.cut()
 
     def swallow(self, only_marked=False):
         """Drop all that connections carry from now on, and tell neither end. Returns them."""

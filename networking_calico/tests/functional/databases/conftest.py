@@ -2,11 +2,9 @@ import pytest
 
 from networking_calico.tests.rig.galera import Galera
 from networking_calico.tests.rig.neutron import installed_release
-from networking_calico.tests.rig.proxy import Proxy
+from networking_calico.tests.rig.proxy import DRIVERS_MARKER, Proxy
 
 LAST_RELEASE_WITH_POSTGRESQL = 26
-# Each of the driver's snapshots begins with this, and Neutron never sends it.
-DRIVERS_MARKER = b"REPEATABLE READ"
 
 if installed_release() > LAST_RELEASE_WITH_POSTGRESQL:
     collect_ignore = ["test_postgresql.py"]

@@ -1,0 +1,65 @@
+"""What must hold after faults. Nothing here writes to etcd or to Neutron."""
+
+import time
+
+from networking_calico.tests.rig.keys import SUBNETS, V3
+from networking_calico.tests.rig.waiting import eventually
+
+# Well over what the driver promises, so that a busy machine does not pass for a lost change.
+DEADLINE_SECONDS = 90
+_POLL_SECONDS = 0.25
+_DRIFT = 3
+
+
+class SoakError(Exception):
+    """The driver did not keep its promise."""
+
+
+def await_sync(site):
+    """Return once `calico-resync --check` is clean. No API call may be under way."""
+    deadline = time.monotonic() + DEADLINE_SECONDS
+    while True:
+        seen = _revisions(site)
+        outcome = site.resync("--check", "--format", "text")
+        if outcome.returncode == 0:
+            return
+        if time.monotonic() > deadline:
+            raise SoakError(
+                f"After {DEADLINE_SECONDS} s, --check exits {outcome.returncode}:\n{outcome.stdout}"
+            )
+        # A check takes a core for a second, and would say the same until a key changes.
+        while (
+            outcome.returncode == _DRIFT
+            and _revisions(site) == seen
+            and time.monotonic() <= deadline
+        ):
+            time.sleep(_POLL_SECONDS)
+
+
+def await_rest(site):
+    """Return once the driver has no work left, and etcd is right even then."""
+
+    def is_idle():
+        rows = site.database.execute("SELECT * FROM calico_pending")
+        assert not rows, f"{len(rows)} rows are still pending, such as {rows[0]}"
+        return True
+
+    try:
+        eventually(is_idle, DEADLINE_SECONDS)
+    except AssertionError as error:
+        raise SoakError(str(error)) from None
+    await_sync(site)
+
+
+def read_the_logs(site, etcd_lost_data):
+    """The driver must meet no bug, and raise no false alarm."""
+    unwanted = ["met a bug", "older than etcd", *([] if etcd_lost_data else ["has lost writes"])]
+    log = site.log()
+    for text in unwanted:
+        if text in log:
+            line = next(line for line in log.splitlines() if text in line)
+            raise SoakError(f"The driver logged: {line}")
+
+
+def _revisions(site):
+    return site.etcd.revisions(V3) | site.etcd.revisions(SUBNETS)

@@ -1,0 +1,146 @@
+"""The faults.
+
+Each takes a `Site` and a `Random`, begins at once, and returns a context manager that ends it.
+"""
+
+import contextlib
+import time
+
+import psutil
+
+# Longer than the leader's lease, and than a pending row is left to its own process.
+_LONG_PAUSE_SECONDS = 17
+
+
+@contextlib.contextmanager
+def _lasting(seconds, end):
+    until = time.monotonic() + seconds
+    try:
+        yield
+        time.sleep(max(0, until - time.monotonic()))
+    finally:
+        end()
+
+
+def _briefly(dice, end):
+    return _lasting(dice.uniform(0.5, 3), end)
+
+
+def _paused(processes, dice):
+    def send(signal):
+        for process in processes:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                signal(process)
+
+    send(psutil.Process.suspend)
+    seconds = _LONG_PAUSE_SECONDS if dice.random() < 0.08 else dice.uniform(0.5, 3)
+    return _lasting(seconds, lambda: send(psutil.Process.resume))
+
+
+def kill_an_api_process(site, dice):
+    dice.choice(site.nodes).kill_api_process()
+    return contextlib.nullcontext()
+
+
+def pause_an_api_process(site, dice):
+    return _paused([dice.choice(site.nodes).api_process()], dice)
+
+
+def kill_a_servers_workers(site, dice):
+    for process in dice.choice(site.nodes).worker_processes():
+        with contextlib.suppress(psutil.NoSuchProcess):
+            process.kill()
+    return contextlib.nullcontext()
+
+
+def pause_a_servers_workers(site, dice):
+    return _paused(dice.choice(site.nodes).worker_processes(), dice)
+
+
+def kill_an_etcd_member(site, dice):
+    dice.choice(site.etcd.members).kill()
+    return _briefly(dice, site.etcd.start)
+
+
+def pause_an_etcd_member(site, dice):
+    dice.choice(site.etcd.members).pause()
+    return _briefly(dice, site.etcd.start)
+
+
+def lose_etcds_quorum(site, dice):
+    for member in dice.sample(site.etcd.members, 2):
+        dice.choice([member.kill, member.pause])()
+    return _briefly(dice, site.etcd.start)
+
+
+def kill_all_of_etcd(site, dice):
+    site.etcd.kill()
+    return _briefly(dice, site.etcd.start)
+
+
+def cut_database_connections(site, dice):
+    dice.choice(site.nodes).proxy.cut()
+    return contextlib.nullcontext()
+
+
+def silence_the_drivers_database_connections(site, dice):
+    """They never come back. Neutron's own are spared, since it would wait on them for ever."""
+    dice.choice(site.nodes).proxy.swallow(only_marked=True)
+    return contextlib.nullcontext()
+
+
+def pause_the_database(site, dice):
+    site.mariadb.pause()
+    return _briefly(dice, site.mariadb.resume)
+
+
+def delete_all_of_calicos_keys(site, _dice):
+    site.etcd.delete_prefix("/calico/")
+    return contextlib.nullcontext()
+
+
+def wipe_etcds_data(site, _dice):
+    site.etcd.wipe_data()
+    return contextlib.nullcontext()
+
+
+def restore_etcd(site, dice):
+    return _restored(site, dice, lambda snapshot, _: site.etcd.restore(snapshot))
+
+
+def restore_etcd_and_catch_up(site, dice):
+    return _restored(site, dice, site.etcd.restore)
+
+
+def restore_etcd_bumped_and_compacted(site, dice):
+    return _restored(site, dice, lambda *args: site.etcd.restore(*args, compacted=True))
+
+
+def _restored(site, dice, restore):
+    """The load goes on after the snapshot, and that is what the restore loses."""
+    snapshot = site.etcd.snapshot()
+
+    def end():
+        # The margin covers what is written until the members are killed.
+        restore(snapshot, site.etcd.revision() + 100)
+        snapshot.unlink()
+
+    return _lasting(dice.uniform(1, 6), end)
+
+
+ETCD_OUTAGES = (kill_an_etcd_member, pause_an_etcd_member, lose_etcds_quorum, kill_all_of_etcd)
+DATABASE_FAULTS = (
+    cut_database_connections,
+    silence_the_drivers_database_connections,
+    pause_the_database,
+)
+WORKER_FAULTS = (kill_a_servers_workers, pause_a_servers_workers)
+# A kill is where a change is likeliest to be lost, so it comes twice as often.
+API_FAULTS = (kill_an_api_process, kill_an_api_process, pause_an_api_process)
+DATA_LOSSES = (
+    delete_all_of_calicos_keys,
+    wipe_etcds_data,
+    restore_etcd,
+    restore_etcd_and_catch_up,
+    restore_etcd_bumped_and_compacted,
+)

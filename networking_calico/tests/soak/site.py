@@ -1,0 +1,107 @@
+"""The servers under test: two of Neutron, on one MariaDB and an etcd of three members."""
+
+import contextlib
+import threading
+
+import psutil
+import requests
+
+from networking_calico.tests.functional.driver.cloud import LONG_LIVED_AGENTS, Cloud
+from networking_calico.tests.rig.api import ApiError
+from networking_calico.tests.rig.command import calico_resync
+from networking_calico.tests.rig.conf import merge_sections
+from networking_calico.tests.rig.database import MariaDBDatabases
+from networking_calico.tests.rig.etcd import Etcd
+from networking_calico.tests.rig.folder import temporary_folder
+from networking_calico.tests.rig.keystone import Keystone
+from networking_calico.tests.rig.mariadb import MariaDB
+from networking_calico.tests.rig.neutron import Neutron
+from networking_calico.tests.rig.process import START_TIMEOUT, DaemonGroup
+from networking_calico.tests.rig.proxy import DRIVERS_MARKER, Proxy
+from networking_calico.tests.rig.waiting import eventually
+
+
+class ControlNode:
+    """A Neutron with one API process, and the proxy through which it reaches the database."""
+
+    def __init__(self, neutron, proxy):
+        self.neutron = neutron
+        self.proxy = proxy
+        # As a load balancer would know it: false from a kill until the new process answers.
+        self.is_serving = True
+
+    def api_process(self):
+        eventually(lambda: self.is_serving, START_TIMEOUT)
+        [process] = psutil.Process(self.neutron.api_server.pid).children()
+        return process
+
+    def kill_api_process(self):
+        process = self.api_process()
+        self.is_serving = False
+        process.kill()
+        threading.Thread(target=self._await_new_api_process, daemon=True).start()
+
+    def worker_processes(self):
+        """The driver's own, which it names in their titles."""
+
+        def find():
+            with contextlib.suppress(psutil.NoSuchProcess):
+                children = psutil.Process(self.neutron.workers.pid).children(recursive=True)
+                return [each for each in children if "calico" in _title(each).lower()]
+
+        return eventually(find, START_TIMEOUT)
+
+    def _await_new_api_process(self):
+        def answers():
+            with contextlib.suppress(ApiError, requests.RequestException):
+                return self.neutron.api.request("GET", "extensions")
+
+        eventually(answers, START_TIMEOUT)
+        self.is_serving = True
+
+
+def _title(process):
+    """A title is followed by the first command line, whose paths may hold any word."""
+    return " ".join(process.cmdline()).partition("/")[0]
+
+
+class Site:
+    def __init__(self, mariadb, database, etcd, keystone, nodes):
+        self.mariadb = mariadb
+        self.database = database
+        self.etcd = etcd
+        self.keystone = keystone
+        self.nodes = nodes
+
+    def resync(self, *flags):
+        return calico_resync("--config-file", self.nodes[0].neutron.conf_path, *flags)
+
+    def log(self):
+        return "".join(node.neutron.log() for node in self.nodes)
+
+
+@contextlib.contextmanager
+def open_site(calico_options):
+    with contextlib.ExitStack() as stack:
+        folder = stack.enter_context(temporary_folder())
+        mariadb = stack.enter_context(MariaDB(folder / "mariadb"))
+        database = MariaDBDatabases(mariadb).create()
+        etcd = stack.enter_context(Etcd(folder / "etcd", members=3))
+        keystone = stack.enter_context(Keystone())
+        nodes = []
+        for name in ("control-1", "control-2"):
+            proxy = stack.enter_context(Proxy(mariadb.port, DRIVERS_MARKER))
+            own = {
+                "DEFAULT": {"host": name},
+                "database": {"connection": database.url_on_port(proxy.port)},
+                "calico": {"etcd_endpoints": etcd.urls, "elector_name": name, **calico_options},
+            }
+            overrides = merge_sections(LONG_LIVED_AGENTS, own)
+            neutron = Neutron(
+                folder / name, database, etcd, keystone, None, overrides, api_workers=1
+            )
+            stack.callback(neutron.close)
+            nodes.append(ControlNode(neutron, proxy))
+        DaemonGroup(daemon for node in nodes for daemon in node.neutron.daemons).start()
+        Cloud(nodes[0].neutron, etcd, database).bring_up_hosts()
+        yield Site(mariadb, database, etcd, keystone, nodes)
