@@ -3,8 +3,10 @@
 import contextlib
 import json
 
+from networking_calico.tests.functional.databases.neutron import OpenRule, running_cloud
 from networking_calico.tests.functional.resync.deployment import Deployment
 from networking_calico.tests.rig.keys import POLICIES
+from networking_calico.tests.rig.proxy import DRIVERS_MARKER, Proxy
 from networking_calico.tests.rig.waiting import eventually
 
 
@@ -27,3 +29,27 @@ def test_the_command_waits_for_its_node_and_closes_a_revoked_rule(
 
     assert json.loads(stdout)["ok"]
     assert etcd.get(POLICIES + group)["spec"]["ingress"] == []
+
+
+def test_revoked_rules_close_though_the_driver_reads_on_the_node_that_is_behind(
+    folder, galera, galera_database, etcd
+):
+    ahead, behind = galera.nodes
+    with (
+        Proxy(ahead.port, DRIVERS_MARKER) as balancer,
+        running_cloud(folder, galera_database, etcd, balancer.port) as cloud,
+    ):
+        first, *rules = (OpenRule(cloud) for _ in range(4))
+        # Neutron's pool now gets every connection that a revocation needs, on the first node.
+        first.revoke()
+        eventually(lambda: first.is_closed() and all(rule.is_open() for rule in rules))
+        balancer.target_port = behind.port
+        assert balancer.cut(only_marked=True)
+
+        with behind.held_behind():
+            for rule in rules:
+                rule.revoke()
+            eventually(behind.waiting_reads)
+            assert all(rule.is_open() for rule in rules)
+
+        eventually(lambda: all(rule.is_closed() for rule in rules))

@@ -6,10 +6,13 @@ import socket
 import pytest
 
 from networking_calico.tests.functional.databases.engines import engine_for
+from networking_calico.tests.functional.databases.neutron import OpenRule, running_cloud
 from networking_calico.tests.functional.resync.deployment import Deployment
 from networking_calico.tests.rig.database import PostgreSQLDatabases
+from networking_calico.tests.rig.etcd import Etcd
 from networking_calico.tests.rig.keys import ENDPOINTS
 from networking_calico.tests.rig.postgresql import PostgreSQL
+from networking_calico.tests.rig.waiting import eventually
 
 
 @pytest.fixture(scope="module")
@@ -53,3 +56,45 @@ def test_the_command_fills_etcd_and_then_finds_no_drift(folder, database, etcd, 
     assert etcd.count(ENDPOINTS) == 4
     assert site.command("--check").returncode == 0
     assert site.command("--port", cloud.ports[0]).result["ok"]
+
+
+@pytest.fixture(scope="module")
+def cloud(session_folder, postgresql_databases):
+    folder = session_folder / "postgresql-cloud"
+    with (
+        Etcd(folder / "etcd") as etcd,
+        running_cloud(folder, postgresql_databases.create(), etcd) as cloud,
+    ):
+        cloud.bring_up_hosts()
+        # This writes the cluster's settings.
+        assert cloud.resync().result["ok"]
+        yield cloud
+
+
+def test_hooks_follow_a_port_and_a_resync_agrees_with_them(cloud):
+    port = cloud.vm_port(cloud.network())
+    assert list(cloud.endpoints(port)) == ["host-a"]
+
+    cloud.update_port(port, binding__host_id="host-b")
+    assert list(cloud.endpoints(port)) == ["host-b"]
+
+    cloud.felix["host-b"].report(port, "up")
+    cloud.await_status(port, "ACTIVE")
+    cloud.assert_in_sync()
+
+
+def test_a_worker_writes_what_a_killed_server_left_pending_in_an_etcd_outage(cloud):
+    rule, port = OpenRule(cloud), cloud.vm_port(cloud.network())
+    eventually(lambda: rule.is_open() and cloud.endpoints(port))
+
+    cloud.etcd.stop()
+    rule.revoke()
+    cloud.api.delete("port", port["id"])
+    cloud.neutron.kill()
+    cloud.etcd.start()
+    cloud.neutron.workers.start()
+
+    eventually(lambda: rule.is_closed() and not cloud.endpoints(port), timeout=60)
+    cloud.await_no_pending_work()
+    cloud.neutron.start()
+    cloud.assert_in_sync()
