@@ -113,6 +113,9 @@ class Member:
         elif isinstance(cause, ssl.SSLError):
             reason = f"TLS failed ({cause.reason})"
             cure = "check [calico] etcd_scheme, etcd_cert_file and etcd_key_file"
+        elif _has_cause(error, requests.exceptions.ChunkedEncodingError):
+            reason = "the connection broke in the middle of a reply"
+            cure = "check that it is running"
         else:
             reason = getattr(cause, "strerror", None) or str(cause)
             cure = "check that it is running, and its address and scheme in [calico]"

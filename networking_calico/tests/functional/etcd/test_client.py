@@ -65,6 +65,16 @@ def test_a_call_that_was_never_sent_or_was_refused_is_not_unanswered(etcd, close
     assert client.unanswered == 0
 
 
+def test_a_stream_that_breaks_is_an_error_and_not_a_silence(etcd, connect):
+    results = connect(etcd).stream("watch", {"create_request": EVERY_KEY})
+    assert next(results)["created"]
+
+    etcd.kill()
+
+    with pytest.raises(errors.EtcdUnavailableError, match="broke in the middle of a reply"):
+        next(results)
+
+
 def test_a_large_reply_is_read_in_large_pieces(etcd, connect):
     """Beside a busy thread, each read of the socket waits 5 ms for the interpreter's lock."""
     for number in range(8):
