@@ -1,7 +1,7 @@
 """Read both sides of a scope, so that Neutron's data is never older than etcd's."""
 
 import dataclasses
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Container, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from networking_calico.etcd.store import Store
@@ -68,10 +68,13 @@ class Reader:
         self._store = store
         self._keyspace = keyspace
 
-    def read(self, scope: Scope, *, checks_policies: bool = False) -> BothSides:
+    def read(
+        self, scope: Scope, *, checks_policies: bool = False, keyless: Container[str] = ()
+    ) -> BothSides:
         """Note etcd's revision, then read Neutron, and etcd as of that revision.
 
         With ``checks_policies``, also find the groups of the scope's endpoints that have no policy.
+        ``keyless`` are ports that an earlier read found to have no key; etcd isn't asked again.
         """
         keyspace = self._keyspace
         ids: dict[Phase, set[str]] = {phase: set() for phase in Phase}
@@ -98,7 +101,8 @@ class Reader:
             with timed(phase, timing.ETCD_READ):
                 stored[phase] = self._store.get(keys[phase], revision)
         with timed(Phase.ENDPOINTS, timing.ETCD_READ):
-            wanted = keys[Phase.ENDPOINTS].union(self._present_keys_of(ports, revision), policies)
+            to_ask = [port for port in ports if port.id not in keyless]
+            wanted = keys[Phase.ENDPOINTS].union(self._present_keys_of(to_ask, revision), policies)
             stored[Phase.ENDPOINTS] = self._store.get(wanted, revision, without_value=policies)
         missing = [policies[key] for key in policies if not stored[Phase.ENDPOINTS].pop(key, None)]
         spans = found.spans + timed.spans

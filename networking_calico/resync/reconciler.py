@@ -4,7 +4,7 @@ docs/architecture.rst has the numbered rules that this follows, and why they are
 """
 
 import dataclasses
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 
 import tenacity
 
@@ -64,9 +64,18 @@ class Reconciler:
         self.store = store
         self._adds_missing_policies = adds_missing_policies
 
-    def reconcile(self, scope: Scope, on_written: Callable[[], object] = lambda: None) -> Outcome:
-        """``on_written`` is called once etcd is right as far as we know, ahead of the check."""
-        outcome, again = self._round(scope, on_written)
+    def reconcile(
+        self,
+        scope: Scope,
+        on_written: Callable[[], object] = lambda: None,
+        keyless: Container[str] = (),
+    ) -> Outcome:
+        """``on_written`` is called once etcd is right as far as we know, ahead of the check.
+
+        ``keyless`` are ports that a scan found to have no key. If one has by now, its create loses
+        the race, and the next round reads it.
+        """
+        outcome, again = self._round(scope, on_written, keyless)
         for _ in range(MAX_ROUNDS - 1):
             if not again:
                 return outcome
@@ -84,10 +93,12 @@ class Reconciler:
         except Error as error:
             return self._stopped(scope, error)
 
-    def _round(self, scope: Scope, on_written: Callable[[], object]) -> tuple[Outcome, Scope]:
+    def _round(
+        self, scope: Scope, on_written: Callable[[], object], keyless: Container[str] = ()
+    ) -> tuple[Outcome, Scope]:
         """Also returns what must go round again: lost races, and writes that Neutron overtook."""
         try:
-            sides, planned = self._look(scope)  # rules 1 and 2
+            sides, planned = self._look(scope, keyless)  # rules 1 and 2
         except Error as error:
             return self._stopped(scope, error), Scope()  # rule 5
         if not planned.changes:
@@ -118,8 +129,10 @@ class Reconciler:
         return outcome.followed_by(checked), _keys_of(written.lost) | overtaken
 
     @again_if_compacted
-    def _look(self, scope: Scope) -> tuple[BothSides, Outcome]:
-        sides = self.reader.read(scope, checks_policies=self._adds_missing_policies)
+    def _look(self, scope: Scope, keyless: Container[str] = ()) -> tuple[BothSides, Outcome]:
+        sides = self.reader.read(
+            scope, checks_policies=self._adds_missing_policies, keyless=keyless
+        )
         if sides.groups_without_policy:
             scope |= scope_of(TargetKind.GROUP, sides.groups_without_policy)
             sides = self.reader.read(scope)

@@ -5,7 +5,7 @@ import itertools
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Container, Iterable, Iterator
 
 from networking_calico import background
 from networking_calico.errors import Error, InputError
@@ -107,23 +107,28 @@ class Resync:
         self._log.correct(self._scanner.keys_in_sync(drift))
         self._log.outcome(drift.in_sync)
         yield drift.in_sync
-        yield from self._take(pages, request, len(drift.work) + len(_SETTINGS))
+        yield from self._take(pages, request, len(drift.work) + len(_SETTINGS), drift.keyless)
 
     def _pages(self, work: Work) -> Iterator[Scope]:
         sizes = self._reconciler.reader.policy_sizes(work.ids[Phase.POLICY])
         return work.pages(self._keyspace, {group: size.bytes for group, size in sizes.items()})
 
-    def _take(self, pages: Iterator[Scope], request: Request, total: int) -> Iterator[Outcome]:
+    def _take(
+        self, pages: Iterator[Scope], request: Request, total: int, keyless: Container[str] = ()
+    ) -> Iterator[Outcome]:
         activity = "Comparing" if request.dry_run else "Writing to etcd"
         done = 0
-        for page, outcome in self._preview(pages) if request.dry_run else self._repair(pages):
+        taken = self._preview(pages) if request.dry_run else self._repair(pages, keyless)
+        for page, outcome in taken:
             self._log.outcome(outcome, dry_run=request.dry_run)
             self._progress(activity, done := done + len(page), total)
             yield outcome
             # Under eventlet this lets the process's other threads run, the leader's among them.
             time.sleep(0)
 
-    def _repair(self, pages: Iterator[Scope]) -> Iterator[tuple[Scope, Outcome]]:
+    def _repair(
+        self, pages: Iterator[Scope], keyless: Container[str]
+    ) -> Iterator[tuple[Scope, Outcome]]:
         """After an error no page is begun, but those under way are still accounted for."""
         failed = threading.Event()
 
@@ -133,7 +138,7 @@ class Resync:
         def reconcile(page: Scope) -> Outcome:
             if failed.is_set():
                 return Outcome(unfinished=phases_of(page))
-            outcome = self._reconciler.reconcile(page)
+            outcome = self._reconciler.reconcile(page, keyless=keyless)
             if outcome.error:
                 failed.set()
             return outcome

@@ -46,6 +46,7 @@ class Drift:
     work: Work  # the objects that may differ, and the keys that no object calls for
     in_sync: Outcome  # the counts and the warnings of all other objects
     totals: Totals
+    keyless: set[str]  # ports that have none of the keys that they call for
 
 
 class _Stored(NamedTuple):
@@ -177,13 +178,13 @@ class Scanner:
         timed: timing.Stopwatch,
     ) -> Drift:
         owned = sum(map(len, stored.digests.values()))
-        suspects, counts, missing = {}, {}, {}
+        suspects, counts, missing, keyless = {}, {}, {}, {}
         stale: list[str] = []
         warnings: list[Notice] = []
         for phase, own in wanted.items():
             unclaimed = stored.digests[phase]
             with timed(phase, timing.COMPARE):
-                suspects[phase], missing[phase] = _claim(own, unclaimed)
+                suspects[phase], missing[phase], keyless[phase] = _claim(own, unclaimed)
             with timed(phase, timing.ETCD_READ):
                 own_stale = list(self._stale_keys(phase, unclaimed, revision))
                 leftovers = list(self._leftovers(phase, revision))
@@ -201,12 +202,12 @@ class Scanner:
         totals = Totals(
             owned=owned,
             stale=len(stale),
-            missing=sum(map(len, missing.values())),
+            missing=sum(missing.values()),
             groups=len(wanted[Phase.POLICY].owners),
-            groups_without_policy=frozenset(missing[Phase.POLICY]),
+            groups_without_policy=frozenset(keyless[Phase.POLICY]),
         )
         in_sync = Outcome(counts, warnings=tuple(warnings), spans=stored.spans + timed.spans)
-        return Drift(revision, Work(suspects, stale), in_sync, totals)
+        return Drift(revision, Work(suspects, stale), in_sync, totals, keyless[Phase.ENDPOINTS])
 
     def _stale_keys(
         self, phase: Phase, unclaimed: Mapping[int, int], revision: int
@@ -228,18 +229,23 @@ class Scanner:
                     yield from (each for each in parsed if each.owner in ours)
 
 
-def _claim(wanted: _Wanted, unclaimed: dict[int, int]) -> tuple[set[str], list[str]]:
+def _claim(wanted: _Wanted, unclaimed: dict[int, int]) -> tuple[set[str], int, set[str]]:
     """Take each wanted key out of ``unclaimed``.
 
-    Returns the objects that may differ, and the owner of each key that is missing.
+    Returns the objects that may differ, how many keys are missing, and the objects that have none.
     """
-    suspects, missing = set(wanted.undecided), []
+    suspects, missing, keyless, last_with_key = set(wanted.undecided), 0, set(), None
+    # An object's resources are next to each other.
     for owner, key_hash, digest in zip(
         wanted.owners, wanted.key_hashes, wanted.digests, strict=True
     ):
         found = unclaimed.pop(key_hash, None)
         if found != digest:
             suspects.add(owner)
-            if found is None:
-                missing.append(owner)
-    return suspects, missing
+        if found is None:
+            missing += 1
+            if owner != last_with_key:
+                keyless.add(owner)
+        else:
+            keyless.discard(last_with_key := owner)
+    return suspects, missing, keyless

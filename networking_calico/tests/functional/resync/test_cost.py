@@ -54,8 +54,8 @@ def test_a_full_resync_reads_in_bulk_and_writes_in_batches(site, ports, pages, b
     site.etcd.delete_prefix(ENDPOINTS)
     selects, requests = map(len, cost_of_resync(site))
     assert selects - scan_selects == pages * 2 * SELECTS_FOR_PORTS
-    # A page asks for the revision and perhaps for the LiveMigrations. A batch is read and written.
-    assert requests - scan_requests <= pages * 2 + batches * 2
+    # A page asks only for the revision, because the scan has found its keys absent.
+    assert requests - scan_requests == pages + batches
 
 
 def test_a_scope_of_over_a_thousand_ports_reads_no_whole_table(site):
