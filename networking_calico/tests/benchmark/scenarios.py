@@ -88,7 +88,13 @@ def projects(bench):
 
 
 AT_EACH_SIZE = {run.__name__: run for run in (resync, rebuild, port, rewrite)}
-_WITH_NEUTRON = (with_neutron.update, with_neutron.leader, with_neutron.rename, with_neutron.busy)
+_WITH_NEUTRON = (
+    with_neutron.update,
+    with_neutron.leader,
+    with_neutron.rename,
+    with_neutron.busy,
+    with_neutron.neighbour,
+)
 ON_THEIR_OWN = {run.__name__: run for run in (groups, rules, projects, *_WITH_NEUTRON)}
 ALL = AT_EACH_SIZE | ON_THEIR_OWN
 

@@ -10,10 +10,12 @@ import uuid
 
 from networking_calico.tests.benchmark.figures import Figure
 from networking_calico.tests.benchmark.floor import floor_ms
+from networking_calico.tests.rig import seed
 from networking_calico.tests.rig.felix import Felix
 from networking_calico.tests.rig.keys import (
     ELECTION_KEY,
     ENDPOINTS,
+    POLICIES,
 )
 from networking_calico.tests.rig.neutron import Neutron
 from networking_calico.tests.rig.waiting import eventually
@@ -21,7 +23,9 @@ from networking_calico.tests.rig.waiting import eventually
 UPDATE_TIMES_IGNORED = 1.15
 REPORT_TIMES_UPDATE = 1.5
 ABSORB_TIMES_FLOOR = 10
+NEIGHBOUR_TIMES_QUIET = 3
 CALLS_PER_RUN = 12
+_LARGE_WORK_UNDER_WAY = "SELECT 1 FROM calico_pending WHERE large AND attempts > 0"
 
 
 def update(bench):
@@ -85,6 +89,47 @@ def busy(bench):
     yield Figure("That rebuild", 100_000, rebuild.result().total_ms)
 
 
+def neighbour(bench):
+    """A rule is revoked just after another tenant has touched a group of 40 rules x 20,000."""
+    with bench.site(ports=100, groups=2, projects=2, rules_per_group=40) as site:
+        large, small = site.cloud.groups
+        addresses = (f"100.64.{number // 256}.{number % 256}/32" for number in range(20_000))
+        seed.add_address_group(site.database, large, str(uuid.uuid4()), addresses)
+        with _neutron(site) as neutron:
+
+            def add_rule(group, port):
+                fields = {"protocol": "tcp", "port_range_min": port, "port_range_max": port}
+                rule = {"security_group_id": group, "direction": "egress", **fields}
+                return neutron.api.create("security_group_rule", **rule)
+
+            def revoke_ms(before):
+                rule = add_rule(small, 22)
+                _await_no_pending_work(site)
+                before()
+                started = time.perf_counter()
+                neutron.api.delete("security_group_rule", rule["id"])
+                _poll(lambda: b"[22]" not in site.etcd.raw(POLICIES + small))
+                return (time.perf_counter() - started) * 1000
+
+            def touch_and_wait_for_the_worker():
+                add_rule(large, next(ports))
+                _poll(lambda: site.database.execute(_LARGE_WORK_UNDER_WAY))
+
+            ports = itertools.count(2000)
+            runs = [
+                (
+                    revoke_ms(lambda: None),
+                    revoke_ms(lambda: add_rule(large, next(ports))),
+                    revoke_ms(touch_and_wait_for_the_worker),
+                )
+                for _ in range(site.runs)
+            ]
+    quiet, just_after, during = map(statistics.median, zip(*runs, strict=True))
+    for when, ms in (("just after", just_after), ("during", during)):
+        work = f"Revocation {when} a neighbour's change / quiet"
+        yield Figure(work, 20_000, ms, quiet, NEIGHBOUR_TIMES_QUIET, of="addresses")
+
+
 @contextlib.contextmanager
 def _neutron(site):
     overrides = {"DEFAULT": {"agent_down_time": 7200}, "calico": {"startup_resync": "never"}}
@@ -92,6 +137,10 @@ def _neutron(site):
     with Neutron(*servers, overrides=overrides, api_workers=1) as neutron:
         eventually(lambda: "Absorbed" in neutron.log(), 120)
         yield neutron
+
+
+def _await_no_pending_work(site):
+    _poll(lambda: not site.database.execute("SELECT 1 FROM calico_pending LIMIT 1"))
 
 
 def _port(site):
@@ -128,7 +177,11 @@ def _update_and_report(site, api):
     def edit(port, number):
         """A change that the driver has to write to etcd."""
         pairs = [{"ip_address": f"192.0.2.{1 + number % 2}"}]
-        return _ms(api.update, "port", port["id"], allowed_address_pairs=pairs)
+        ms = _ms(api.update, "port", port["id"], allowed_address_pairs=pairs)
+        # The check after the write must not slow the next call, which is the yardstick.
+        _await_no_pending_work(site)
+        api.show("port", port["id"])
+        return ms
 
     with site.database.engine.connect().execution_options(isolation_level="AUTOCOMMIT") as watcher:
 

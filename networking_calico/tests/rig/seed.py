@@ -83,6 +83,27 @@ def seed(
     return cloud
 
 
+def add_address_group(database, group, address_group, addresses):
+    """Make every rule of a security group name a new address group."""
+    [last] = database.execute("SELECT MAX(id) AS id FROM standardattributes")
+    attributes = last["id"] + 1
+    database.load(
+        {
+            "standardattributes": [{"id": attributes, "resource_type": "address_groups"}],
+            "address_groups": [{"id": address_group, "standard_attr_id": attributes}],
+            "address_associations": [
+                {"address_group_id": address_group, "address": each} for each in addresses
+            ],
+        }
+    )
+    database.execute(
+        "UPDATE securitygrouprules SET remote_address_group_id = :id, remote_group_id = NULL, "
+        "remote_ip_prefix = NULL WHERE security_group_id = :own",
+        id=address_group,
+        own=group,
+    )
+
+
 def _dealt(items, number):
     return items[number % len(items)]
 

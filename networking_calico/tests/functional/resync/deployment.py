@@ -18,7 +18,7 @@ from networking_calico.sources.projects import ProjectDirectory
 from networking_calico.tests.rig.command import calico_resync, resync_command
 from networking_calico.tests.rig.conf import merge_sections, write_conf
 from networking_calico.tests.rig.keys import ENDPOINTS, endpoint_name
-from networking_calico.tests.rig.seed import seed
+from networking_calico.tests.rig.seed import add_address_group, seed
 
 UNKNOWN_ID = "00000000-0000-4000-8000-000000000000"
 
@@ -105,24 +105,7 @@ class Deployment:
         self.update_port(port, "ml2_port_bindings", **columns)
 
     def add_address_group(self, group, address_group, addresses):
-        """Make every rule of a security group name a new address group."""
-        [last] = self.database.execute("SELECT MAX(id) AS id FROM standardattributes")
-        attributes = last["id"] + 1
-        self.database.load(
-            {
-                "standardattributes": [{"id": attributes, "resource_type": "address_groups"}],
-                "address_groups": [{"id": address_group, "standard_attr_id": attributes}],
-                "address_associations": [
-                    {"address_group_id": address_group, "address": each} for each in addresses
-                ],
-            }
-        )
-        self.database.execute(
-            "UPDATE securitygrouprules SET remote_address_group_id = :id, remote_group_id = NULL, "
-            "remote_ip_prefix = NULL WHERE security_group_id = :own",
-            id=address_group,
-            own=group,
-        )
+        add_address_group(self.database, group, address_group, addresses)
 
     def delete(self, table, *ids):
         for each in ids:
