@@ -40,6 +40,7 @@ class Settings:
     qos: QosOptions
     dns_domain: str | None  # None when no dns extension driver is on
     startup_resync: bool
+    recovery_resync: bool
     max_delete_percent: int
     elector_name: str
     status_threads: int
@@ -75,6 +76,7 @@ def load_settings(conf: cfg.ConfigOpts) -> Settings:
         qos=QosOptions(_qos_options(values, "ingress"), _qos_options(values, "egress")),
         dns_domain=(read_option(conf, "DEFAULT", "dns_domain") or "") if has_dns else None,
         startup_resync=values["startup_resync"].lower() == "always",
+        recovery_resync=(values["recovery_resync"] or values["startup_resync"]).lower() == "always",
         max_delete_percent=values["resync_max_delete_percent"],
         elector_name=values["elector_name"] or socket.gethostname(),
         status_threads=values["num_port_status_threads"],

@@ -71,6 +71,14 @@ def _resync() -> list[cfg.Opt]:
             ignore_case=True,
             help="Whether this server runs a full resync when it starts.",
         ),
+        cfg.StrOpt(
+            "recovery_resync",
+            choices=["always", "never"],
+            ignore_case=True,
+            sample_default="<the value of startup_resync>",
+            help="Whether this server runs a full resync when etcd turns out to have been wiped or "
+            "restored. One server with always is enough.",
+        ),
         cfg.IntOpt(
             "resync_max_delete_percent",
             default=50,

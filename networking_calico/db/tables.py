@@ -34,6 +34,18 @@ budgets = _table(
     sa.Column("project_id", sa.String(255), primary_key=True),
     sa.Column("repaid_at", sa.BigInteger, nullable=False),
 )
+markers = _table(
+    "calico_markers",
+    sa.Column("namespace", sa.String(63), primary_key=True),
+    sa.Column("unrepaired", sa.String(16), nullable=False),
+    *(
+        sa.Column(name, sa.BigInteger, nullable=False)
+        for name in (
+            *("serial", "revision", "advanced_at", "resets", "noticed_at", "claimed_until"),
+            *("lost_at", "lost_revision", "rewound_at", "trusted_at"),
+        )
+    ),
+)
 
 
 class Now(FunctionElement):  # type: ignore[type-arg]

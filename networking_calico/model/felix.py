@@ -1,6 +1,7 @@
 """What Felix reports, and what that means for a port's status."""
 
 import datetime
+import math
 import re
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
@@ -21,6 +22,12 @@ _STORABLE_NAME = re.compile(r"[\x01-\ud7ff\ue000-\uffff]{1,255}")
 class Heartbeat(NamedTuple):
     is_first: bool
     time: datetime.datetime | None = None  # by the host's clock, in UTC, naive as Neutron's are
+    uptime: float = math.inf  # in seconds
+
+    def has_started_since(self, moment: int) -> bool:
+        """Whether this Felix started after that many seconds since the epoch."""
+        # The heartbeat's time is rounded down to a second.
+        return self.time is not None and as_epoch(self.time) + 1 - self.uptime >= moment
 
     def followed_by(self, newer: "Heartbeat") -> "Heartbeat":
         return newer._replace(is_first=self.is_first or newer.is_first)
@@ -90,6 +97,10 @@ def is_storable(name: str) -> bool:
     return _STORABLE_NAME.fullmatch(name) is not None
 
 
+def heartbeat_key(keyspace: Keyspace, host: str) -> str:
+    return f"{keyspace.felix_prefix}{_escape(host)}/status"
+
+
 def status_key(keyspace: Keyspace, key: ReportKey) -> str:
     workload = _escape(f"{keyspace.namespace}/{key.device_id}")
     host, port_id = _escape(key.host), _escape(key.port_id)
@@ -109,14 +120,22 @@ def parse_heartbeat(value: bytes) -> Heartbeat | None:
         in_utc = time.astimezone(datetime.timezone.utc).replace(tzinfo=None)
     except (ValueError, OverflowError):
         in_utc = None
-    return Heartbeat(document.get("first_update") is True, in_utc)
+    uptime = document.get("uptime")
+    seconds = uptime if isinstance(uptime, int | float) and 0 <= uptime < 1e12 else math.inf
+    return Heartbeat(document.get("first_update") is True, in_utc, seconds)
 
 
-def wanted_status(port: BoundPort, reports: Reports, touched: Collection[ReportKey]) -> str | None:
+def as_epoch(time_in_utc: datetime.datetime) -> float:
+    return time_in_utc.replace(tzinfo=datetime.timezone.utc).timestamp()
+
+
+def wanted_status(
+    port: BoundPort, reports: Reports, withdrawn: Collection[ReportKey]
+) -> str | None:
     """The status that the port's own host calls for, if any.
 
-    ``touched`` are the keys that are known to have changed. A key that is merely absent says
-    nothing: Felix may not have got to the port yet.
+    ``withdrawn`` are the keys that Felix is known to have deleted. A key that is merely absent says
+    nothing: Felix may not have got to the port yet, or etcd may have lost the key.
     """
     if not port.is_bound:
         return None
@@ -124,8 +143,8 @@ def wanted_status(port: BoundPort, reports: Reports, touched: Collection[ReportK
         status = reports[port.own_key]
         return None if status == ACTIVE and not port.wants_endpoint else status
     if port.wants_endpoint:
-        return ERROR if port.own_key in touched else None
-    return DOWN if any(key.host == port.host for key in touched) else None
+        return ERROR if port.own_key in withdrawn else None
+    return DOWN if any(key.host == port.host for key in withdrawn) else None
 
 
 def target_is_ready(port: BoundPort, reports: Reports) -> bool:

@@ -103,6 +103,7 @@ class Keyspace:
         self.felix_prefix = f"/calico/felix/v2/{segment}/host/"
         self.election_key = f"/calico/openstack/v2/{segment}/neutron_election"
         self.fence_key = f"/calico/openstack/v2/{segment}/neutron_fence"
+        self.marker_key = f"/calico/openstack/v2/{segment}/neutron_marker"
 
         self.subnets = Area(Kind.SUBNET, f"/calico/dhcp/v2/{segment}/subnet/")
         self.policies = Area(Kind.POLICY, _policy_prefix(self.namespace))

@@ -5,7 +5,6 @@ import time
 from collections.abc import Callable, Sequence
 
 from networking_calico import background
-from networking_calico.errors import UnavailableError
 from networking_calico.pending.processor import Processor
 from networking_calico.pending.queue import Row
 

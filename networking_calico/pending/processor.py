@@ -34,6 +34,7 @@ class Processor:
     queue: Queue
     budgets: Budgets
     backlog_log: BacklogLog
+    after_write: Callable[[], None] = lambda: None
 
     def process(
         self, rows: Sequence[Row], on_written: Callable[[], object] = lambda: None
@@ -152,6 +153,8 @@ class Processor:
 
         outcome = reconciler.reconcile(scope, on_written)
         on_written()
+        if outcome.changes:
+            self.after_write()
         change_log = RequestChangeLog(keyspace, rows)
         is_repeat = all(row.last_error for row in rows) and not outcome.changes
         if not is_repeat:

@@ -3,22 +3,23 @@
 import argparse
 import contextlib
 import json
+import re
 import shlex
 import textwrap
 import time
 import uuid
 
 from networking_calico.tests.rig.command import calico_resync, resync_command
-from networking_calico.tests.rig.database import SQLiteDatabases
+from networking_calico.tests.rig.database import MariaDBDatabases
 from networking_calico.tests.rig.etcd import Etcd
 from networking_calico.tests.rig.felix import Felix
 from networking_calico.tests.rig.folder import temporary_folder
 from networking_calico.tests.rig.keys import (
     ENDPOINTS,
     POLICIES,
-    SUBNETS,
 )
 from networking_calico.tests.rig.keystone import Keystone
+from networking_calico.tests.rig.mariadb import MariaDB
 from networking_calico.tests.rig.neutron import Neutron
 from networking_calico.tests.rig.waiting import eventually
 
@@ -32,20 +33,23 @@ def main():
     parser.add_argument("--keep", action="store_true", help="leave it all running until Ctrl-C")
     keep = parser.parse_args().keep
 
-    heading("Starting etcd, a stand-in for Keystone, and Neutron on SQLite with the driver loaded")
+    heading("Starting etcd, MariaDB, a stand-in for Keystone, and Neutron with the driver loaded")
     with (
         contextlib.suppress(KeyboardInterrupt),
         temporary_folder() as folder,
         Etcd(folder / "etcd") as etcd,
         Keystone() as keystone,
-        Neutron(folder, SQLiteDatabases(folder).create(), etcd, keystone, api_workers=1) as neutron,
+        MariaDB(folder / "mariadb") as mariadb,
+        Neutron(
+            folder, MariaDBDatabases(mariadb).create(), etcd, keystone, api_workers=1
+        ) as neutron,
     ):
         keystone.projects[neutron.api.project_id] = {"name": "shop", "parent_id": "default"}
         demo = Demo(neutron, etcd)
         demo.bring_up_a_host()
         demo.boot_a_vm()
         demo.repair_with_the_command()
-        demo.repair_with_a_restart()
+        demo.recover_from_a_wipe()
         if keep:
             demo.keep_running()
         else:
@@ -105,15 +109,18 @@ class Demo:
         self.resync("--format", "text")
         self.resync("--check", "--format", "text")
 
-    def repair_with_a_restart(self):
-        heading("More damage: the subnet and the endpoint are lost. Neutron is restarted")
-        self.etcd.delete_prefix(SUBNETS)
-        self.etcd.delete(self.endpoint_key)
-        self.neutron.restart()
-        self.await_startup_resync()
-        lines = self.neutron.workers.log_of_this_run().splitlines()
-        show("\n".join(line[line.index("Resync cr") :] for line in lines if "Resync cr" in line))
+    def recover_from_a_wipe(self):
+        heading("etcd loses its disk, and comes back empty. Nobody does anything")
+        workers = self.neutron.workers
+        log_start = len(workers.log())
+        self.etcd.wipe_data()
+        for words in ("Recovery resync result", "Restart Felix"):
+            eventually(lambda words=words: words in workers.log()[log_start:], 120)
+        for line in workers.log()[log_start:].splitlines():
+            if said := re.search("(etcd has lost|etcd's history|Resync creating).*", line):
+                show(textwrap.shorten(said[0], 250))
         self.resync("--check", "--format", "text")
+        show(f"port web-1 is still {self.api.show('port', self.port['id'])['status']}")
 
     def keep_running(self):
         heading("It is all still running. Try these in another terminal; Ctrl-C here ends it")

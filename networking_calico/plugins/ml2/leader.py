@@ -58,12 +58,14 @@ class LeaderWorker(ThreadWorker):
         database, keyspace = connections.database, settings.keyspace
         client = connections.client(_WATCH_SILENCE_SECONDS)
         store = Store(client)
+        check_for_reset, threads = connections.check_for_reset, settings.status_threads
 
         follower = Follower(
             Watch(client, store, keyspace.felix_prefix),
             keyspace,
             AgentStatuses(database, term.is_over),
-            PortStatuses(database, store, keyspace, settings.status_threads, term.is_over),
+            PortStatuses(database, store, keyspace, check_for_reset, threads, term.is_over),
+            check_for_reset,
         )
         background.start(
             repeat, "status watch", lambda: follower.step(term.is_over), 0.1, term.wait

@@ -16,7 +16,7 @@ from networking_calico.plugins.ml2.leader import LeaderWorker
 from networking_calico.plugins.ml2.pending_work import PendingWork, PendingWorker
 from networking_calico.plugins.ml2.qos_driver import QosDriver
 from networking_calico.plugins.ml2.recorder import Recorder
-from networking_calico.plugins.ml2.startup import StartupResyncWorker
+from networking_calico.plugins.ml2.resyncs import ResyncWorker
 from networking_calico.plugins.ml2.status import writes as status_writes
 from networking_calico.sources import statuses
 
@@ -46,9 +46,10 @@ class CalicoMechanismDriver(mech_agent.SimpleAgentMechanismDriverBase):
     def get_workers(self) -> list[Any]:
         workers: list[Any] = [LeaderWorker(self._connections)]
         if self._pending_work.is_durable:
-            workers.append(PendingWorker(self._pending_work))
-        if self._connections.settings.startup_resync:
-            workers.append(StartupResyncWorker(self._connections, self._pending_work))
+            workers.append(PendingWorker(self._connections, self._pending_work))
+        settings = self._connections.settings
+        if settings.startup_resync or settings.recovery_resync:
+            workers.append(ResyncWorker(self._connections, self._pending_work))
         return workers
 
     def get_allowed_network_types(self, agent: Any = None) -> list[str]:

@@ -1,14 +1,14 @@
 """Pending work inside Neutron: where its rows are kept, and the threads that take them."""
 
+import functools
 import threading
 from collections.abc import Collection
 
 import sqlalchemy as sa
-from neutron_lib.db import api as db_api
 from oslo_log import log
 
 from networking_calico import background
-from networking_calico.db import creation, tables
+from networking_calico.db import tables
 from networking_calico.etcd.store import Store
 from networking_calico.pending.backlog_log import BacklogLog
 from networking_calico.pending.budgets import Budgets
@@ -21,6 +21,8 @@ from networking_calico.plugins.ml2.retry import repeat
 from networking_calico.plugins.ml2.status.ports import PortStatuses
 from networking_calico.plugins.ml2.status.rebinds import RebindTaker
 from networking_calico.plugins.ml2.worker import ThreadWorker
+from networking_calico.resets import monitor
+from networking_calico.resets.deaf_hosts import deaf_hosts
 from networking_calico.sources.database import Database
 
 LOG = log.getLogger(__name__)
@@ -29,11 +31,11 @@ _POLL_SECONDS = 0.5
 
 
 class PendingWork:
-    """Creates our tables if need be. Without them, each process keeps its rows in memory."""
+    """Without our tables, each process keeps its rows in memory."""
 
     def __init__(self, connections: Connections) -> None:
         self._connections = connections
-        self.is_durable = _ensure_tables()
+        self.is_durable = connections.has_tables
         self._processor = PerProcess(self._new_processor)
         self._hooks = PerProcess(lambda: Hooks(self.processor()))
         self._takers_started = PerProcess(threading.Lock)
@@ -53,7 +55,7 @@ class PendingWork:
     def start_takers(self, stopping: threading.Event) -> None:
         processor, connections = self.processor(), self._connections
         store, keyspace = Store(connections.client()), connections.settings.keyspace
-        statuses = PortStatuses(connections.database, store, keyspace)
+        statuses = PortStatuses(connections.database, store, keyspace, connections.check_for_reset)
         steps = {
             Share.SMALL: Taker(processor, Share.SMALL, stopping.is_set).step,
             Share.LARGE: Taker(processor, Share.LARGE, stopping.is_set).step,
@@ -63,36 +65,36 @@ class PendingWork:
             background.start(repeat, share.value, step, _POLL_SECONDS, stopping.wait)
 
     def _new_processor(self) -> Processor:
-        database = self._connections.database if self.is_durable else _tables_in_memory()
-        reconciler = self._connections.hook_reconciler()
-        return Processor(reconciler, Queue(database), Budgets(database), BacklogLog())
+        connections = self._connections
+        database = connections.database if self.is_durable else _tables_in_memory()
+        parts = (connections.hook_reconciler(), Queue(database), Budgets(database), BacklogLog())
+        if not self.is_durable:
+            return Processor(*parts)
+        return Processor(*parts, after_write=monitor.WriteMarker(connections.marker()).note_write)
 
 
 class PendingWorker(ThreadWorker):
-    """Runs on every server, so the work doesn't depend on who holds the election key."""
+    """Takes pending work and watches for resets. Every server has one, whoever leads."""
 
-    def __init__(self, pending_work: PendingWork) -> None:
+    def __init__(self, connections: Connections, pending_work: PendingWork) -> None:
         super().__init__("calico pending work")
+        self._connections = connections
         self._pending_work = pending_work
 
     def run(self, stopping: threading.Event) -> None:
+        connections = self._connections
+        both_sides = (connections.database, Store(connections.client()))
+        find_deaf_hosts = functools.partial(deaf_hosts, *both_sides, connections.settings.keyspace)
+        resets = monitor.Monitor(connections.marker(), find_deaf_hosts)
+        background.start(
+            repeat, "check for resets", resets.step, monitor.STEP_SECONDS, stopping.wait
+        )
+        # The first check drops the rows of a restored database, which must not be acted on.
+        while not resets.has_checked.wait(_POLL_SECONDS):
+            if stopping.is_set():
+                return
         LOG.info("Calico driver takes pending work")
         self._pending_work.start_takers(stopping)
-
-
-def _ensure_tables() -> bool:
-    try:
-        creation.ensure_tables(db_api.get_context_manager().writer.get_engine())
-    except creation.NoTablesError as error:
-        LOG.error(
-            "Calico driver can't create its tables: %s. Hooks still write to etcd, but a change is "
-            "lost if its process dies first, and a wiped or restored etcd goes unnoticed. Run "
-            "'neutron-db-manage --subproject networking-calico upgrade heads' as a database user "
-            "who may create tables, then restart Neutron",
-            error,
-        )
-        return False
-    return True
 
 
 def _tables_in_memory() -> Database:

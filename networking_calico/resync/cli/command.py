@@ -16,8 +16,9 @@ from networking_calico.errors import Error, InputError
 from networking_calico.etcd.client import Client
 from networking_calico.etcd.store import Store
 from networking_calico.model.text import printable
+from networking_calico.resets.marker import Marker
 from networking_calico.resync import assembly
-from networking_calico.resync.cli import configuration, output, signals
+from networking_calico.resync.cli import configuration, output, repairs, signals
 from networking_calico.resync.cli.arguments import EXIT_DRIFT, EXIT_FAILED, EXIT_OK, Arguments
 from networking_calico.resync.cli.progress import ProgressLine
 from networking_calico.resync.report import Report, Request
@@ -78,8 +79,15 @@ def _resync(conf: cfg.ConfigOpts, arguments: Arguments, stop: threading.Event) -
     # A resync makes millions of short-lived objects and hardly a cycle.
     gc.freeze()
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    request = Request(arguments.selection, arguments.dry_run, arguments.as_text)
+    marker = Marker(database, store, settings.keyspace)
     with progress.shown_on(sys.stderr):
-        return resync.run(Request(arguments.selection, arguments.dry_run, arguments.as_text))
+        is_full_repair = request.selection.everything and not request.dry_run
+        note_repaired = repairs.prepare(engine, marker) if is_full_repair else None
+        report = resync.run(request)
+    if note_repaired and not report.error:
+        note_repaired()
+    return report
 
 
 def _deliver(text: str, path: str | None, stdout: TextIO) -> None:

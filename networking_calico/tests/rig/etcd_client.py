@@ -14,6 +14,10 @@ class EtcdError(RuntimeError):
     """etcd refused a request."""
 
 
+class CompactedError(EtcdError):
+    """etcd no longer has the revision at which a watch should start."""
+
+
 class EtcdClient(abc.ABC):
     """Keys are text. A value goes in as bytes, text or JSON data, and comes out parsed."""
 
@@ -58,6 +62,13 @@ class EtcdClient(abc.ABC):
         events = self._events(since_revision, self.revision())
         return [event.get("type", "PUT") for event in events if _key(event["kv"]) == key]
 
+    def changes(self, prefix, since_revision):
+        """Yield the key, the value (None for a deletion) and the revision of each later change."""
+        for event in self._events(since_revision, self.revision()):
+            kv, is_put = event["kv"], event.get("type") != "DELETE"
+            if _key(kv).startswith(prefix):
+                yield _key(kv), _parse(_value(kv)) if is_put else None, int(kv["mod_revision"])
+
     def delete(self, key):
         self._call("kv/deleterange", key=_encode(key))
 
@@ -93,6 +104,8 @@ class EtcdClient(abc.ABC):
         with http_session() as session, self._post(session, "watch", request) as response:
             for line in filter(None, response.iter_lines(chunk_size=None)):
                 result = json.loads(line).get("result")
+                if result and result.get("compact_revision"):
+                    raise CompactedError(line.decode())
                 if result is None or result.get("canceled"):
                     raise EtcdError(f"watch from revision {after}: {line.decode()}")
                 events = result.get("events", [])

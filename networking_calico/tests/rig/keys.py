@@ -8,6 +8,7 @@ SUBNETS = "/calico/dhcp/v2/no-region/subnet/"
 CLUSTER_INFORMATION = f"{V3}/clusterinformations/default"
 FELIX_CONFIGURATION = f"{V3}/felixconfigurations/default"
 ELECTION_KEY = "/calico/openstack/v2/no-region/neutron_election"
+MARKER_KEY = "/calico/openstack/v2/no-region/neutron_marker"
 
 
 def endpoint_name(host, device_id, port_id):

@@ -13,6 +13,7 @@ from networking_calico.model.keys import Keyspace
 from networking_calico.model.resources import Stored
 from networking_calico.plugins.ml2.status.agents import AgentStatuses
 from networking_calico.plugins.ml2.status.ports import PortStatuses
+from networking_calico.resets.marker import State
 
 LOG = log.getLogger(__name__)
 
@@ -21,30 +22,45 @@ T = TypeVar("T")
 
 class Follower:
     def __init__(
-        self, watch: Watch, keyspace: Keyspace, agents: AgentStatuses, ports: PortStatuses
+        self,
+        watch: Watch,
+        keyspace: Keyspace,
+        agents: AgentStatuses,
+        ports: PortStatuses,
+        check_for_reset: Callable[[], State],
     ) -> None:
         self._watch = watch
         self._keyspace = keyspace
         self._agents = agents
         self._ports = ports
+        self._check_for_reset = check_for_reset
+        self._resets = 0  # as of the last snapshot
         self._is_caught_up = False
         self._unstorable_names: set[str] = set()
 
     def step(self, is_over: Callable[[], bool]) -> None:
         """Follow one connection to its end. After an error, this can simply be called again."""
-        if not self._is_caught_up:
+        # A restore ends the connection, and may leave a history in which the watch would be deaf.
+        if not self._is_caught_up or self._has_been_reset():
             self._absorb_snapshot()
         for changes in self._watch.changes():
             if is_over():
                 return
             # The watch won't give these again, so a failure here calls for a new snapshot.
             self._is_caught_up = False
+            # Keys that went with all of etcd's data were not withdrawn by Felix.
+            if None in changes.values() and self._has_been_reset():
+                return
             for key, stored in changes.items():
                 self._dispatch(key, stored)
             self._is_caught_up = True
 
+    def _has_been_reset(self) -> bool:
+        return self._check_for_reset().resets != self._resets
+
     def _absorb_snapshot(self) -> None:
-        started = time.monotonic()
+        started, self._is_caught_up = time.monotonic(), False
+        resets_before = self._check_for_reset().resets
         heartbeats, reports = {}, {}
         parse_status = functools.cache(felix.parse_status)
         for text, stored in self._watch.snapshot().items():
@@ -54,9 +70,16 @@ class Follower:
                 reports[key] = _parsed(parse_status, text, stored)
             elif heartbeat := _parsed(felix.parse_heartbeat, text, stored):
                 heartbeats[key.host] = heartbeat
+        # Felix writes all its reports when it starts, and after that only what changes.
+        lost_at = self._check_for_reset().lost_at
+        complete = {
+            host
+            for host, each in heartbeats.items()
+            if not lost_at or each.has_started_since(lost_at)
+        }
         agents = self._agents.absorb(heartbeats)
-        ports = self._ports.absorb(reports, heartbeats)
-        self._is_caught_up = True
+        ports = self._ports.absorb(reports, complete)
+        self._resets, self._is_caught_up = resets_before, True
         LOG.info(
             "Absorbed %d hosts and %d endpoint statuses in %d ms; %d agents and %d ports to update",
             len(heartbeats),
@@ -71,7 +94,7 @@ class Follower:
             return
         if key.port_id:
             if stored is None or _parsed(felix.parse_status, text, stored) is not None:
-                self._ports.heard(key)
+                self._ports.heard(key, is_withdrawn=stored is None)
         # A heartbeat that expires changes nothing: Neutron sees by itself that an agent is dead.
         elif stored and (heartbeat := _parsed(felix.parse_heartbeat, text, stored)):
             self._agents.heard(key.host, heartbeat)

@@ -4,8 +4,8 @@ As with the reconciler, an event only says where to look. Both sides are read af
 again after a write, so the leader and a worker that checks a rebind can work on one port at once.
 """
 
-import operator
 from collections.abc import Callable, Collection
+from typing import NamedTuple
 
 from oslo_log import log
 
@@ -16,6 +16,7 @@ from networking_calico.model.felix import ACTIVE, DOWN, ERROR, BoundPort, Report
 from networking_calico.model.keys import Keyspace
 from networking_calico.plugins.ml2.status import writes
 from networking_calico.plugins.ml2.status.queue import WorkQueue
+from networking_calico.resets.marker import State
 from networking_calico.sources import statuses
 from networking_calico.sources.database import Database
 
@@ -24,7 +25,15 @@ LOG = log.getLogger(__name__)
 # Neutron announces each change of status on the bus, and blocks for as long as the bus is away.
 _WRITES_NEED = "the message bus ([DEFAULT] transport_url) and the database"
 
-Touched = frozenset[ReportKey]
+
+class News(NamedTuple):
+    """What Felix is known to have done to a port's keys. Empty asks only for a check."""
+
+    written: frozenset[ReportKey] = frozenset()
+    withdrawn: frozenset[ReportKey] = frozenset()
+
+    def followed_by(self, newer: "News") -> "News":
+        return News(self.written | newer.written, self.withdrawn | newer.withdrawn)
 
 
 class PortStatuses:
@@ -33,15 +42,17 @@ class PortStatuses:
         database: Database,
         store: Store,
         keyspace: Keyspace,
+        check_for_reset: Callable[[], State],
         threads: int = 1,
         is_over: Callable[[], bool] = lambda: False,
     ) -> None:
         self._database = database
         self._store = store
         self._keyspace = keyspace
+        self._check_for_reset = check_for_reset
         self._is_over = is_over
         self._queue = WorkQueue(
-            "port status", _WRITES_NEED, self._settle, operator.or_, threads, is_over
+            "port status", _WRITES_NEED, self._settle, News.followed_by, threads, is_over
         )
 
     def check(self, port_id: str, *, is_repeat: bool) -> bool:
@@ -50,7 +61,7 @@ class PortStatuses:
         Neutron has reset the port's status, and reports during the rebind went unheeded.
         ``is_repeat`` says that an earlier check may have died before its event had left.
         """
-        if self._settle(port_id, frozenset()):
+        if self._settle(port_id, News()):
             return True
         port = self._read(port_id)[0] if is_repeat else None
         if port and port.status == ACTIVE and not port.migrating_to:
@@ -58,48 +69,49 @@ class PortStatuses:
             return True
         return False
 
-    def heard(self, key: ReportKey) -> None:
-        """Felix has written or deleted this key."""
-        self._queue.add(key.port_id, frozenset([key]))
+    def heard(self, key: ReportKey, *, is_withdrawn: bool) -> None:
+        keys = frozenset([key])
+        self._queue.add(key.port_id, News(withdrawn=keys) if is_withdrawn else News(written=keys))
 
-    def absorb(self, reports: Reports, live_hosts: Collection[str]) -> int:
-        """Queue the ports whose status differs from a snapshot's. Returns how many."""
+    def absorb(self, reports: Reports, complete_hosts: Collection[str]) -> int:
+        """Queue the ports whose status differs from a snapshot's. Returns how many.
+
+        ``complete_hosts`` are those that are sure to have all their reports in etcd.
+        """
         with self._database.snapshot() as snapshot:
             ports = statuses.read_bound_ports(snapshot, None)
         count = 0
         for port in ports.values():
-            touched = {port.target_key} if felix.target_is_ready(port, reports) else set()
-            # An ACTIVE port had a key, so that key went while nobody led. But if its host is
-            # silent too, etcd may just have lost both.
-            if port.status == ACTIVE and (port.host in live_hosts or not port.wants_endpoint):
-                touched.add(port.own_key)
-            differs = felix.wanted_status(port, reports, touched) not in (None, port.status)
-            if differs or port.target_key in touched:
-                self._queue.add(port.id, frozenset(touched), live=False)
+            written = {port.target_key} if felix.target_is_ready(port, reports) else set()
+            # An ACTIVE port had a key, so Felix deleted it while nobody led, unless etcd lost it.
+            had_key = port.status == ACTIVE and (
+                port.host in complete_hosts or not port.wants_endpoint
+            )
+            withdrawn = {port.own_key} if had_key and port.own_key not in reports else set()
+            differs = felix.wanted_status(port, reports, withdrawn) not in (None, port.status)
+            if differs or written:
+                self._queue.add(port.id, News(frozenset(written), frozenset(withdrawn)), live=False)
                 count += 1
         return count
 
-    def _settle(self, port_id: str, touched: Touched) -> bool:
-        """``touched`` is empty when the caller only wants the port checked again.
-
-        Returns whether it wrote a status or told Nova anything.
-        """
+    def _settle(self, port_id: str, news: News) -> bool:
+        """Returns whether it wrote a status or told Nova anything."""
         port, reports = self._read(port_id)
         if port is None or self._is_over():
             return False
-        is_target_news = port.target_key in touched or not touched
+        is_target_news = port.target_key in news.written or news == News()
         if has_acted := is_target_news and felix.target_is_ready(port, reports):
             LOG.info("Port %s is ready on its migration's target; telling Nova", port_id)
             writes.tell_nova_active(port_id)
 
-        wanted = felix.wanted_status(port, reports, touched)
+        wanted = felix.wanted_status(port, reports, news.withdrawn)
         while wanted and wanted != port.status and not self._is_over():
             writes.write_status(port, wanted)
             before, written, has_acted = port, wanted, True
             port, reports = self._read(port_id)
             if port is None:
                 break
-            wanted = felix.wanted_status(port, reports, touched)
+            wanted = felix.wanted_status(port, reports, news.withdrawn)
             if port.status == written:
                 LOG.info("Port %s went from %s to %s", port_id, before.status, written)
                 if (before.status, written) == (ERROR, ACTIVE) and not port.migrating_to:
@@ -123,5 +135,10 @@ class PortStatuses:
             for key in (port.own_key, port.target_key)
             if key.host
         }
-        found = self._store.get(keys)
-        return port, {keys[key]: felix.parse_status(stored.value) for key, stored in found.items()}
+        found = {keys[key]: stored for key, stored in self._store.get(keys).items()}
+        reports = {key: felix.parse_status(stored.value) for key, stored in found.items()}
+        # A restore may have brought back bad news that Felix has long since replaced.
+        is_bad_news = reports.get(port.own_key) in (DOWN, ERROR)
+        if is_bad_news and found[port.own_key].revision <= self._check_for_reset().lost_revision:
+            reports[port.own_key] = None
+        return port, reports

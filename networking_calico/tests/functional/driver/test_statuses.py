@@ -1,5 +1,7 @@
 """What Felix writes to etcd reaches Neutron and Nova."""
 
+import re
+
 import pytest
 import sqlalchemy as sa
 
@@ -333,8 +335,9 @@ def test_reports_get_through_after_restarts_of_etcd_and_the_database(cloud, acti
     cloud.etcd.restart()
     mariadb.stop()
     cloud.felix["host-a"].report(active_port, "error")
-    failure = f"Will try again to write the port status of {active_port['id']}"
-    eventually(lambda: failure in cloud.neutron.log(), 60)
+    # Which of the two fails depends on whether the watch was back before the database went.
+    failure = f"(port status of {active_port['id']}|status watch will try again): .*database"
+    eventually(lambda: re.search(failure, cloud.neutron.log()), 60)
     mariadb.start()
 
     cloud.await_status(active_port, "ERROR")

@@ -9,7 +9,12 @@ from networking_calico.pending.queue import Queue, Share
 from networking_calico.pending.taker import Taker
 from networking_calico.resync import assembly
 from networking_calico.resync.scope import Target
-from networking_calico.tests.functional.resync.conftest import any_site, site, synced  # noqa: F401
+from networking_calico.tests.functional.resync.conftest import (  # noqa: F401
+    any_site,
+    site,
+    site_with_own_etcd,
+    synced,
+)
 
 
 class Server:

@@ -47,6 +47,7 @@ class Cloud:
             qos=QosOptions(),
             dns_domain=None,
             startup_resync=True,
+            recovery_resync=True,
             max_delete_percent=50,
             elector_name="test",
             status_threads=1,

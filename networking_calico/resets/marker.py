@@ -1,0 +1,201 @@
+"""A counter that is advanced in etcd first and then in Neutron's database.
+
+While all is well, etcd's count equals the database's, or is one ahead in mid-step. If it is behind,
+etcd has lost writes that it had acknowledged. If it is further ahead, the database has. Any process
+may check or advance it at any time, since every write on either side is conditional.
+"""
+
+import contextlib
+import enum
+from typing import Any, NamedTuple
+
+import sqlalchemy as sa
+from oslo_db import exception as db_exception
+
+from networking_calico.db.tables import Now, markers, pending
+from networking_calico.errors import UnavailableError
+from networking_calico.etcd.errors import RevisionGoneError
+from networking_calico.etcd.store import Store, Write
+from networking_calico.model.keys import Keyspace
+from networking_calico.model.resources import Stored
+from networking_calico.sources.database import Database
+
+ADVANCE_SECONDS = 5
+
+_TRIES = 5
+# Other servers leave the recovery to the one that has claimed it for this long.
+_CLAIM_SECONDS = 60
+
+
+class Side(str, enum.Enum):
+    """The side that has gone back."""
+
+    NEITHER = ""
+    ETCD = "etcd"
+    DATABASE = "database"
+
+
+class State(NamedTuple):
+    """The database's row. docs/formats.rst describes each column."""
+
+    serial: int = 0
+    revision: int = 0
+    advanced_at: int = 0
+    resets: int = 0
+    unrepaired: Side = Side.NEITHER
+    noticed_at: int = 0
+    claimed_until: int = 0
+    lost_at: int = 0
+    lost_revision: int = 0
+    rewound_at: int = 0
+    trusted_at: int = 0
+    now: int = 0  # the database's clock as the row was read
+
+    def gone_back(self, in_etcd: Stored | None) -> Side:
+        """``in_etcd`` must have been read after this row."""
+        serial = _serial_of(in_etcd)
+        if serial > self.serial + 1:
+            return Side.DATABASE
+        is_replaced = in_etcd and serial == self.serial and in_etcd.revision != self.revision
+        # A revision of 0 says that the loss is known, and the marker has yet to be written again.
+        return (
+            Side.ETCD if self.revision and (serial < self.serial or is_replaced) else Side.NEITHER
+        )
+
+
+class Marker:
+    """One region's marker. A check costs a read of one row and of one key."""
+
+    def __init__(self, database: Database, store: Store, keyspace: Keyspace) -> None:
+        self._database = database
+        self._store = store
+        self._key = keyspace.marker_key
+        self._namespace = keyspace.namespace
+        self._is_ours = markers.c.namespace == keyspace.namespace
+
+    def check(self) -> State:
+        """Compare the two sides, and record a reset that nobody has recorded yet."""
+        return self._checked()[0]
+
+    def advance(self) -> None:
+        """After this, the loss of any write that etcd had acknowledged before it is noticed."""
+        for _ in range(_TRIES):
+            state, in_etcd = self._checked()
+            is_ours = False
+            # A step that another process has begun may be older than our caller's write.
+            if _serial_of(in_etcd) <= state.serial:
+                old_revision = in_etcd.revision if in_etcd else 0
+                write = Write(self._key, b"%d" % (state.serial + 1), old_revision)
+                is_ours = self._store.commit([write])
+                in_etcd = self._in_etcd()
+            if in_etcd and _serial_of(in_etcd) == state.serial + 1:
+                step = {"serial": state.serial + 1, "revision": in_etcd.revision}
+                self._update(state, advanced_at=Now(), **step)
+            if is_ours:
+                return
+
+    def resets_so_far(self) -> int | None:
+        """The ``resets`` that a check would give now, without any write. None if never in use."""
+        state, in_etcd = self._read(), self._in_etcd()
+        if state is None and in_etcd is None:
+            return None
+        state = state or State()
+        return state.resets + (state.gone_back(in_etcd) is not Side.NEITHER)
+
+    def claim_recovery(self) -> bool:
+        return self._set(markers.c.claimed_until <= Now(), claimed_until=Now() + _CLAIM_SECONDS)
+
+    def note_repaired(self, resets: int) -> State:
+        """A full resync has run, which began when there had been that many resets."""
+        self.advance()
+        self._set(markers.c.resets == resets, unrepaired=Side.NEITHER.value)
+        return self.check()
+
+    def note_felix_restarted(self, state: State) -> None:
+        self._set(markers.c.resets == state.resets, rewound_at=0)
+
+    def _checked(self) -> tuple[State, Stored | None]:
+        for _ in range(_TRIES):
+            if (state := self._read()) is None:
+                self._insert()
+                continue
+            in_etcd = self._in_etcd()
+            side = state.gone_back(in_etcd)
+            if side is Side.NEITHER:
+                return state, in_etcd
+            # If the row has changed meanwhile, nothing is recorded, and the next look decides.
+            if side is Side.ETCD:
+                self._record_loss(state)
+            elif in_etcd:
+                self._record_old_database(state, in_etcd)
+        raise UnavailableError(
+            "the marker in etcd keeps differing from the database's; check that every Neutron "
+            "server has the same etcd and database"
+        )
+
+    def _record_loss(self, state: State) -> None:
+        revision = self._store.revision()
+        found: dict[str, Any] = {"revision": 0, "lost_at": Now(), "lost_revision": revision}
+        if revision < state.revision or self._has_another_history(state):
+            since = state.trusted_at if state.rewound_at else state.advanced_at
+            found |= {"rewound_at": Now(), "trusted_at": since}
+        # A database that is known to be old is no source to repair etcd from.
+        side = Side.DATABASE if state.unrepaired is Side.DATABASE else Side.ETCD
+        self._record(state, side, **found)
+
+    def _has_another_history(self, state: State) -> bool:
+        """A watcher is safe if history is intact, or compacted, which makes it list afresh."""
+        try:
+            then = self._store.get([self._key], state.revision).get(self._key)
+        except RevisionGoneError:
+            return False
+        return then != Stored(b"%d" % state.serial, state.revision)
+
+    def _record_old_database(self, state: State, in_etcd: Stored) -> None:
+        as_in_etcd = {"serial": _serial_of(in_etcd), "revision": in_etcd.revision}
+        if self._record(state, Side.DATABASE, **as_in_etcd):
+            # Rows from the backup would put their objects back in time, and nobody has asked.
+            from_backup = pending.c.created_at <= state.advanced_at + 2 * ADVANCE_SECONDS
+            with self._database.autocommit() as connection:
+                connection.execute(pending.delete().where(from_backup))
+
+    def _record(self, state: State, side: Side, **found: Any) -> bool:
+        news = {"resets": state.resets + 1, "noticed_at": Now(), "claimed_until": 0}
+        return self._update(state, unrepaired=side.value, **news, **found)
+
+    def _update(self, state: State, **values: Any) -> bool:
+        is_as_read = (markers.c.serial == state.serial) & (markers.c.resets == state.resets)
+        return self._set(is_as_read, **values)
+
+    def _set(self, condition: Any, **values: Any) -> bool:
+        statement = markers.update().where(self._is_ours, condition).values(**values)
+        # Galera reports as a deadlock that another node's update has won.
+        with (
+            self._database.autocommit() as connection,
+            contextlib.suppress(db_exception.DBDeadlock),
+        ):
+            return bool(connection.execute(statement).rowcount)
+        return False
+
+    def _insert(self) -> None:
+        blank = dict.fromkeys(State._fields[:-1], 0) | {"unrepaired": Side.NEITHER.value}
+        lost_race = contextlib.suppress(db_exception.DBDuplicateEntry, db_exception.DBDeadlock)
+        with self._database.autocommit() as connection, lost_race:
+            connection.execute(markers.insert().values(namespace=self._namespace, **blank))
+
+    def _read(self) -> State | None:
+        columns = (markers.c[name] for name in State._fields[:-1])
+        with self._database.snapshot() as snapshot:
+            rows = snapshot.fetch(sa.select(*columns, Now()).where(self._is_ours))
+        if not rows:
+            return None
+        state = State._make(rows[0])
+        return state._replace(unrepaired=Side(state.unrepaired))
+
+    def _in_etcd(self) -> Stored | None:
+        return self._store.get([self._key]).get(self._key)
+
+
+def _serial_of(stored: Stored | None) -> int:
+    is_number = stored and stored.value.isdigit() and len(stored.value) < 19
+    return int(stored.value) if stored and is_number else 0

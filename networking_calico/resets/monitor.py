@@ -1,0 +1,100 @@
+"""Keep the marker moving, and keep each reset in the log until it is dealt with."""
+
+import threading
+import time
+from collections.abc import Callable
+
+import cachetools
+from oslo_log import log
+
+from networking_calico import background
+from networking_calico.errors import Error
+from networking_calico.resets import messages
+from networking_calico.resets.marker import ADVANCE_SECONDS, Marker, Side, State
+
+LOG = log.getLogger(__name__)
+
+STEP_SECONDS = 2
+
+# Time for a server with ``recovery_resync = always`` to claim the repair.
+_CLAIM_WAIT_SECONDS = 6
+_REMINDER_SECONDS = 600
+_SECONDS_BETWEEN_ADVANCES = 1
+
+
+class Monitor:
+    """Every server runs one, so nothing depends on who holds the election key."""
+
+    def __init__(
+        self,
+        marker: Marker,
+        find_deaf_hosts: Callable[[State], set[str]],
+        clock: Callable[[], float] = time.monotonic,
+    ) -> None:
+        self._marker = marker
+        self._find_deaf_hosts = find_deaf_hosts
+        self._said: cachetools.TTLCache[object, bool] = cachetools.TTLCache(
+            16, _REMINDER_SECONDS, clock
+        )
+        self._deaf: set[str] = set()
+        self.has_checked = threading.Event()
+
+    def step(self) -> None:
+        state = self._marker.check()
+        self.has_checked.set()
+        if self._needs_an_operator(state) and self._is_news("unrepaired", state.resets):
+            LOG.error(messages.unrepaired(state))
+        self._follow_restarts(state)
+        if not state.revision or state.now - state.advanced_at >= ADVANCE_SECONDS:
+            self._marker.advance()
+
+    def _needs_an_operator(self, state: State) -> bool:
+        if state.unrepaired is not Side.ETCD:
+            return state.unrepaired is Side.DATABASE
+        is_unclaimed = state.claimed_until < state.now
+        return is_unclaimed and state.now - state.noticed_at >= _CLAIM_WAIT_SECONDS
+
+    def _follow_restarts(self, state: State) -> None:
+        deaf = self._find_deaf_hosts(state) if state.rewound_at else set()
+        if state.rewound_at and self._is_news("rewound", state.rewound_at):
+            LOG.error(messages.restart_felix(state, deaf))
+        elif deaf and deaf < self._deaf:
+            LOG.warning("Of the hosts that must restart Felix, %s", messages.not_restarted(deaf))
+        if state.rewound_at and not deaf:
+            self._marker.note_felix_restarted(state)
+        if self._deaf and not deaf:
+            LOG.warning("Every Felix has restarted since etcd's history was rewound")
+        self._deaf = deaf
+
+    def _is_news(self, *condition: object) -> bool:
+        is_news = condition not in self._said
+        self._said.setdefault(condition, True)
+        return is_news
+
+
+class WriteMarker:
+    """Advances the marker after a process's writes, so a snapshot of just before them is told.
+
+    That holds while no worker is up too. It takes a thread, and at most one advance a second.
+    """
+
+    def __init__(self, marker: Marker) -> None:
+        self._marker = marker
+        self._has_written = threading.Event()
+        self._is_started = threading.Lock()
+
+    def note_write(self) -> None:
+        self._has_written.set()
+        if self._is_started.acquire(blocking=False):
+            background.start(self._run)
+
+    def _run(self) -> None:
+        while self._has_written.wait():
+            self._has_written.clear()
+            try:
+                self._marker.advance()
+            except Error as error:
+                # The hooks and the monitor report the same outage.
+                LOG.debug("Will try again to advance the marker: %s", error)
+                self._has_written.set()
+            time.sleep(_SECONDS_BETWEEN_ADVANCES)

@@ -1,0 +1,140 @@
+"""The marker, with no Neutron: what it takes for a reset, and what it doesn't."""
+
+import concurrent.futures
+
+import pytest
+
+from networking_calico.model.keys import Keyspace
+from networking_calico.resets.marker import Marker, Side
+from networking_calico.resets.monitor import WriteMarker
+from networking_calico.resync.scope import TargetKind
+from networking_calico.tests.functional.resync.deployment import before
+from networking_calico.tests.rig.keys import MARKER_KEY
+from networking_calico.tests.rig.waiting import eventually
+
+
+@pytest.fixture
+def marker_on(server_on):
+    def make(deployment):
+        server = server_on(deployment)
+        marker = Marker(server.database, server.store, Keyspace())
+        marker.server = server
+        return marker
+
+    return make
+
+
+def test_many_processes_advance_it_at_once_with_no_alarm(site, marker_on):
+    markers = [marker_on(site) for _ in range(4)]
+
+    with concurrent.futures.ThreadPoolExecutor() as pool:
+        list(pool.map(lambda marker: [marker.advance() for _ in range(15)], markers))
+
+    state = markers[0].check()
+    assert (state.resets, state.serial >= 15) == (0, True)
+
+
+def test_a_step_that_was_left_half_done_is_no_alarm(any_site, marker_on):
+    marker = marker_on(any_site)
+    marker.advance()
+    any_site.etcd.put(MARKER_KEY, "2")
+
+    marker.advance()
+
+    assert (marker.check().resets, marker.check().serial) == (0, 3)
+
+
+def test_a_failover_is_no_alarm(site_with_own_etcd, marker_on):
+    site = site_with_own_etcd(members=3)
+    site.configure(calico={"etcd_endpoints": site.etcd.urls})
+    marker = marker_on(site)
+    marker.advance()
+
+    site.etcd.members[0].kill()
+    assert site.prepare(patience=120).run()["ok"]
+    marker.advance()
+
+    assert marker.check().resets == 0
+
+
+def test_a_snapshot_from_just_before_a_hooks_write_is_noticed_with_no_worker_up(
+    site_with_own_etcd, marker_on
+):
+    site = site_with_own_etcd()
+    marker = marker_on(site)
+    marker.advance()
+    snapshot = site.etcd.snapshot()
+
+    WriteMarker(marker).note_write()
+    eventually(lambda: marker.check().serial == 2)
+    site.etcd.restore(snapshot, site.etcd.revision() + 10, compacted=True)
+
+    assert marker.check().unrepaired is Side.ETCD
+
+
+def test_a_backup_restored_over_a_wiped_etcd_is_etcds_second_loss(site_with_own_etcd, marker_on):
+    site = site_with_own_etcd()
+    marker = marker_on(site)
+    for _ in range(5):
+        marker.advance()
+    snapshot = site.etcd.snapshot()
+    site.etcd.wipe_data()
+    assert marker.note_repaired(resets=1).unrepaired is Side.NEITHER
+
+    site.etcd.restore(snapshot)
+
+    assert (marker.check().unrepaired, marker.check().resets) == (Side.ETCD, 2)
+
+
+def test_a_resync_that_began_before_a_loss_does_not_count_as_its_repair(site, marker_on):
+    marker = marker_on(site)
+    marker.advance()
+    resets = marker.resets_so_far()
+
+    site.etcd.wipe()
+
+    assert marker.note_repaired(resets).unrepaired is Side.ETCD
+
+
+def test_an_old_database_drops_its_own_pending_rows_and_never_repairs_etcd(site, marker_on):
+    marker = marker_on(site)
+    marker.advance()
+    marker.server.record(TargetKind.PORT, "from-the-backup")
+    site.database.execute("UPDATE calico_markers SET advanced_at = advanced_at - 3600")
+    site.database.execute("UPDATE calico_pending SET created_at = created_at - 3600")
+    marker.server.record(TargetKind.PORT, "since-the-restore")
+    site.etcd.put(MARKER_KEY, "700")
+
+    assert marker.check().unrepaired is Side.DATABASE
+    assert [row["target"] for row in marker.server.rows()] == ["since-the-restore"]
+
+    site.etcd.wipe()
+    assert marker.check().unrepaired is Side.DATABASE
+
+
+def test_advances_by_others_between_the_two_reads_are_no_old_database(site, marker_on):
+    slow, other = marker_on(site), marker_on(site)
+    other.advance()
+    before(slow.server.store, "get", lambda: [other.advance() for _ in range(3)])
+
+    assert slow.check().resets == 0
+
+
+def test_only_one_server_claims_a_recovery(site, marker_on):
+    first, second = marker_on(site), marker_on(site)
+    first.advance()
+    site.etcd.wipe()
+    first.check()
+
+    assert (first.claim_recovery(), second.claim_recovery()) == (True, False)
+
+
+def test_a_command_with_the_wrong_database_that_is_refused_writes_nowhere(synced):
+    synced.etcd.put_many({synced.key_of(0, f"host{number}"): {} for number in range(60)})
+    synced.etcd.put(MARKER_KEY, "700")
+    revision = synced.etcd.revision()
+
+    assert synced.command().returncode == 1
+
+    assert synced.etcd.revision() == revision
+    assert synced.database.execute("SELECT * FROM calico_markers") == []
