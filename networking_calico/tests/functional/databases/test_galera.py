@@ -3,7 +3,11 @@
 import contextlib
 import json
 
-from networking_calico.tests.functional.databases.neutron import OpenRule, running_cloud
+from networking_calico.tests.functional.databases.neutron import (
+    OpenRule,
+    resets_noticed,
+    running_cloud,
+)
 from networking_calico.tests.functional.resync.deployment import Deployment
 from networking_calico.tests.rig.keys import POLICIES
 from networking_calico.tests.rig.proxy import DRIVERS_MARKER, Proxy
@@ -53,3 +57,4 @@ def test_revoked_rules_close_though_the_driver_reads_on_the_node_that_is_behind(
             assert all(rule.is_open() for rule in rules)
 
         eventually(lambda: all(rule.is_closed() for rule in rules))
+        assert resets_noticed(cloud) == 0

@@ -6,7 +6,11 @@ import socket
 import pytest
 
 from networking_calico.tests.functional.databases.engines import engine_for
-from networking_calico.tests.functional.databases.neutron import OpenRule, running_cloud
+from networking_calico.tests.functional.databases.neutron import (
+    OpenRule,
+    resets_noticed,
+    running_cloud,
+)
 from networking_calico.tests.functional.resync.deployment import Deployment
 from networking_calico.tests.rig.database import PostgreSQLDatabases
 from networking_calico.tests.rig.etcd import Etcd
@@ -63,11 +67,14 @@ def cloud(session_folder, postgresql_databases):
     folder = session_folder / "postgresql-cloud"
     with (
         Etcd(folder / "etcd") as etcd,
-        running_cloud(folder, postgresql_databases.create(), etcd) as cloud,
+        running_cloud(
+            folder, postgresql_databases.create(), etcd, recovery_resync="always"
+        ) as cloud,
     ):
         cloud.bring_up_hosts()
         # This writes the cluster's settings.
         assert cloud.resync().result["ok"]
+        assert resets_noticed(cloud) == 0
         yield cloud
 
 
@@ -84,6 +91,7 @@ def test_hooks_follow_a_port_and_a_resync_agrees_with_them(cloud):
 
 
 def test_a_worker_writes_what_a_killed_server_left_pending_in_an_etcd_outage(cloud):
+    resets = resets_noticed(cloud)
     rule, port = OpenRule(cloud), cloud.vm_port(cloud.network())
     eventually(lambda: rule.is_open() and cloud.endpoints(port))
 
@@ -98,3 +106,14 @@ def test_a_worker_writes_what_a_killed_server_left_pending_in_an_etcd_outage(clo
     cloud.await_no_pending_work()
     cloud.neutron.start()
     cloud.assert_in_sync()
+    assert resets_noticed(cloud) == resets
+
+
+def test_a_wiped_etcd_is_noticed_once_and_refilled(cloud):
+    rule = OpenRule(cloud)
+    resets = resets_noticed(cloud)
+
+    cloud.etcd.wipe_data()
+
+    eventually(rule.is_open, timeout=60)
+    assert resets_noticed(cloud) == resets + 1
