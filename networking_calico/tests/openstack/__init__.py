@@ -1,0 +1,1 @@
+"""The driver among real OpenStack services. tools/test-openstack runs these."""
