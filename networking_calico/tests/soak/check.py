@@ -2,6 +2,7 @@
 
 import time
 
+from networking_calico.tests.rig.etcd_client import EtcdError
 from networking_calico.tests.rig.keys import SUBNETS, V3
 from networking_calico.tests.rig.waiting import eventually
 
@@ -62,4 +63,8 @@ def read_the_logs(site, etcd_lost_data):
 
 
 def _revisions(site):
-    return site.etcd.revisions(V3) | site.etcd.revisions(SUBNETS)
+    try:
+        return site.etcd.revisions(V3) | site.etcd.revisions(SUBNETS)
+    except EtcdError:
+        # A member that has just come back can set off an election.
+        return None

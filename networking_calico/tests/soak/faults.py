@@ -79,7 +79,10 @@ def kill_all_of_etcd(site, dice):
 
 
 def cut_database_connections(site, dice):
-    dice.choice(site.nodes).proxy.cut()
+    node = dice.choice(site.nodes)
+    # Neutron can fail to load if it loses its connection then, and gunicorn would give up.
+    node.await_serving()
+    node.proxy.cut()
     return contextlib.nullcontext()
 
 

@@ -30,8 +30,11 @@ class ControlNode:
         # As a load balancer would know it: false from a kill until the new process answers.
         self.is_serving = True
 
-    def api_process(self):
+    def await_serving(self):
         eventually(lambda: self.is_serving, START_TIMEOUT)
+
+    def api_process(self):
+        self.await_serving()
         [process] = psutil.Process(self.neutron.api_server.pid).children()
         return process
 
