@@ -39,6 +39,9 @@ class Settings:
     keyspace: Keyspace
     qos: QosOptions
     dns_domain: str | None  # None when no dns extension driver is on
+    uses_network_sets: bool
+    refuses_overlaps: bool
+    has_security_groups: bool
     startup_resync: bool
     recovery_resync: bool
     max_delete_percent: int
@@ -75,6 +78,9 @@ def load_settings(conf: cfg.ConfigOpts) -> Settings:
         keyspace=Keyspace(region),
         qos=QosOptions(_qos_options(values, "ingress"), _qos_options(values, "egress")),
         dns_domain=(read_option(conf, "DEFAULT", "dns_domain") or "") if has_dns else None,
+        uses_network_sets=values["address_groups"].lower() == "networksets",
+        refuses_overlaps=values["refuse_overlapping_subnets"],
+        has_security_groups=_has_security_groups(conf),
         startup_resync=values["startup_resync"].lower() == "always",
         recovery_resync=(values["recovery_resync"] or values["startup_resync"]).lower() == "always",
         max_delete_percent=values["resync_max_delete_percent"],
@@ -123,6 +129,14 @@ def read_option(conf: cfg.ConfigOpts, group: str, name: str) -> Any:
     except ValueError as error:
         reason = str(error).rpartition(" is not valid: ")[2]
         raise InputError(f"[{group}] {name} is not valid: {reason}") from None
+
+
+def _has_security_groups(conf: cfg.ConfigOpts) -> bool:
+    option = cfg.BoolOpt("enable_security_group", default=True)
+    # Inside Neutron, Neutron has declared it.
+    if "securitygroup" not in conf or option.dest not in conf.securitygroup:
+        conf.register_opt(option, "securitygroup")
+    return read_option(conf, "securitygroup", option.dest) is not False
 
 
 def _qos_options(values: dict[str, Any], direction: str) -> DirectionOptions:

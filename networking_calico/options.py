@@ -8,7 +8,15 @@ from networking_calico.model import qos
 
 
 def calico_options() -> list[cfg.Opt]:
-    return [*_etcd(), *_resync(), *_jobs(), *_qos("ingress"), *_qos("egress"), *_without_effect()]
+    return [
+        *_etcd(),
+        *_resync(),
+        *_mapping(),
+        *_jobs(),
+        *_qos("ingress"),
+        *_qos("egress"),
+        *_without_effect(),
+    ]
 
 
 def neutron_options() -> list[cfg.Opt]:
@@ -87,6 +95,27 @@ def _resync() -> list[cfg.Opt]:
             help="A full resync writes nothing if it would delete at least 50 keys and more than "
             "this percentage of ours, or at least 10 keys and all of ours. 100 turns the guard "
             "off.",
+        ),
+    ]
+
+
+def _mapping() -> list[cfg.Opt]:
+    return [
+        cfg.StrOpt(
+            "address_groups",
+            default="inline",
+            choices=["inline", "networksets"],
+            ignore_case=True,
+            help="How an address group reaches Calico. inline copies its addresses into each rule "
+            "that names it, which slows Felix when there are thousands. networksets makes it a "
+            "NetworkSet, which the selectors of your own GlobalNetworkPolicies may then match. "
+            "Give every server the same value, and then run a full resync.",
+        ),
+        cfg.BoolOpt(
+            "refuse_overlapping_subnets",
+            default=False,
+            help="Whether to refuse a new subnet that overlaps one on another network. Calico "
+            "routes all networks in one address space.",
         ),
     ]
 

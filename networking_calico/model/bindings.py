@@ -24,6 +24,19 @@ def calls_for_endpoint(
     return bool(admin_state_up and host and device_id and has_address and is_workload(device_owner))
 
 
+def why_no_endpoint(port: Port) -> str | None:
+    """The first thing that ``calls_for_endpoint`` finds lacking, in words."""
+    if port.device_owner and not is_workload(port.device_owner):
+        return f"its device_owner {port.device_owner!r} is neither a VM's nor a container's"
+    lacks = {
+        "it is not attached to a server": not (port.device_owner and port.device_id),
+        "it is not bound to a host": not port.host,
+        "it is disabled (admin_state_up is false)": not port.admin_state_up,
+        "it has no address": not port.fixed_ips,
+    }
+    return next((reason for reason, is_lacking in lacks.items() if is_lacking), None)
+
+
 def migration_target(profile: object, host: str) -> str:
     """The other host that a binding profile (a dict, or its JSON) is moving to, or ``""``."""
     # Most profiles are empty, and failing to parse one is slow.

@@ -8,7 +8,7 @@ from networking_calico.model import addresses, protocols, resources
 from networking_calico.model.keys import Kind
 from networking_calico.model.resources import Json, Resource
 
-_UNORDERED = {"ingress", "egress", "ipNetworks", "allowedIps", "ipNATs", "host_routes"}
+_UNORDERED = {"ingress", "egress", "ipNetworks", "allowedIps", "ipNATs", "host_routes", "nets"}
 _PROTOCOL_NAMES = {"TCP": protocols.TCP, "UDP": protocols.UDP, "SCTP": protocols.SCTP}
 
 
@@ -100,7 +100,7 @@ def _meaning(field: str, value: object) -> str:
     """Text that is equal for two values of this field, or two members of it, that mean the same."""
     if field in ("ingress", "egress") and isinstance(value, dict):
         value = _plain_rule(value)
-    elif field in ("ipNetworks", "allowedIps"):
+    elif field in ("ipNetworks", "allowedIps", "nets"):
         value = _plain_prefix(value)
     elif field == "mac" and isinstance(value, str):
         value = value.lower()

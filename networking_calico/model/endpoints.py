@@ -36,7 +36,15 @@ class EndpointTranslator:
     def __call__(self, port: Port, problems: list[str]) -> list[Resource]:
         """The port's resources. What can't be expressed is added to ``problems``."""
         if not bindings.wants_endpoint(port):
+            if not bindings.is_workload(port.device_owner):
+                problems += (
+                    f"floating IP {external} has no effect: Calico translates only to a VM's own "
+                    "port, not to one that holds a virtual address"
+                    for _, external in port.floating_ips
+                )
             return []
+        if port.other_bindings:
+            return self._on_every_host(port, problems)
         name = keys.endpoint_name(port.host, port.device_id, port.id)
         if name is None:
             problems.append(f"it has no endpoint: {_unnameable(port.host, port.device_id)}")
@@ -55,6 +63,20 @@ class EndpointTranslator:
         if port.migrating_to:
             return [endpoint, *self._migration(port, endpoint, problems)]
         return [endpoint]
+
+    def _on_every_host(self, port: Port, problems: list[str]) -> list[Resource]:
+        """Nothing says where the VM runs, and Felix routes only where its interface is."""
+        every = [(port.host, port.migrating_to), *port.other_bindings]
+        hosts = " and ".join(repr(host) for host, _ in every)
+        found = [
+            f"it has an ACTIVE binding, and so an endpoint, on each of {hosts}; delete all but one"
+        ]
+        by_key: dict[keys.EtcdKey, Resource] = {}
+        for host, target in every:
+            alone = port._replace(host=host, migrating_to=target, other_bindings=())
+            by_key |= {resource.etcd_key: resource for resource in self(alone, found)}
+        problems += dict.fromkeys(found)
+        return list(by_key.values())
 
     def _spec(self, port: Port, problems: list[str]) -> Json:
         spec: Json = {

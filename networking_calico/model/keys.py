@@ -10,6 +10,8 @@ _POLICY_NAME_PREFIX = "ossg.default."
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 POLICIES_OF_ALL_REGIONS = f"{_V3}/networkpolicies/openstack-region-"
+# One for all regions, and none of theirs, so that no selector within a region matches a set.
+SETS_NAMESPACE = "openstack-address-groups"
 
 
 class Kind(str, enum.Enum):
@@ -19,6 +21,7 @@ class Kind(str, enum.Enum):
     """
 
     SUBNET = "Subnet"
+    NETWORK_SET = "NetworkSet"
     POLICY = "NetworkPolicy"
     MIGRATION = "LiveMigration"
     ENDPOINT = "WorkloadEndpoint"
@@ -107,6 +110,7 @@ class Keyspace:
 
         self.subnets = Area(Kind.SUBNET, f"/calico/dhcp/v2/{segment}/subnet/")
         self.policies = Area(Kind.POLICY, _policy_prefix(self.namespace))
+        self.network_sets = Area(Kind.NETWORK_SET, f"{_V3}/networksets/{SETS_NAMESPACE}/{segment}.")
         self.migrations = Area(Kind.MIGRATION, f"{_V3}/livemigrations/{self.namespace}/")
         self.endpoints = Area(Kind.ENDPOINT, f"{_V3}/workloadendpoints/{self.namespace}/")
 
@@ -121,6 +125,7 @@ class Keyspace:
             self.migrations,
             self.policies,
             self.subnets,
+            self.network_sets,
             *from_before_regions,
         )
 
@@ -129,6 +134,9 @@ class Keyspace:
 
     def policy(self, group_id: str) -> EtcdKey:
         return self.policies.key_of(group_id, group_id)
+
+    def network_set(self, address_group_id: str) -> EtcdKey:
+        return self.network_sets.key_of(address_group_id, address_group_id)
 
     def endpoint(self, name: str, port_id: str) -> EtcdKey:
         return self.endpoints.key_of(name, port_id)
@@ -146,7 +154,7 @@ class Keyspace:
         for area in self.areas:
             if key.startswith(area.prefix):
                 rest = key[len(area.prefix) :]
-                if area.kind in (Kind.SUBNET, Kind.POLICY):
+                if area.kind in (Kind.SUBNET, Kind.NETWORK_SET, Kind.POLICY):
                     return area.key_of(rest, rest)
                 parts = parse_endpoint_name(rest)
                 return area.key_of(rest, parts[2] if parts else "")

@@ -22,6 +22,10 @@ def group_selector(group_id: str) -> str:
     return f"has({_group_label(group_id)})"
 
 
+def address_group_label(address_group_id: str) -> str:
+    return f"ag.projectcalico.org/openstack-{address_group_id}"
+
+
 def endpoint_labels(
     port: Port, namespace: str, project: Project | None, problems: list[str]
 ) -> dict[str, str]:

@@ -10,12 +10,13 @@ import json
 from networking_calico.model import addresses, labels, protocols
 from networking_calico.model.keys import Keyspace
 from networking_calico.model.records import Rule, SecurityGroup
-from networking_calico.model.resources import Json, Resource
+from networking_calico.model.resources import ENVELOPE_BYTES, Json, Resource
 
 _IP_VERSIONS = {"IPv4": 4, "IPv6": 6}
 _REMOTE_SIDES = {"ingress": "source", "egress": "destination"}
 _PROTOCOLS_WITH_PORTS = (protocols.TCP, protocols.UDP, protocols.SCTP)
-_ENVELOPE_BYTES = 1024
+# Each is an iptables rule, and every change on a host waits while Felix rewrites them.
+_MANY_ADDRESSES = 2000
 
 
 class _InexpressibleError(Exception):
@@ -25,7 +26,10 @@ class _InexpressibleError(Exception):
 class PolicyTranslator:
     """Translates security groups into policies of at most ``max_bytes``, if that is given."""
 
-    def __init__(self, keyspace: Keyspace, max_bytes: int | None = None) -> None:
+    def __init__(
+        self, keyspace: Keyspace, max_bytes: int | None = None, *, uses_network_sets: bool = False
+    ) -> None:
+        self._uses_network_sets = uses_network_sets
         self._keyspace = keyspace
         self._max_bytes = max_bytes
         self._nets = functools.cache(_nets)
@@ -36,7 +40,17 @@ class PolicyTranslator:
             problems.append("Calico has no stateless groups; it is enforced as stateful")
         rules = self._rules(group, problems)
         if self._max_bytes is not None:
-            rules = _those_that_fit(rules, self._max_bytes - _ENVELOPE_BYTES, problems)
+            rules = _those_that_fit(rules, self._max_bytes - ENVELOPE_BYTES, problems)
+        count = sum(
+            len(made.get(_REMOTE_SIDES[rule.direction], {}).get("nets", ()))
+            for rule, made in rules
+            if rule.remote_addresses
+        )
+        if count > _MANY_ADDRESSES:
+            problems.append(
+                f"its rules hold {count} addresses of address groups, which slows every change on "
+                "the hosts of its ports; see [calico] address_groups"
+            )
 
         spec: Json = {"selector": labels.group_selector(group.id), "ingress": [], "egress": []}
         for rule, translated in rules:
@@ -45,7 +59,7 @@ class PolicyTranslator:
 
     def size_of(self, group: SecurityGroup) -> int:
         """The bytes that the whole policy would take, with room for its envelope."""
-        return _ENVELOPE_BYTES + sum(_size(rule) for _, rule in self._rules(group, []))
+        return ENVELOPE_BYTES + sum(_size(rule) for _, rule in self._rules(group, []))
 
     def _rules(self, group: SecurityGroup, problems: list[str]) -> list[tuple[Rule, Json]]:
         """Rules that name one address group share one list, so this is cheap at any size."""
@@ -64,7 +78,14 @@ class PolicyTranslator:
         if version is None or rule.direction not in _REMOTE_SIDES:
             raise _InexpressibleError(f"Calico has no {rule.direction!r} {rule.ethertype!r} rules")
         translated: Json = {"action": "Allow", "ipVersion": version, **_traffic(rule, version)}
+        if (remote := self._remote(rule, version, problems)) is None:
+            return None
+        if remote:
+            translated.setdefault(_REMOTE_SIDES[rule.direction], {}).update(remote)
+        return translated
 
+    def _remote(self, rule: Rule, version: int, problems: list[str]) -> Json | None:
+        """The criteria for the other end. None if nobody meets them."""
         remote: Json = {}
         if rule.remote_group_id:
             remote["selector"] = labels.group_selector(rule.remote_group_id)
@@ -72,7 +93,12 @@ class PolicyTranslator:
             remote["nets"], _ = self._nets((rule.remote_ip_prefix,), version)
             if not remote["nets"] or rule.remote_addresses is not None:
                 raise _InexpressibleError(f"{rule.remote_ip_prefix!r} is no usable remote prefix")
-        if rule.remote_addresses is not None:
+        if self._uses_network_sets and rule.remote_address_group_id:
+            if remote:
+                raise _InexpressibleError("Calico can't match a group and an address group at once")
+            selector = f"has({labels.address_group_label(rule.remote_address_group_id)})"
+            remote = {"selector": selector, "namespaceSelector": "all()"}
+        elif rule.remote_addresses is not None:
             remote["nets"], unusable = self._nets(rule.remote_addresses, version)
             if unusable:
                 problems.append(
@@ -81,9 +107,7 @@ class PolicyTranslator:
                 )
             if not remote["nets"]:
                 return None
-        if remote:
-            translated.setdefault(_REMOTE_SIDES[rule.direction], {}).update(remote)
-        return translated
+        return remote
 
 
 def _nets(texts: tuple[str, ...], version: int) -> tuple[list[str], list[str]]:

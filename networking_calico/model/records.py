@@ -32,6 +32,14 @@ class Rule(NamedTuple):
     remote_ip_prefix: str | None = None
     remote_group_id: str | None = None
     remote_addresses: tuple[str, ...] | None = None  # None: the rule names no address group
+    remote_address_group_id: str | None = None
+
+
+class AddressGroup(NamedTuple):
+    """One that some rule names. Any other has no record."""
+
+    id: str
+    addresses: tuple[str, ...] = ()  # sorted
 
 
 class SecurityGroup(NamedTuple):
@@ -77,6 +85,19 @@ class Port(NamedTuple):
     groups: tuple[tuple[str, str], ...] = ()  # (ID, name)
     floating_ips: tuple[tuple[str, str], ...] = ()  # (fixed address, floating address)
     qos: tuple[QosLimit, ...] = ()  # of the port's policy, else of its network's
+    # (host, migrating_to) of any further ACTIVE binding. Neutron's API makes none, but SQL may.
+    other_bindings: tuple[tuple[str, str], ...] = ()
+
+    @property
+    def hosts(self) -> tuple[str, ...]:
+        """Every host on which the port may have keys."""
+        if not (self.migrating_to or self.other_bindings):
+            return (self.host,)
+        return (
+            self.host,
+            self.migrating_to,
+            *(each for own in self.other_bindings for each in own),
+        )
 
 
 class Project(NamedTuple):

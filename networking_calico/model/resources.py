@@ -12,6 +12,8 @@ from typing import Any, NamedTuple, NoReturn
 from networking_calico.model.keys import EtcdKey, Kind
 
 API_VERSION = "projectcalico.org/v3"
+# Room for all of a policy or a set but its rules or addresses, and for its key.
+ENVELOPE_BYTES = 1024
 _TIMESTAMP = re.compile(
     r"(\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d)(\.\d+)?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)", re.ASCII
 )

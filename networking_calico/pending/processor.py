@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections import Counter
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
 from oslo_log import log
 
@@ -10,8 +10,9 @@ from networking_calico.errors import Error
 from networking_calico.model.keys import Kind
 from networking_calico.pending.backlog_log import BacklogLog, RequestChangeLog
 from networking_calico.pending.budgets import Budgets
-from networking_calico.pending.queue import CLAIM_SECONDS, Queue, Row, new_id
+from networking_calico.pending.queue import CLAIM_SECONDS, PACED_KINDS, Queue, Row, new_id
 from networking_calico.resync.outcome import Outcome
+from networking_calico.resync.plan import Change
 from networking_calico.resync.reader import FAN_OUTS
 from networking_calico.resync.reconciler import NO_KEYSTONE, Reconciler
 from networking_calico.resync.scope import Phase, Scope, Target, TargetKind, ids_in, object_of
@@ -89,12 +90,12 @@ class Processor:
             for target in changes
             if not (target.kind is TargetKind.PORTS_OF_PROJECT and target.id in awaited)
         }
-        sizes = reader.policy_sizes(ids_in(Scope().union(*scopes.values()), TargetKind.GROUP))
+        sizes = reader.policy_sizes(_sized_ids(Scope().union(*scopes.values())))
 
         large, ports = set(), 0
         for target, scope in sorted(scopes.items(), key=lambda item: len(item[1])):
             ports += len(scope) * (target.kind in FAN_OUTS)
-            size = sum(sizes[group].bytes for group in ids_in(scope, TargetKind.GROUP) & {*sizes})
+            size = sum(sizes[group].bytes for group in _sized_ids(scope) & sizes.keys())
             is_wide = target.kind in FAN_OUTS and ports > _MOST_PORTS_WHEN_SMALL
             if is_wide or size > _MOST_POLICY_BYTES_WHEN_SMALL:
                 large.add(target)
@@ -119,8 +120,7 @@ class Processor:
 
     def _pace(self, rows: Sequence[Row]) -> Sequence[Row]:
         """Returns the large rows to reconcile now. Policies that must wait are put back."""
-        group_ids = ids_in((row.target for row in rows), TargetKind.GROUP)
-        sizes = self.reconciler.reader.policy_sizes(group_ids)
+        sizes = self.reconciler.reader.policy_sizes(_sized_ids(row.target for row in rows))
         waits = self.budgets.waits({size.project_id for size in sizes.values()}) if sizes else {}
         taken: dict[str, int] = {}
         for_now, put_back = [], {}
@@ -155,7 +155,13 @@ class Processor:
         on_written()
         if outcome.changes:
             self.after_write()
-        change_log = RequestChangeLog(keyspace, rows)
+        self._log(rows, outcome)
+        if rows[0].large:
+            self._charge(outcome)
+        return outcome
+
+    def _log(self, rows: Sequence[Row], outcome: Outcome) -> None:
+        change_log = RequestChangeLog(self.reconciler.keyspace, rows)
         is_repeat = all(row.last_error for row in rows) and not outcome.changes
         if not is_repeat:
             change_log.outcome(outcome)
@@ -164,17 +170,28 @@ class Processor:
             for warning in outcome.shared_warnings:
                 if self.backlog_log.is_news(warning.reason):
                     change_log.warning(warning.as_notice())
-        if rows[0].large:
-            self._charge(outcome)
-        return outcome
+        if ports := {each.etcd_key.owner for each in outcome.changes if _gives_addresses(each)}:
+            for clash in self.reconciler.audit.clashes(ports):
+                change_log.warning(clash)
 
     def _charge(self, outcome: Outcome) -> None:
         written: Counter[str] = Counter()
         for change in outcome.changes:
-            if change.etcd_key.kind is Kind.POLICY and change.new:
+            if change.etcd_key.kind in (Kind.POLICY, Kind.NETWORK_SET) and change.new:
                 written[change.etcd_key.owner] += len(change.new)
         for group_id, size in self.reconciler.reader.policy_sizes(written).items():
             self.budgets.charge(size.project_id, written[group_id])
+
+
+def _sized_ids(targets: Iterable[Target]) -> set[str]:
+    return {target.id for target in targets if target.kind in PACED_KINDS}
+
+
+def _gives_addresses(change: Change) -> bool:
+    if change.etcd_key.kind is not Kind.ENDPOINT or change.new is None:
+        return False
+    fields = {difference.field for difference in change.differences}
+    return change.old is None or not fields.isdisjoint(("spec.ipNetworks", "spec.ipNATs"))
 
 
 def new_row(target: Target, request_id: str = "", delay: int = 0) -> Row:

@@ -21,6 +21,8 @@ T = TypeVar("T")
 
 # Other workers leave a row alone for this long after one has taken it.
 CLAIM_SECONDS = 10
+# The kinds whose resources have no bound on their size.
+PACED_KINDS = (TargetKind.GROUP, TargetKind.ADDRESS_GROUP)
 
 _LONGEST_ERROR = 1000
 # A hook that is well is done within this time.
@@ -115,7 +117,7 @@ class Queue:
         else:
             of_share = ~_IS_STATUS & (pending.c.large == (share is Share.LARGE))
         # Groups are paced, so they can go ahead of a fan-out's ports without starving them.
-        groups_first = pending.c.kind != TargetKind.GROUP.value
+        groups_first = pending.c.kind.not_in([kind.value for kind in PACED_KINDS])
         order = (groups_first, pending.c.due_at) if share is Share.LARGE else (pending.c.due_at,)
         rows = self._read(_SELECT.where(of_share, _IS_DUE).order_by(*order).limit(limit))
         if not rows:
@@ -183,7 +185,7 @@ def _merged(rows: Iterable[Row]) -> list[Row]:
         first = by_target.setdefault(row.target, row)
         if first is not row:
             # Whether a policy is large is known only to whoever has just measured it.
-            is_measured = row.target.kind is TargetKind.GROUP
+            is_measured = row.target.kind in PACED_KINDS
             by_target[row.target] = first._replace(
                 large=first.large and (row.large or is_measured),
                 attempts=max(first.attempts, row.attempts),

@@ -2,6 +2,7 @@
 
 from networking_calico.config import Settings
 from networking_calico.etcd.store import Store
+from networking_calico.resync.audit import Audit
 from networking_calico.resync.reader import Reader
 from networking_calico.resync.reconciler import Reconciler
 from networking_calico.resync.translation import Translation
@@ -23,8 +24,9 @@ def assemble(
 ) -> Reconciler:
     return Reconciler(
         settings.keyspace,
-        Reader(database, store, settings.keyspace),
+        Reader(database, store, settings.keyspace, uses_network_sets=settings.uses_network_sets),
         Translation(settings, store, projects, sees_all_config=inside_neutron),
         store,
+        Audit(database, has_security_groups=settings.has_security_groups),
         adds_missing_policies=inside_neutron,
     )

@@ -53,6 +53,9 @@ class Locator:
                 for each in relations.existing(snapshot, object_type, set(getattr(chosen, field)))
             }
             ids = _in_neutron(snapshot, chosen)
+            groups = ids[Phase.POLICY] if self._reader.uses_network_sets else ()
+            named = relations.follow(snapshot, relations.ADDRESS_GROUPS_OF_GROUP, groups)
+            ids[Phase.NETWORK_SETS] = named
             subnets = records.read_subnets(snapshot, set(chosen.subnets)).values()
 
         timed = timing.Stopwatch()

@@ -1,13 +1,13 @@
 """Read both sides of a scope, so that Neutron's data is never older than etcd's."""
 
 import dataclasses
-from collections.abc import Callable, Collection, Container, Iterator, Mapping
+from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from networking_calico.etcd.store import Store
 from networking_calico.model import bindings
 from networking_calico.model.keys import Keyspace
-from networking_calico.model.records import Port
+from networking_calico.model.records import Port, SecurityGroup
 from networking_calico.model.resources import Stored
 from networking_calico.resync import timing
 from networking_calico.resync.scope import (
@@ -24,6 +24,7 @@ from networking_calico.sources.database import Database, Ids, Snapshot
 
 READERS: dict[Phase, Callable[[Snapshot, Ids], dict[str, Any]]] = {
     Phase.SUBNETS: records.read_subnets,
+    Phase.NETWORK_SETS: records.read_address_groups,
     Phase.POLICY: records.read_groups,
     Phase.ENDPOINTS: records.read_ports,
 }
@@ -56,14 +57,17 @@ class BothSides:
     records: Mapping[Phase, Mapping[str, Any]]
     stored: Mapping[Phase, Mapping[str, Stored]]
     settings_keys: Collection[str]
-    groups_without_policy: frozenset[str]
+    lacking: Scope  # what the scope's resources depend on, and etcd doesn't have
     spans: tuple[timing.Span, ...]
 
 
 class Reader:
     """A read that fails raises; it is never an empty one."""
 
-    def __init__(self, database: Database, store: Store, keyspace: Keyspace) -> None:
+    def __init__(
+        self, database: Database, store: Store, keyspace: Keyspace, *, uses_network_sets: bool
+    ) -> None:
+        self.uses_network_sets = uses_network_sets
         self._database = database
         self._store = store
         self._keyspace = keyspace
@@ -73,7 +77,7 @@ class Reader:
     ) -> BothSides:
         """Note etcd's revision, then read Neutron, and etcd as of that revision.
 
-        With ``checks_policies``, also find the groups of the scope's endpoints that have no policy.
+        With ``checks_policies``, the policies of the scope's endpoints may be found lacking too.
         ``keyless`` are ports that an earlier read found to have no key; etcd isn't asked again.
         """
         keyspace = self._keyspace
@@ -89,26 +93,28 @@ class Reader:
         revision = self._store.revision()
         found = self.read_neutron(ids)
 
-        ports = found.of[Phase.ENDPOINTS].values()
         keys[Phase.SUBNETS] |= {keyspace.subnet(each).key for each in ids[Phase.SUBNETS]}
         keys[Phase.POLICY] |= {keyspace.policy(each).key for each in ids[Phase.POLICY]}
-        running = filter(bindings.wants_endpoint, ports if checks_policies else ())
-        groups = {group for port in running for group, _ in port.groups} - ids[Phase.POLICY]
-        policies = {keyspace.policy(group).key: group for group in groups}
+        sets = ids[Phase.NETWORK_SETS]
+        keys[Phase.NETWORK_SETS] |= {keyspace.network_set(each).key for each in sets}
+        ports = found.of[Phase.ENDPOINTS].values()
+        needs = {
+            Phase.POLICY: self._sets_of(found.of[Phase.POLICY].values()),
+            Phase.ENDPOINTS: self._policies_of(ports if checks_policies else ()),
+        }
 
-        timed, stored = timing.Stopwatch(), {}
-        for phase in (Phase.SUBNETS, Phase.POLICY, Phase.SETTINGS):
+        timed, stored, lacking = timing.Stopwatch(), {}, set()
+        for phase, own in keys.items():
+            # What is needed rides along in the same request, to save a hook a round trip.
+            needed = {key: each for key, each in needs.get(phase, {}).items() if each not in scope}
             with timed(phase, timing.ETCD_READ):
-                stored[phase] = self._store.get(keys[phase], revision)
-        with timed(Phase.ENDPOINTS, timing.ETCD_READ):
-            to_ask = [port for port in ports if port.id not in keyless]
-            wanted = keys[Phase.ENDPOINTS].union(self._present_keys_of(to_ask, revision), policies)
-            stored[Phase.ENDPOINTS] = self._store.get(wanted, revision, without_value=policies)
-        missing = [policies[key] for key in policies if not stored[Phase.ENDPOINTS].pop(key, None)]
+                if phase is Phase.ENDPOINTS:
+                    to_ask = [port for port in ports if port.id not in keyless]
+                    own.update(self._present_keys_of(to_ask, revision))
+                stored[phase] = self._store.get(own.union(needed), revision, without_value=needed)
+            lacking |= {each for key, each in needed.items() if not stored[phase].pop(key, None)}
         spans = found.spans + timed.spans
-        return BothSides(
-            revision, found.of, stored, keys[Phase.SETTINGS], frozenset(missing), spans
-        )
+        return BothSides(revision, found.of, stored, keys[Phase.SETTINGS], Scope(lacking), spans)
 
     def read_neutron(self, ids: Mapping[Phase, Ids]) -> Records:
         """One new transaction, closed before this returns."""
@@ -129,6 +135,9 @@ class Reader:
             for fan_out, (kind, relation) in FAN_OUTS.items():
                 found = relations.follow(snapshot, relation, ids_in(fan_outs, fan_out))
                 expanded |= scope_of(kind, found)
+        if self.uses_network_sets:
+            changed = ids_in(fan_outs, TargetKind.GROUPS_OF_ADDRESS_GROUP)
+            expanded |= scope_of(TargetKind.ADDRESS_GROUP, changed)
         return expanded
 
     def policy_sizes(self, group_ids: Collection[str]) -> dict[str, records.PolicySize]:
@@ -149,12 +158,23 @@ class Reader:
                 if is_likely and self._keyspace.parse(key).owner in port_ids:
                     yield Target(TargetKind.KEY, key)
 
+    def _policies_of(self, ports: Iterable[Port]) -> dict[str, Target]:
+        groups = {
+            each for port in filter(bindings.wants_endpoint, ports) for each, _ in port.groups
+        }
+        return {self._keyspace.policy(each).key: Target(TargetKind.GROUP, each) for each in groups}
+
+    def _sets_of(self, groups: Iterable[SecurityGroup]) -> dict[str, Target]:
+        rules = (rule for group in groups if self.uses_network_sets for rule in group.rules)
+        named = filter(None, {rule.remote_address_group_id for rule in rules})
+        kind = TargetKind.ADDRESS_GROUP
+        return {self._keyspace.network_set(each).key: Target(kind, each) for each in named}
+
     def _present_keys_of(self, ports: Collection[Port], revision: int) -> set[str]:
         """The keys that the ports may have where they are now."""
         keys: set[str] = set()
         for port in ports:
-            hosts = (port.host, port.migrating_to) if port.migrating_to else (port.host,)
-            keys |= self._keyspace.port_keys(port.id, port.device_id, *hosts)
+            keys |= self._keyspace.port_keys(port.id, port.device_id, *port.hosts)
         if len(ports) <= _MANY_PORTS:
             return keys
         prefix = self._keyspace.migrations.prefix

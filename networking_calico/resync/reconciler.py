@@ -13,6 +13,7 @@ from networking_calico.etcd.errors import RevisionGoneError
 from networking_calico.etcd.store import Store
 from networking_calico.model.keys import Keyspace
 from networking_calico.resync import timing, writer
+from networking_calico.resync.audit import Audit
 from networking_calico.resync.outcome import Outcome
 from networking_calico.resync.plan import Change, Plan, in_steps
 from networking_calico.resync.reader import BothSides, Reader
@@ -55,6 +56,7 @@ class Reconciler:
         reader: Reader,
         translation: Translation,
         store: Store,
+        audit: Audit,
         *,
         adds_missing_policies: bool,
     ) -> None:
@@ -62,6 +64,7 @@ class Reconciler:
         self.reader = reader
         self.translation = translation
         self.store = store
+        self.audit = audit
         self._adds_missing_policies = adds_missing_policies
 
     def reconcile(
@@ -130,11 +133,11 @@ class Reconciler:
 
     @again_if_compacted
     def _look(self, scope: Scope, keyless: Container[str] = ()) -> tuple[BothSides, Outcome]:
-        sides = self.reader.read(
-            scope, checks_policies=self._adds_missing_policies, keyless=keyless
-        )
-        if sides.groups_without_policy:
-            scope |= scope_of(TargetKind.GROUP, sides.groups_without_policy)
+        checks_policies = self._adds_missing_policies
+        sides = self.reader.read(scope, checks_policies=checks_policies, keyless=keyless)
+        # A policy that an endpoint lacks may in turn lack a set.
+        while sides.lacking:
+            scope |= sides.lacking
             sides = self.reader.read(scope)
         timed, plans = timing.Stopwatch(), {}
         for phase in Phase:

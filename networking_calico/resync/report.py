@@ -141,7 +141,13 @@ class _Totals:
     def _finished_phases(self) -> Iterable[Phase]:
         if self._error and not self._has_sent_writes:
             return ()
-        return itertools.takewhile(lambda phase: phase not in self._unfinished, OBJECT_TYPE_OF)
+        finished = list(
+            itertools.takewhile(lambda each: each not in self._unfinished, OBJECT_TYPE_OF)
+        )
+        # A cloud with no sets has the three phases that tools know, and any other gets one more.
+        sets = Phase.NETWORK_SETS
+        has_sets = sets in finished and self._counts[sets] != Counts()
+        return [phase for phase in finished if phase is not sets] + [sets] * has_sets
 
     def _fields(self, phase: Phase) -> dict[str, int]:
         spans = [span for span in self._spans if span.phase is phase]

@@ -90,8 +90,14 @@ class Resync:
 
     def _selected(self, request: Request) -> Iterator[Outcome]:
         work, located = self._locator.locate(request.selection)
-        self._log.outcome(located)
-        yield located
+        audit = self._reconciler.audit
+        warnings = (
+            *audit.ports_without_endpoint(set(request.selection.ports)),
+            *audit.warnings(work.ids[Phase.ENDPOINTS]),
+        )
+        for outcome in (located, Outcome(warnings=warnings)):
+            self._log.outcome(outcome)
+            yield outcome
         yield from self._take(self._pages(work), request, len(work))
 
     def _everything(self, request: Request) -> Iterator[Outcome]:
@@ -105,12 +111,18 @@ class Resync:
                 yield Outcome(changes=self._reconciler.preview(page).changes)
             raise
         self._log.correct(self._scanner.keys_in_sync(drift))
-        self._log.outcome(drift.in_sync)
-        yield drift.in_sync
+        for outcome in (
+            drift.in_sync,
+            Outcome(warnings=tuple(self._reconciler.audit.warnings(None))),
+        ):
+            self._log.outcome(outcome)
+            yield outcome
         yield from self._take(pages, request, len(drift.work) + len(_SETTINGS), drift.keyless)
 
     def _pages(self, work: Work) -> Iterator[Scope]:
-        sizes = self._reconciler.reader.policy_sizes(work.ids[Phase.POLICY])
+        sizes = self._reconciler.reader.policy_sizes(
+            {*work.ids[Phase.POLICY], *work.ids[Phase.NETWORK_SETS]}
+        )
         return work.pages(self._keyspace, {group: size.bytes for group, size in sizes.items()})
 
     def _take(

@@ -7,6 +7,7 @@ again by the reconciler, so a false alarm costs time and nothing else.
 
 import array
 import concurrent.futures
+import contextlib
 import dataclasses
 import itertools
 import threading
@@ -16,6 +17,7 @@ from typing import Any, NamedTuple
 
 from networking_calico import background
 from networking_calico.errors import Error, StoppedError
+from networking_calico.etcd.errors import DeniedError
 from networking_calico.etcd.store import Store
 from networking_calico.model import digests
 from networking_calico.model.keys import Area, EtcdKey, Keyspace, Kind
@@ -33,9 +35,14 @@ from networking_calico.sources.database import Database
 
 Progress = Callable[[str, int, int | None], None]  # an activity, how much is done, and of how much
 
-_OBJECTS_PER_PAGE = {Phase.SUBNETS: 2500, Phase.POLICY: 500, Phase.ENDPOINTS: 2500}
-# A policy may be a thousand times the size of an endpoint.
-_POLICIES_PER_PAGE = 250
+_OBJECTS_PER_PAGE = {
+    Phase.SUBNETS: 2500,
+    Phase.NETWORK_SETS: 50,
+    Phase.POLICY: 500,
+    Phase.ENDPOINTS: 2500,
+}
+# These may be a thousand times the size of an endpoint.
+_VALUES_PER_PAGE = {Kind.POLICY: 250, Kind.NETWORK_SET: 250}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -111,9 +118,10 @@ class Scanner:
         stale = set(drift.work.keys)
         for area in self._own_areas():
             suspects = drift.work.ids[PHASE_OF[area.kind]]
-            for key in self._store.list_keys(area.prefix, drift.revision):
-                if key not in stale and self._keyspace.parse(key).owner not in suspects:
-                    yield key
+            with _unless_denied(area):
+                for key in self._store.list_keys(area.prefix, drift.revision):
+                    if key not in stale and self._keyspace.parse(key).owner not in suspects:
+                        yield key
 
     def _own_areas(self) -> list[Area]:
         return [area for area in self._keyspace.areas if not area.shared]
@@ -128,9 +136,9 @@ class Scanner:
         found: dict[Phase, dict[int, int]] = {phase: {} for phase in READERS}
         timed = timing.Stopwatch()
         for area in self._own_areas():
-            phase, limit = PHASE_OF[area.kind], _POLICIES_PER_PAGE * (area.kind is Kind.POLICY)
+            phase, limit = PHASE_OF[area.kind], _VALUES_PER_PAGE.get(area.kind, 0)
             own = found[phase]
-            with timed(phase, timing.ETCD_READ):
+            with timed(phase, timing.ETCD_READ), _unless_denied(area):
                 for page in self._store.scan(area.prefix, revision, limit):
                     for key, stored in page.items():
                         own[hash(key)] = digests.of_stored(area.kind, stored.value)
@@ -227,6 +235,11 @@ class Scanner:
                         owners = {each.owner for each in parsed}
                         ours = relations.existing(snapshot, OBJECT_TYPE_OF[phase], owners)
                     yield from (each for each in parsed if each.owner in ours)
+
+
+def _unless_denied(area: Area) -> contextlib.suppress:
+    """A role that predates sets may not see them. If any is needed, writing it will say so."""
+    return contextlib.suppress(*[DeniedError] * (area.kind is Kind.NETWORK_SET))
 
 
 def _claim(wanted: _Wanted, unclaimed: dict[int, int]) -> tuple[set[str], int, set[str]]:

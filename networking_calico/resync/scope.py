@@ -9,9 +9,10 @@ from networking_calico.model.keys import Keyspace, Kind
 
 
 class Phase(str, enum.Enum):
-    """The kinds that come from one type of Neutron object; and the cluster settings."""
+    """The kinds that come from one type of Neutron object, and the settings; in write order."""
 
     SUBNETS = "subnets"
+    NETWORK_SETS = "networksets"
     POLICY = "policy"
     ENDPOINTS = "endpoints"
     SETTINGS = "settings"
@@ -21,6 +22,7 @@ class TargetKind(str, enum.Enum):
     """The values are stored in the table of pending work, and appear in log lines."""
 
     SUBNET = "subnet"
+    ADDRESS_GROUP = "address group"
     GROUP = "group"
     PORT = "port"
     # An endpoint's key begins with its host, so a port's ID alone doesn't find its old keys.
@@ -51,15 +53,22 @@ Scope = frozenset[Target]
 
 PHASE_OF = {
     Kind.SUBNET: Phase.SUBNETS,
+    Kind.NETWORK_SET: Phase.NETWORK_SETS,
     Kind.POLICY: Phase.POLICY,
     Kind.MIGRATION: Phase.ENDPOINTS,
     Kind.ENDPOINT: Phase.ENDPOINTS,
     Kind.FELIX_CONFIGURATION: Phase.SETTINGS,
     Kind.CLUSTER_INFORMATION: Phase.SETTINGS,
 }
-OBJECT_TYPE_OF = {Phase.SUBNETS: "subnet", Phase.POLICY: "security_group", Phase.ENDPOINTS: "port"}
+OBJECT_TYPE_OF = {
+    Phase.SUBNETS: "subnet",
+    Phase.NETWORK_SETS: "address_group",
+    Phase.POLICY: "security_group",
+    Phase.ENDPOINTS: "port",
+}
 TARGET_KIND_OF = {
     Phase.SUBNETS: TargetKind.SUBNET,
+    Phase.NETWORK_SETS: TargetKind.ADDRESS_GROUP,
     Phase.POLICY: TargetKind.GROUP,
     Phase.ENDPOINTS: TargetKind.PORT,
 }

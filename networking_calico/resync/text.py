@@ -59,7 +59,10 @@ def _table(report: Report) -> list[str]:
     rows = [["phase", *_COLUMNS.values()]]
     for phase, counts in report.phases.items():
         rows.append([phase.value, *(str(counts[column]) for column in _COLUMNS)])
-    lines = [f"{name:9}" + "".join(f"{cell:>9}" for cell in cells) for name, *cells in rows]
+    lines = [
+        name + f"{cells[0]:>{18 - len(name)}}" + "".join(f"{cell:>9}" for cell in cells[1:])
+        for name, *cells in rows
+    ]
     return lines if report.phases else []
 
 

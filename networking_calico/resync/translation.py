@@ -11,11 +11,11 @@ from typing import Any
 
 from networking_calico.config import Settings
 from networking_calico.etcd.store import Store
-from networking_calico.model import bindings, compare, labels
+from networking_calico.model import bindings, compare, labels, network_sets
 from networking_calico.model.carryover import Carryover
 from networking_calico.model.endpoints import EndpointTranslator
 from networking_calico.model.policies import PolicyTranslator
-from networking_calico.model.records import Port, SecurityGroup
+from networking_calico.model.records import AddressGroup, Port, SecurityGroup
 from networking_calico.model.resources import Resource, Stored
 from networking_calico.model.subnets import translate_subnet
 from networking_calico.resync.plan import (
@@ -54,15 +54,21 @@ class Translation:
         records = sides.records[phase]
         if phase is Phase.ENDPOINTS and records:
             return self._plan_endpoints(records, stored)
-        translate = self._policies(records, stored) if phase is Phase.POLICY else self._subnets
+        translate: Translate = self._subnets
+        if phase is Phase.POLICY:
+            translate = self._policies(records, stored)
+        elif phase is Phase.NETWORK_SETS:
+            translate = self._network_sets(records)
         return self._compare(phase, records, stored, translate)
 
     def for_scan(self, phase: Phase, records: Mapping[str, Any]) -> tuple[Translate, set[str]]:
         """How to translate with no look at etcd, and the objects for which that is not enough."""
         if phase is Phase.SUBNETS:
             return self._subnets, set()
+        if phase is Phase.NETWORK_SETS:
+            return self._network_sets(records), set()
         if phase is Phase.POLICY:
-            whole = PolicyTranslator(self._keyspace)
+            whole = self._policy_translator()
             large = (each for each in records.values() if each.may_exceed(_LARGEST_POLICY_TO_SCAN))
             return whole, {group.id for group in large}
         lookup = self._projects.lookup(_projects_of(records.values()))
@@ -87,7 +93,7 @@ class Translation:
         self, groups: Mapping[str, SecurityGroup], stored: Mapping[str, Stored]
     ) -> Translate:
         """A policy that is too large for etcd is cut to size before it is ever encoded."""
-        whole = PolicyTranslator(self._keyspace)
+        whole = self._policy_translator()
         large = (each for each in groups.values() if each.may_exceed(self._store.known_to_fit))
         sizes = {group.id: whole.size_of(group) for group in large}
         if not sizes:
@@ -96,7 +102,7 @@ class Translation:
         limit = self._store.size_limit_below(self._keyspace.policy(largest).key, sizes[largest])
         if limit is None:
             return whole
-        cut = PolicyTranslator(self._keyspace, limit)
+        cut = self._policy_translator(limit)
 
         def translate(group: SecurityGroup, problems: list[str]) -> list[Resource]:
             # A policy that is right stays whole, although etcd's limit has since been lowered.
@@ -110,6 +116,18 @@ class Translation:
             return (whole if fits or is_whole_and_right else cut)(group, problems)
 
         return translate
+
+    def _policy_translator(self, max_bytes: int | None = None) -> PolicyTranslator:
+        uses_sets = self._settings.uses_network_sets
+        return PolicyTranslator(self._keyspace, max_bytes, uses_network_sets=uses_sets)
+
+    def _network_sets(self, groups: Mapping[str, AddressGroup]) -> Translate:
+        if not (self._settings.uses_network_sets and groups):
+            return lambda _group, _problems: []
+        largest = max(groups.values(), key=network_sets.size_of)
+        key = self._keyspace.network_set(largest.id).key
+        limit = self._store.size_limit_below(key, network_sets.size_of(largest))
+        return functools.partial(network_sets.translate_address_group, self._keyspace, limit)
 
     def _plan_endpoints(self, ports: Mapping[str, Port], stored: Mapping[str, Stored]) -> Plan:
         project_ids = _projects_of(ports.values())

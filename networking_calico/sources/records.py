@@ -4,10 +4,17 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable
 from typing import Any, NamedTuple
 
-from sqlalchemy import func, select
+from sqlalchemy import exists, func, select
 
 from networking_calico.model.bindings import migration_target
-from networking_calico.model.records import Port, QosLimit, Rule, SecurityGroup, Subnet
+from networking_calico.model.records import (
+    AddressGroup,
+    Port,
+    QosLimit,
+    Rule,
+    SecurityGroup,
+    Subnet,
+)
 from networking_calico.sources import schema as s
 from networking_calico.sources.database import Ids, Query, Snapshot
 
@@ -44,6 +51,12 @@ _ADDRESS_BYTES = Query(
         s.group_addresses.c.address_group_id,
         func.sum(func.length(s.group_addresses.c.address) + len('"",')),
     ).group_by(s.group_addresses.c.address_group_id)
+)
+_ADDRESS_GROUP_PROJECTS = _query(s.address_groups, "id project_id")
+_NAMED_ADDRESS_GROUPS = Query(
+    select(s.address_groups.c.id).where(
+        exists().where(s.rules.c.remote_address_group_id == s.address_groups.c.id)
+    )
 )
 _USUAL_RULE_BYTES = 150
 
@@ -111,11 +124,17 @@ def read_groups(snapshot: Snapshot, ids: Ids) -> dict[str, SecurityGroup]:
 
     rules = defaultdict(list)
     for row in rows:
-        rules[row[0]].append(Rule._make((*row[1:-1], addresses.get(row[-1]))))
+        rules[row[0]].append(Rule._make((*row[1:-1], addresses.get(row[-1]), row[-1])))
     return {
         group_id: SecurityGroup(group_id, bool(stateful), tuple(sorted(rules[group_id])))
         for group_id, stateful in snapshot.rows(_GROUPS, ids)
     }
+
+
+def read_address_groups(snapshot: Snapshot, ids: Ids) -> dict[str, AddressGroup]:
+    named = {address_group_id for (address_group_id,) in snapshot.rows(_NAMED_ADDRESS_GROUPS, ids)}
+    members = snapshot.grouped(_GROUP_ADDRESSES, named)
+    return {each: AddressGroup(each, _values(members.get(each, ()))) for each in named}
 
 
 class PolicySize(NamedTuple):
@@ -124,10 +143,16 @@ class PolicySize(NamedTuple):
 
 
 def estimate_policies(snapshot: Snapshot, ids: Collection[str]) -> dict[str, PolicySize]:
-    """About how large these groups' policies are. The server counts, and sends no address."""
+    """About how large these security groups' policies, or address groups' sets, are.
+
+    The server counts, and sends no address. A policy is counted with its address groups even if
+    they are sets, since it may have to write them first.
+    """
     rules = snapshot.rows(_RULE_COUNTS, ids)
-    address_bytes = dict(snapshot.rows(_ADDRESS_BYTES, {row[2] for row in rules} - {None}))
-    sizes: dict[str, PolicySize] = {}
+    sets = dict(snapshot.rows(_ADDRESS_GROUP_PROJECTS, set(ids) - {row[0] for row in rules}))
+    named = {row[2] for row in rules} - {None}
+    address_bytes = dict(snapshot.rows(_ADDRESS_BYTES, named.union(sets)))
+    sizes = {each: PolicySize(sets[each] or "", int(address_bytes.get(each, 0))) for each in sets}
     for group_id, project_id, address_group_id, count in rules:
         so_far = sizes[group_id].bytes if group_id in sizes else 0
         size = count * (_USUAL_RULE_BYTES + int(address_bytes.get(address_group_id, 0)))
@@ -148,12 +173,12 @@ def read_ports(snapshot: Snapshot, ids: Ids) -> dict[str, Port]:
     pairs = snapshot.grouped(_PAIRS, ids)
     floating_ips = snapshot.grouped(_FLOATING_IPS, ids)
 
-    ports = {}
+    ports: dict[str, Port] = {}
     for row in rows:
         (port_id, project_id, network, mac, device_id, owner, admin_state_up,
          host, profile, port_security, dns_name, domain, policy_id) = row  # fmt: skip
         network_id, network_name, network_policy_id = networks[network]
-        ports[port_id] = Port(
+        port = Port(
             port_id,
             project_id or "",
             network_id,
@@ -173,7 +198,15 @@ def read_ports(snapshot: Snapshot, ids: Ids) -> dict[str, Port]:
             floating_ips.get(port_id, ()),
             qos.get(policy_id or network_policy_id, ()),
         )
+        # Of the joined tables, only that of bindings can have several rows for a port.
+        ports[port_id] = _with_both_bindings(ports[port_id], port) if port_id in ports else port
     return ports
+
+
+def _with_both_bindings(known: Port, other: Port) -> Port:
+    both = {(known.host, known.migrating_to), (other.host, other.migrating_to)}
+    first, *rest = sorted(each for each in both.union(known.other_bindings) if each[0])
+    return known._replace(host=first[0], migrating_to=first[1], other_bindings=tuple(rest))
 
 
 def _groups_by_port(snapshot: Snapshot, ids: Ids) -> dict[str, tuple[tuple[str, str], ...]]:

@@ -31,8 +31,15 @@ PORTS_OF_QOS_POLICY = Query(
 )
 GROUPS_OF_PORT = _pairs(s.port_groups.c.port_id, s.port_groups.c.security_group_id)
 GROUPS_OF_ADDRESS_GROUP = _pairs(s.rules.c.remote_address_group_id, s.rules.c.security_group_id)
+ADDRESS_GROUPS_OF_GROUP = _pairs(s.rules.c.security_group_id, s.rules.c.remote_address_group_id)
 
-_TABLES = {"network": s.networks, "subnet": s.subnets, "port": s.ports, "security_group": s.groups}
+_TABLES = {
+    "network": s.networks,
+    "subnet": s.subnets,
+    "port": s.ports,
+    "security_group": s.groups,
+    "address_group": s.address_groups,
+}
 _NAMES_PER_PAGE = 20_000
 
 

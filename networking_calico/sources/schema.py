@@ -8,7 +8,7 @@ def _table(name: str, columns: str) -> TableClause:
     return table(name, *map(column, columns.split()))
 
 
-networks = _table("networks", "id name")
+networks = _table("networks", "id name admin_state_up")
 subnets = _table(
     "subnets", "id name network_id cidr gateway_ip enable_dhcp ipv6_ra_mode ipv6_address_mode"
 )
@@ -21,6 +21,7 @@ rules = _table(
     "id security_group_id direction ethertype protocol port_range_min port_range_max "
     "remote_ip_prefix remote_group_id remote_address_group_id",
 )
+address_groups = _table("address_groups", "id project_id")
 group_addresses = _table("address_associations", "address_group_id address")
 
 ports = _table(
@@ -35,7 +36,10 @@ address_pairs = _table("allowedaddresspairs", "port_id ip_address")
 port_security = _table("portsecuritybindings", "port_id port_security_enabled")
 port_groups = _table("securitygroupportbindings", "port_id security_group_id")
 port_dns = _table("portdnses", "port_id dns_name current_dns_domain")
-floating_ips = _table("floatingips", "id fixed_port_id fixed_ip_address floating_ip_address")
+floating_ips = _table(
+    "floatingips",
+    "id fixed_port_id fixed_ip_address floating_ip_address floating_port_id router_id status",
+)
 
 port_qos = _table("qos_port_policy_bindings", "port_id policy_id")
 network_qos = _table("qos_network_policy_bindings", "network_id policy_id")
@@ -43,5 +47,12 @@ bandwidth_limits = _table(
     "qos_bandwidth_limit_rules", "qos_policy_id direction max_kbps max_burst_kbps"
 )
 packet_rate_limits = _table("qos_packet_rate_limit_rules", "qos_policy_id direction max_kpps")
+
+routers = _table("routers", "id admin_state_up")
+router_routes = _table("routerroutes", "router_id")
+gateway_qos = _table("qos_router_gw_policy_bindings", "router_id")
+floating_ip_qos = _table("qos_fip_policy_bindings", "fip_id")
+port_forwardings = _table("portforwardings", "floatingip_id internal_neutron_port_id")
+dhcp_options = _table("extradhcpopts", "port_id")
 
 agents = _table("agents", "agent_type host heartbeat_timestamp")

@@ -39,11 +39,15 @@ _HEARTBEATS = Query(
 
 def read_bound_ports(snapshot: Snapshot, ids: Ids) -> dict[str, BoundPort]:
     """Leaves out the ports of other mechanism drivers, and unbound ports that aren't migrating."""
-    ports = {}
+    ports: dict[str, BoundPort] = {}
     for row in snapshot.rows(_BOUND_PORTS, ids):
         port_id, status, device_id, owner, admin_state_up, host, profile = row[:7]
         has_address, is_bound, has_other_driver = row[7:]
         target = bindings.migration_target(profile, host)
+        # Of two ACTIVE bindings, the one that we bound decides; of two such, the first by name.
+        known = ports.get(port_id)
+        if known and (not known.is_bound, known.host) < (not is_bound, host):
+            continue
         if is_bound or (target and not has_other_driver):
             wants_endpoint = (
                 bindings.calls_for_endpoint(owner, device_id, host, admin_state_up, has_address)

@@ -12,7 +12,9 @@ from neutron_lib.api.definitions import portbindings
 
 from networking_calico.model import bindings
 from networking_calico.model.keys import Keyspace
+from networking_calico.resync.plan import Notice
 from networking_calico.resync.scope import Target, TargetKind
+from networking_calico.sources import no_effect
 from networking_calico.sources import schema as s
 
 
@@ -54,26 +56,37 @@ PART_OF = {
     s.bandwidth_limits: (TargetKind.PORTS_OF_QOS_POLICY, "qos_policy_id"),
     s.packet_rate_limits: (TargetKind.PORTS_OF_QOS_POLICY, "qos_policy_id"),
 }
-TABLES = {table.name: table for table in PART_OF}
+_WITHOUT_EFFECT = {case.id_column.table: case for case in no_effect.CASES}
+TABLES = {table.name: table for table in (*PART_OF, *_WITHOUT_EFFECT)}
 # Columns that we read, but that are no part of the object's resources.
 _IGNORED = {
     s.ports: {"name", "status"},
+    s.bindings: {"vif_type"},
+    s.floating_ips: {"router_id", "status"},
+    s.networks: {"admin_state_up"},
     s.subnets: {"name"},
     s.groups: {"name"},
-    s.bindings: {"vif_type"},
 }
 # Columns that are part of other objects' resources.
 _FAN_OUTS = {
     s.subnets: ("gateway_ip", TargetKind.PORTS_OF_SUBNET),
     s.groups: ("name", TargetKind.PORTS_OF_GROUP),
 }
-# The rows that the database deletes along with one of these, unseen by SQLAlchemy: the column that
-# refers to the deleted row, and the kind and the column of the object that loses a part.
-_CASCADES = {
-    s.networks: (s.subnets.c.network_id, TargetKind.SUBNET, s.subnets.c.id),
-    s.subnets: (s.allocations.c.subnet_id, TargetKind.PORT, s.allocations.c.port_id),
-    s.groups: (s.rules.c.remote_group_id, TargetKind.GROUP, s.rules.c.security_group_id),
-}
+# The rows that the database deletes along with another, unseen by SQLAlchemy. Each has the table of
+# that other row, the column that refers to it, and the kind and the column of the object that loses
+# a part. A test holds these against Neutron's foreign keys.
+CASCADES = (
+    (s.networks, s.subnets.c.network_id, TargetKind.SUBNET, s.subnets.c.id),
+    (s.subnets, s.allocations.c.subnet_id, TargetKind.PORT, s.allocations.c.port_id),
+    (s.ports, s.floating_ips.c.floating_port_id, TargetKind.PORT, s.floating_ips.c.fixed_port_id),
+    (s.groups, s.rules.c.remote_group_id, TargetKind.GROUP, s.rules.c.security_group_id),
+    (
+        s.groups,
+        s.rules.c.security_group_id,
+        TargetKind.ADDRESS_GROUP,
+        s.rules.c.remote_address_group_id,
+    ),
+)
 # The columns that an endpoint's key is made of, or that decide whether there is one.
 _NAMING = {s.ports: ("device_id", "device_owner"), s.bindings: ("host", "profile", "status")}
 _PLACEMENT = (
@@ -86,6 +99,8 @@ _PLACEMENT = (
 def targets_of(change: RowChange) -> Iterator[Target]:
     """What the row's own values say."""
     table = TABLES[change.table]
+    if table not in PART_OF:
+        return
     kind, id_column = PART_OF[table]
     if not (object_id := change.values.get(id_column)):
         return
@@ -95,8 +110,24 @@ def targets_of(change: RowChange) -> Iterator[Target]:
         yield Target(kind, object_id)
     if (fan_out := _FAN_OUTS.get(table)) and change.updates(fan_out[0]):
         yield Target(fan_out[1], object_id)
+    # An address group has a set for as long as some rule names it.
+    if change.is_delete and (address_group_id := change.values.get("remote_address_group_id")):
+        yield Target(TargetKind.ADDRESS_GROUP, address_group_id)
     if _may_reset_status(table, change):
         yield Target(TargetKind.STATUS, object_id)
+
+
+def warning_of(change: RowChange) -> Notice | None:
+    """If the change asks for something that Calico doesn't do."""
+    case = _WITHOUT_EFFECT.get(TABLES[change.table])
+    if not case or change.is_delete or not case.applies_to(change.values):
+        return None
+    is_news = change.touches((case.id_column if case.switch is None else case.switch).name)
+    return (
+        Notice(case.object_type, change.values[case.id_column.name], case.reason)
+        if is_news
+        else None
+    )
 
 
 def targets_before(
@@ -108,11 +139,10 @@ def targets_before(
     once. A locking read gives the latest rows, and takes no lock that the change wouldn't.
     """
     table = TABLES[change.table]
-    if change.is_delete and (cascade := _CASCADES.get(table)):
-        reference, kind, loser = cascade
-        yield from _found(
-            connection, kind, sa.select(loser).where(reference == change.values["id"])
-        )
+    for parent, reference, kind, loser in CASCADES if change.is_delete else ():
+        if parent is table:
+            lost = sa.select(loser).where(reference == change.values["id"])
+            yield from _found(connection, kind, lost)
     if table is s.floating_ips and change.touches("fixed_port_id"):
         old_port = sa.select(table.c.fixed_port_id).where(table.c.id == change.values["id"])
         yield from _found(connection, TargetKind.PORT, old_port)

@@ -1,5 +1,6 @@
 """The worker that stands for election, and runs the elected jobs while it leads."""
 
+import functools
 import os
 import threading
 
@@ -11,6 +12,7 @@ from networking_calico.etcd.compaction import Compactor
 from networking_calico.etcd.election import STEP_SECONDS, Election, Term
 from networking_calico.etcd.store import Store
 from networking_calico.etcd.watch import Watch
+from networking_calico.plugins.ml2 import floating_ips
 from networking_calico.plugins.ml2.connections import Connections
 from networking_calico.plugins.ml2.retry import repeat
 from networking_calico.plugins.ml2.status.agents import AgentStatuses
@@ -24,6 +26,8 @@ LOG = log.getLogger(__name__)
 _ELECTION_TIMEOUT_SECONDS = 2
 _WATCH_SILENCE_SECONDS = 10
 _COMPACTION_POLL_SECONDS = 5
+# Only a server of another release leaves a floating IP with the wrong status.
+_FLOATING_IP_SECONDS = 3600
 
 
 class LeaderWorker(ThreadWorker):
@@ -70,6 +74,9 @@ class LeaderWorker(ThreadWorker):
         background.start(
             repeat, "status watch", lambda: follower.step(term.is_over), 0.1, term.wait
         )
+
+        correct = functools.partial(floating_ips.correct_statuses, database)
+        background.start(repeat, "check of floating IPs", correct, _FLOATING_IP_SECONDS, term.wait)
 
         if settings.compaction_period:
             compactor = Compactor(

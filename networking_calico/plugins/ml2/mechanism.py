@@ -1,7 +1,9 @@
 """The ML2 mechanism driver. It binds ports, and starts all else that runs inside Neutron."""
 
+import threading
 from typing import Any
 
+import cachetools
 from neutron.plugins.ml2.drivers import mech_agent
 from neutron_lib import constants
 from neutron_lib.api.definitions import portbindings
@@ -11,6 +13,7 @@ from sqlalchemy import orm
 
 from networking_calico.errors import Error
 from networking_calico.model import addresses, felix
+from networking_calico.plugins.ml2 import floating_ips, overlaps
 from networking_calico.plugins.ml2.connections import Connections
 from networking_calico.plugins.ml2.leader import LeaderWorker
 from networking_calico.plugins.ml2.pending_work import PendingWork, PendingWorker
@@ -26,7 +29,7 @@ LOG = log.getLogger(__name__)
 class CalicoMechanismDriver(mech_agent.SimpleAgentMechanismDriverBase):
     """Every process that loads ML2 makes one, perhaps before a fork, so it keeps no connection.
 
-    It has none of ML2's own hooks: the recorder sees every commit.
+    It has none of ML2's post-commit hooks: the recorder sees every commit.
     """
 
     def __init__(self) -> None:
@@ -38,8 +41,12 @@ class CalicoMechanismDriver(mech_agent.SimpleAgentMechanismDriverBase):
         self._connections = connections = Connections(cfg.CONF)
         self._pending_work = PendingWork(connections)
         self._qos_driver = QosDriver()
-        Recorder(connections.settings.keyspace, self._pending_work).subscribe()
+        Recorder(connections.settings, self._pending_work).subscribe()
         status_writes.subscribe()
+        floating_ips.subscribe()
+        # Neutron tries to bind a port ten times in a row.
+        self._explained: cachetools.TTLCache[str, bool] = cachetools.TTLCache(1000, 60)
+        self._explained_lock = threading.Lock()
         # Otherwise a process whose first query is for ports finds their model incomplete.
         orm.configure_mappers()
 
@@ -66,27 +73,46 @@ class CalicoMechanismDriver(mech_agent.SimpleAgentMechanismDriverBase):
         host_side_mac = "fe" + addresses.with_colons(context.current["mac_address"])[2:]
         return {**self.vif_details, "mac_address": host_side_mac}
 
+    def create_subnet_precommit(self, context: Any) -> None:
+        if self._connections.settings.refuses_overlaps:
+            overlaps.refuse_if_overlapping(context.plugin_context.session, context.current)
+
     def bind_port(self, context: Any) -> None:
         # MariaDB finds an agent whatever its letter case, but Felix would not find its endpoints.
-        if any(agent["host"] == context.host for agent in context.host_agents(self.agent_type)):
-            super().bind_port(context)
-        else:
-            self._log_near_matches(context.current["id"], context.host)
+        if not any(agent["host"] == context.host for agent in context.host_agents(self.agent_type)):
+            self._explain(context, self._near_matches(context.host))
+            return
+        types = {segment["network_type"] for segment in context.segments_to_bind}
+        vnic_type = context.current.get(portbindings.VNIC_TYPE, portbindings.VNIC_NORMAL)
+        # Another vnic_type is plainly meant for another driver.
+        if vnic_type in self.supported_vnic_types and types.isdisjoint(
+            self.get_allowed_network_types()
+        ):
+            named = " and ".join(sorted(types))
+            self._explain(
+                context, f"its network's type is {named}, and Calico binds only local and flat"
+            )
+        super().bind_port(context)
 
-    def _log_near_matches(self, port_id: str, host: str) -> None:
+    def _explain(self, context: Any, reason: str | None) -> None:
+        message = f"Can't bind port {context.current['id']}: {reason}"
+        with self._explained_lock:
+            if reason and message not in self._explained:
+                self._explained[message] = True
+                LOG.warning(message)
+
+    def _near_matches(self, host: str) -> str | None:
         try:
             with self._connections.database.snapshot() as snapshot:
                 known = statuses.read_heartbeats(snapshot)
         except Error:
-            return  # This is only a hint, and Neutron logs the failed binding itself.
-        if near := sorted(each for each in known if _short_name(each) == _short_name(host)):
-            LOG.warning(
-                "Can't bind port %s: no Felix reports as %r, but one does as %s. Nova's host and "
-                "Felix's FelixHostname must be exactly the same",
-                port_id,
-                host,
-                " and ".join(map(repr, near)),
-            )
+            return None  # This is only a hint, and Neutron logs the failed binding itself.
+        if not (near := sorted(each for each in known if _short_name(each) == _short_name(host))):
+            return None
+        return (
+            f"no Felix reports as {host!r}, but one does as {' and '.join(map(repr, near))}. "
+            "Nova's host and Felix's FelixHostname must be exactly the same"
+        )
 
 
 def _short_name(host: str) -> str:

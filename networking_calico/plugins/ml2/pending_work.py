@@ -23,6 +23,7 @@ from networking_calico.plugins.ml2.status.rebinds import RebindTaker
 from networking_calico.plugins.ml2.worker import ThreadWorker
 from networking_calico.resets import monitor
 from networking_calico.resets.deaf_hosts import deaf_hosts
+from networking_calico.resync.audit import SECURITY_GROUPS_OFF
 from networking_calico.sources.database import Database
 
 LOG = log.getLogger(__name__)
@@ -83,6 +84,8 @@ class PendingWorker(ThreadWorker):
 
     def run(self, stopping: threading.Event) -> None:
         connections = self._connections
+        if not connections.settings.has_security_groups:
+            LOG.warning("Calico driver warning for %s", SECURITY_GROUPS_OFF)
         both_sides = (connections.database, Store(connections.client()))
         find_deaf_hosts = functools.partial(deaf_hosts, *both_sides, connections.settings.keyspace)
         resets = monitor.Monitor(connections.marker(), find_deaf_hosts)

@@ -17,14 +17,16 @@ from oslo_context import context
 from oslo_log import log
 from sqlalchemy import orm
 
+from networking_calico.config import Settings
 from networking_calico.model import bindings
-from networking_calico.model.keys import Keyspace
+from networking_calico.model.text import printable
 from networking_calico.pending import hooks, queue
 from networking_calico.pending.processor import new_row
 from networking_calico.pending.queue import Row
 from networking_calico.plugins.ml2 import dependencies
 from networking_calico.plugins.ml2.dependencies import RowChange
 from networking_calico.plugins.ml2.pending_work import PendingWork
+from networking_calico.resync.plan import Notice
 from networking_calico.resync.scope import Target, TargetKind
 
 LOG = log.getLogger(__name__)
@@ -44,14 +46,17 @@ class _Recording:
     rows: list[Row] = dataclasses.field(default_factory=list)
     # For ports that the transaction has made, reassigned or deleted: whether that concerns Calico.
     matters: dict[str, bool] = dataclasses.field(default_factory=dict)
+    warnings: set[Notice] = dataclasses.field(default_factory=set)
     is_committed: bool = False
 
 
 class Recorder:
     """Listens to every SQLAlchemy session of the process."""
 
-    def __init__(self, keyspace: Keyspace, pending_work: PendingWork) -> None:
-        self._keyspace = keyspace
+    def __init__(self, settings: Settings, pending_work: PendingWork) -> None:
+        self._keyspace = settings.keyspace
+        # With inline addresses, only a full resync deletes sets, once no policy names them.
+        self._ignored_kind = None if settings.uses_network_sets else TargetKind.ADDRESS_GROUP
         self._pending_work = pending_work
 
     def subscribe(self) -> None:
@@ -114,7 +119,15 @@ class Recorder:
 
     def _note(self, session: orm.Session, change: RowChange, found: Iterable[Target]) -> None:
         recording: _Recording = session.info.setdefault(_INFO_KEY, _Recording())
-        recording.unwritten.update(dependencies.targets_of(change), found)
+        targets = {*dependencies.targets_of(change), *found}
+        recording.unwritten |= {
+            target for target in targets if target.kind is not self._ignored_kind
+        }
+        if warning := dependencies.warning_of(change):
+            recording.warnings.add(warning)
+        # A floating IP on a port that is not a VM's is worth a look, for its warning.
+        if port_id := change.values.get("fixed_port_id"):
+            recording.matters[port_id] = True
         if change.table == models_v2.Port.__tablename__ and change.touches("device_owner"):
             is_workload = bindings.is_workload(change.values["device_owner"])
             recording.matters[change.values["id"]] = is_workload or change.updates("device_owner")
@@ -145,10 +158,12 @@ class Recorder:
     def _ended(self, session: orm.Session, transaction: Any) -> None:
         """The post-commit hook. It must not raise: Neutron might undo what it has just made."""
         recording = session.info.pop(_INFO_KEY, None) if transaction.parent is None else None
-        if not (recording and recording.is_committed and recording.rows):
+        if not (recording and recording.is_committed):
             return
+        for warning in sorted(recording.warnings):
+            LOG.warning("Calico driver warning for %s", printable(str(warning)))
         try:
-            if not self._pending_work.is_durable:
+            if recording.rows and not self._pending_work.is_durable:
                 self._pending_work.add(recording.rows)
             if rows := [row for row in recording.rows if row.is_claimed]:
                 self._pending_work.hooks().run(lambda: rows, rows)

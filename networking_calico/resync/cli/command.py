@@ -43,7 +43,7 @@ def run(arguments: Arguments, stop: threading.Event) -> int:
     # Stdout is for the result alone, whatever a library or a logging config would send there.
     with contextlib.redirect_stdout(sys.stderr):
         conf = configuration.load_conf(arguments)
-        configuration.set_up_logging(conf)
+        configuration.set_up_logging(conf, arguments)
         if arguments.as_text and to_terminal and sys.stderr.isatty() and not conf.debug:
             # The report is about to say all that the log would.
             for handler in configuration.stderr_handlers():

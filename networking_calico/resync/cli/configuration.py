@@ -23,6 +23,8 @@ from networking_calico.resync.cli.arguments import DEFAULT_CONFIG_FILE, PROGRAM,
 
 LOG = log.getLogger(__name__)
 
+_LOG_FLAGS = ("--debug", "--log-file")
+
 
 def load_conf(arguments: Arguments) -> cfg.ConfigOpts:
     sources = arguments.config_sources
@@ -72,8 +74,11 @@ def settings_from(conf: cfg.ConfigOpts, arguments: Arguments) -> Settings:
     return settings
 
 
-def set_up_logging(conf: cfg.ConfigOpts) -> None:
+def set_up_logging(conf: cfg.ConfigOpts, arguments: Arguments) -> None:
     """Call this while stdout is redirected: with no other destination, oslo.log picks stdout."""
+    # With a logging config file, oslo.log would ignore these flags.
+    if any(flag.partition("=")[0] in _LOG_FLAGS for flag in arguments.for_oslo):
+        conf.set_override("log_config_append", None)
     # The command has no message bus, and a virtualenv of its own has no systemd bindings.
     conf.set_override("publish_errors", False)
     if not importlib.util.find_spec("systemd"):

@@ -12,6 +12,7 @@ _IRREGULAR_PATHS = {
     "policy": "qos/policies",
     "bandwidth_limit_rule": "qos/policies/{parent}/bandwidth_limit_rules",
     "packet_rate_limit_rule": "qos/policies/{parent}/packet_rate_limit_rules",
+    "port_forwarding": "floatingips/{parent}/port_forwardings",
     "binding": "ports/{parent}/bindings",
 }
 

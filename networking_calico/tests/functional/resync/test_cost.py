@@ -47,9 +47,9 @@ def test_a_full_resync_reads_in_bulk_and_writes_in_batches(site, ports, pages, b
     site.resync()
 
     scan_selects, scan_requests = map(len, cost_of_resync(site))
-    # A statement finds each type's page, and 12 read them. etcd is asked for its revision, for
-    # 5 prefixes, and for its revision again and the cluster settings.
-    assert (scan_selects, scan_requests) == (3 + 12, 1 + 5 + 2)
+    # A statement finds each type's page, 13 read them, and 11 look for what deserves a warning.
+    # etcd is asked for its revision, for 6 prefixes, and for its revision again and the settings.
+    assert (scan_selects, scan_requests) == (4 + 13 + 11, 1 + 6 + 2)
 
     site.etcd.delete_prefix(ENDPOINTS)
     selects, requests = map(len, cost_of_resync(site))

@@ -137,7 +137,10 @@ def test_a_login_is_harmless_while_etcd_wants_none(site):
 
 def test_a_user_who_cannot_see_other_regions_can_rebuild_its_own(with_login):
     with_login.etcd.ctl("role", "revoke-permission", "neutron", "--prefix", "/calico/")
-    for prefix in (*SETTINGS, *(area.prefix for area in Keyspace().areas)):
+    for prefix in (
+        *SETTINGS,
+        *(area.prefix for area in Keyspace().areas if "networksets" not in area.prefix),
+    ):
         with_login.etcd.ctl("role", "grant-permission", "neutron", "--prefix", "readwrite", prefix)
     with_login.database.clear()
     with_login.seed(ports=10)

@@ -3,26 +3,71 @@
 import json
 import sys
 
+import pytest
 from sqlalchemy.sql.expression import TableClause
 
+from networking_calico.plugins.ml2 import dependencies
 from networking_calico.sources import schema
 from networking_calico.tests.rig.process import run
 
 # In a child process, because importing Neutron registers global options.
-LIST_COLUMNS = """
+DESCRIBE_MODELS = """
 import json
+import sqlalchemy
 from neutron.db.migration.models import head
 
 tables = head.get_metadata().tables.values()
-print(json.dumps([f"{table.name}.{column.name}" for table in tables for column in table.columns]))
+UNIQUE = (sqlalchemy.UniqueConstraint, sqlalchemy.PrimaryKeyConstraint)
+print(json.dumps({
+    "columns": [str(column) for table in tables for column in table.columns],
+    "unique": [
+        str(*each.columns) for table in tables for each in table.constraints
+        if isinstance(each, UNIQUE) and len(each.columns) == 1
+    ],
+    "cascades": [
+        str(key.parent) for table in tables for key in table.foreign_keys
+        if key.ondelete or key.constraint.ondelete
+    ],
+}))
 """
+# The parent is deleted only by a delete of the row itself, or Neutron refuses while it is in use.
+NEVER_CASCADE = {
+    "address_associations.address_group_id",
+    "ipallocations.network_id",
+    "qos_bandwidth_limit_rules.qos_policy_id",
+    "qos_network_policy_bindings.policy_id",
+    "qos_packet_rate_limit_rules.qos_policy_id",
+    "qos_port_policy_bindings.policy_id",
+    "securitygrouprules.remote_address_group_id",
+}
 
 
-def test_every_column_that_we_read_is_in_neutrons_models():
+@pytest.fixture(scope="module")
+def models():
+    return json.loads(run(sys.executable, "-c", DESCRIBE_MODELS).splitlines()[-1])
+
+
+def test_every_column_that_we_read_is_in_neutrons_models(models):
     tables = [each for each in vars(schema).values() if isinstance(each, TableClause)]
     ours = {f"{table.name}.{column.name}" for table in tables for column in table.columns}
 
-    neutrons = json.loads(run(sys.executable, "-c", LIST_COLUMNS).splitlines()[-1])
-
     assert "ports.device_id" in ours
-    assert ours - set(neutrons) == set()
+    assert ours - set(models["columns"]) == set()
+
+
+def test_every_join_that_is_taken_to_give_one_row_is_on_a_unique_column(models):
+    joined = (schema.port_security, schema.port_dns, schema.port_qos)
+    columns = {*(str(table.c.port_id) for table in joined), str(schema.network_qos.c.network_id)}
+
+    assert columns - set(models["unique"]) == set()
+
+
+def test_every_way_in_which_the_database_deletes_a_row_of_ours_is_recorded(models):
+    parts = {table.name: f"{table.name}.{own}" for table, (_, own) in dependencies.PART_OF.items()}
+    cascades = {each for each in models["cascades"] if each.partition(".")[0] in parts}
+    # A part that goes with its own object needs no row: the object has one.
+    with_own_object = {*parts.values(), *(f"{name}.standard_attr_id" for name in parts)}
+    recorded = {str(reference) for _, reference, _, _ in dependencies.CASCADES}
+
+    assert "ipallocations.subnet_id" in cascades
+    assert cascades - with_own_object - recorded - NEVER_CASCADE == set()

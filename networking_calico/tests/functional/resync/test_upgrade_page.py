@@ -51,7 +51,8 @@ def protocol_zero(site):
         "port_range_max = NULL, remote_group_id = NULL WHERE security_group_id = :id",
         id=group,
     )
-    edit_spec(site, POLICIES + group, ingress=[{"action": "Allow", "ipVersion": 4, "protocol": 0}])
+    as_calicos_driver_writes_it = {"action": "Allow", "ipVersion": 4, "protocol": "0"}
+    edit_spec(site, POLICIES + group, ingress=[as_calicos_driver_writes_it])
 
 
 def wide_pair(site):

@@ -12,8 +12,12 @@ def targets(table, updated=None, **values):
 def test_every_table_that_a_resource_is_made_from_is_recorded():
     read = {each.name for each in vars(schema).values() if isinstance(each, TableClause)}
 
-    # These two bear on statuses alone.
-    assert read - dependencies.TABLES.keys() == {"agents", "ml2_port_binding_levels"}
+    # Two bear on statuses alone, and an address group's own row has nothing that a set shows.
+    assert read - dependencies.TABLES.keys() == {
+        "agents",
+        "ml2_port_binding_levels",
+        "address_groups",
+    }
 
 
 def test_a_column_that_no_resource_has_makes_no_work():

@@ -1,0 +1,104 @@
+"""What Neutron accepts and stores, but has no effect under Calico."""
+
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any, NamedTuple
+
+import sqlalchemy as sa
+
+from networking_calico.sources import schema as s
+from networking_calico.sources.database import Query, Snapshot
+
+
+class NoEffect(NamedTuple):
+    """A row of some table that asks for something which Calico doesn't do."""
+
+    object_type: str
+    id_column: Any
+    reason: str
+    # The column that holds the ID of a port that is concerned, and how it is joined.
+    port_column: Any
+    join: Any = sa.true()
+    switch: Any = None  # if given, only rows in which this column is false count
+
+    def applies_to(self, row: Mapping[str, Any]) -> bool:
+        return self.switch is None or row.get(self.switch.name) is False
+
+
+_fips = s.floating_ips.c
+CASES = (
+    NoEffect(
+        "network",
+        s.networks.c.id,
+        "it is disabled, but Calico still carries its traffic; disable its ports instead",
+        s.ports.c.id,
+        s.ports.c.network_id == s.networks.c.id,
+        s.networks.c.admin_state_up,
+    ),
+    NoEffect(
+        "router",
+        s.routers.c.id,
+        "it is disabled, but Calico still routes its subnets and its floating IPs",
+        _fips.fixed_port_id,
+        _fips.router_id == s.routers.c.id,
+        s.routers.c.admin_state_up,
+    ),
+    NoEffect(
+        "router",
+        s.router_routes.c.router_id,
+        "its static routes have no effect: Calico doesn't implement routers",
+        _fips.fixed_port_id,
+        _fips.router_id == s.router_routes.c.router_id,
+    ),
+    NoEffect(
+        "router",
+        s.gateway_qos.c.router_id,
+        "its gateway's QoS policy has no effect; attach the policy to ports or networks",
+        _fips.fixed_port_id,
+        _fips.router_id == s.gateway_qos.c.router_id,
+    ),
+    NoEffect(
+        "floating_ip",
+        s.floating_ip_qos.c.fip_id,
+        "its QoS policy has no effect; attach the policy to the port",
+        _fips.fixed_port_id,
+        _fips.id == s.floating_ip_qos.c.fip_id,
+    ),
+    NoEffect(
+        "floating_ip",
+        s.port_forwardings.c.floatingip_id,
+        "its port forwarding has no effect: Calico translates only whole addresses",
+        s.port_forwardings.c.internal_neutron_port_id,
+    ),
+    NoEffect(
+        "port",
+        s.dhcp_options.c.port_id,
+        "its extra DHCP options have no effect: Calico's DHCP agent is not told of them",
+        s.dhcp_options.c.port_id,
+    ),
+)
+_FAILED_BINDINGS = Query(
+    sa.select(s.ports.c.id, s.bindings.c.host, s.ports.c.device_owner)
+    .join_from(s.bindings, s.ports, s.is_active_binding)
+    .where(s.bindings.c.vif_type == "binding_failed")
+)
+
+
+def read_cases(
+    snapshot: Snapshot, port_ids: Collection[str] | None
+) -> Iterator[tuple[NoEffect, str]]:
+    """Each case with its object's ID: those that concern these ports or, with None, all."""
+    for case in CASES:
+        holds = sa.true() if case.switch is None else case.switch == sa.false()
+        if port_ids is None:
+            rows = snapshot.fetch(sa.select(case.id_column).where(holds))
+        else:
+            concerned = sa.select(case.port_column, case.id_column.label("of")).where(
+                case.join, holds
+            )
+            rows = snapshot.rows(Query(concerned), port_ids)
+        yield from ((case, object_id) for object_id in sorted({row[-1] for row in rows}))
+
+
+def read_failed_bindings(snapshot: Snapshot, port_ids: Collection[str] | None) -> list[Any]:
+    """The ID, the host and the device owner of each port that no driver could bind."""
+    return sorted(snapshot.rows(_FAILED_BINDINGS, port_ids))

@@ -1,0 +1,259 @@
+"""Each of Neutron's features works, is refused, or is reported."""
+
+import concurrent.futures
+import re
+import subprocess
+import uuid
+
+import pytest
+
+from networking_calico.tests import CHECKOUT
+from networking_calico.tests.functional.driver.cloud import LONG_LIVED_AGENTS, Cloud
+from networking_calico.tests.rig.api import ApiError
+from networking_calico.tests.rig.conf import merge_sections
+from networking_calico.tests.rig.etcd import Etcd
+from networking_calico.tests.rig.keys import ELECTION_KEY, NETWORK_SETS
+from networking_calico.tests.rig.neutron import Neutron
+from networking_calico.tests.rig.process import script
+from networking_calico.tests.rig.waiting import eventually
+
+# Plain ML2, with every service plugin that loads, and the other value of each option.
+OTHER_SETTINGS = {
+    "DEFAULT": {"core_plugin": "ml2", "service_plugins": "router,qos,segments,port_forwarding"},
+    "ml2": {
+        "mechanism_drivers": "calico",
+        "type_drivers": "local,flat,vlan",
+        "extension_drivers": "port_security,qos,dns_domain_ports",
+    },
+    "ml2_type_vlan": {"network_vlan_ranges": "physical"},
+    "calico": {"address_groups": "networksets", "refuse_overlapping_subnets": True},
+}
+
+
+@pytest.fixture(scope="module")
+def other_cloud(session_folder, mariadb_databases):
+    folder, database = session_folder / "features", mariadb_databases.create()
+    sections = merge_sections(LONG_LIVED_AGENTS, OTHER_SETTINGS)
+    with (
+        Etcd(folder / "etcd") as etcd,
+        Neutron(folder, database, etcd, overrides=sections, api_workers=1) as neutron,
+    ):
+        cloud = Cloud(neutron, etcd, database)
+        cloud.bring_up_hosts()
+        yield cloud
+
+
+@pytest.fixture(params=["cloud", "other_cloud"])
+def either_cloud(request):
+    return request.getfixturevalue(request.param)
+
+
+def routed_port(cloud):
+    """Returns a VM's port, its router, and a floating IP that is not yet associated."""
+    inside, outside = cloud.network(), cloud.network(router__external=True)
+    router = cloud.api.create("router", external_gateway_info={"network_id": outside["id"]})
+    interface = {"subnet_id": inside["subnet"]["id"]}
+    cloud.api.request("PUT", f"routers/{router['id']}/add_router_interface", interface)
+    floating = cloud.api.create("floatingip", floating_network_id=outside["id"])
+    return cloud.vm_port(inside), router, floating
+
+
+def await_warning(cloud, *words):
+    def is_logged():
+        lines = (line for line in cloud.neutron.log().splitlines() if "driver warning for" in line)
+        return any(all(word in line for word in words) for line in lines)
+
+    eventually(is_logged)
+
+
+def test_the_manual_places_every_extension_that_neutron_advertises(either_cloud):
+    placed = set(re.findall(r"``([-\w]+)``", (CHECKOUT / "docs/features.rst").read_text()))
+
+    advertised = {each["alias"] for each in either_cloud.api.list("extension")}
+
+    assert "security-group" in advertised
+    assert " ".join(sorted(advertised - placed)) == ""
+
+
+def test_a_floating_ip_is_active_just_while_it_is_associated(either_cloud):
+    api = either_cloud.api
+    port, _, floating = routed_port(either_cloud)
+
+    def associate(port_id):
+        return api.update("floatingip", floating["id"], port_id=port_id)["status"]
+
+    assert [floating["status"], associate(port["id"]), associate(None)] == [
+        "DOWN",
+        "ACTIVE",
+        "DOWN",
+    ]
+    associate(port["id"])
+    api.delete("port", port["id"])
+    assert api.show("floatingip", floating["id"])["status"] == "DOWN"
+
+
+def test_a_new_leader_corrects_the_status_that_an_earlier_release_left(either_cloud):
+    _, _, floating = routed_port(either_cloud)
+    either_cloud.database.execute(
+        "UPDATE floatingips SET status = 'ACTIVE' WHERE id = :id", id=floating["id"]
+    )
+
+    either_cloud.etcd.delete(ELECTION_KEY)
+
+    eventually(lambda: either_cloud.api.show("floatingip", floating["id"])["status"] == "DOWN")
+
+
+def test_what_has_no_effect_is_named_by_its_hook_and_by_any_resync(other_cloud):
+    cloud, api = other_cloud, other_cloud.api
+    port, router, floating = routed_port(cloud)
+    policy = api.create("policy", name="slow")
+    outside = floating["floating_network_id"]
+    forwarding = api.create("floatingip", floating_network_id=outside)
+    address = port["fixed_ips"][0]["ip_address"]
+
+    api.update("floatingip", floating["id"], port_id=port["id"], qos_policy_id=policy["id"])
+    api.update("network", port["network_id"], admin_state_up=False)
+    api.update("router", router["id"], routes=[{"destination": "192.0.2.0/24", "nexthop": address}])
+    gateway = {"network_id": outside, "qos_policy_id": policy["id"]}
+    api.update("router", router["id"], admin_state_up=False, external_gateway_info=gateway)
+    cloud.update_port(port, extra_dhcp_opts=[{"opt_name": "mtu", "opt_value": "1400"}])
+    behind = cloud.vm_port({"id": port["network_id"]})
+    api.create(
+        "port_forwarding",
+        forwarding["id"],
+        protocol="tcp",
+        external_port=80,
+        internal_port=80,
+        internal_port_id=behind["id"],
+        internal_ip_address=behind["fixed_ips"][0]["ip_address"],
+    )
+
+    expected = [
+        (port["network_id"], "it is disabled"),
+        (router["id"], "it is disabled"),
+        (router["id"], "static routes"),
+        (router["id"], "gateway's QoS"),
+        (floating["id"], "QoS policy has no effect"),
+        (forwarding["id"], "port forwarding"),
+        (port["id"], "DHCP options"),
+    ]
+    results = [
+        cloud.resync("--check", *scope).result for scope in ([], ["--network", port["network_id"]])
+    ]
+    for object_id, words in expected:
+        await_warning(cloud, object_id, words)
+        for result in results:
+            assert any(
+                each["id"] == object_id and words in each["reason"] for each in result["warnings"]
+            )
+
+
+def test_a_floating_ip_on_a_load_balancers_port_is_named_by_its_hook(cloud):
+    port, _, floating = routed_port(cloud)
+    virtual = cloud.api.create("port", network_id=port["network_id"], device_owner="Octavia")
+
+    cloud.api.update("floatingip", floating["id"], port_id=virtual["id"])
+
+    await_warning(cloud, virtual["id"], floating["floating_ip_address"], "has no effect")
+
+
+def test_the_hook_that_makes_a_clash_names_the_address_and_both_ports(cloud):
+    ports = []
+    for project in (uuid.uuid4().hex for _ in range(2)):
+        network = cloud.api.create("network", project_id=project)
+        subnet = {"network_id": network["id"], "ip_version": 4, "cidr": "192.168.1.0/24"}
+        cloud.api.create("subnet", project_id=project, **subnet)
+        fixed_ips = [{"ip_address": "192.168.1.50"}]
+        ports.append(cloud.vm_port(network, project_id=project, fixed_ips=fixed_ips))
+
+    await_warning(cloud, "192.168.1.50", *(port["id"] for port in ports))
+    assert all(map(cloud.endpoints, ports))
+
+
+def test_overlapping_subnets_can_be_refused_even_when_they_are_made_at_once(other_cloud):
+    api = other_cloud.api
+
+    def make(network, cidr):
+        try:
+            return api.create("subnet", network_id=network["id"], ip_version=4, cidr=cidr)["cidr"]
+        except ApiError as error:
+            return error.status, "overlaps a subnet of another network" in str(error)
+
+    networks = [api.create("network") for _ in range(2)]
+    with concurrent.futures.ThreadPoolExecutor() as pool:
+        outcomes = list(pool.map(make, networks, ["172.16.0.0/16", "172.16.5.0/24"]))
+
+    assert outcomes.count((409, True)) == 1
+    assert make(networks[1], "172.17.0.0/24") == "172.17.0.0/24"
+
+
+def test_a_port_on_a_vlan_network_does_not_bind_and_the_log_names_the_type_once(other_cloud):
+    vlan = {"provider__network_type": "vlan", "provider__physical_network": "physical"}
+
+    port = other_cloud.vm_port(other_cloud.network(provider__segmentation_id=7, **vlan))
+
+    assert port["binding:vif_type"] == "binding_failed"
+    assert other_cloud.neutron.log().count(f"{port['id']}: its network's type is vlan") == 1
+
+
+def test_a_vms_port_on_a_routed_network_is_refused(other_cloud):
+    api = other_cloud.api
+    flat = {"provider__network_type": "flat", "provider__physical_network": "rack-1"}
+    network = api.create("network", **flat)
+    [segment] = api.list("segment", network_id=network["id"])
+    api.create(
+        "subnet",
+        network_id=network["id"],
+        segment_id=segment["id"],
+        ip_version=4,
+        cidr="172.18.0.0/24",
+    )
+
+    with pytest.raises(ApiError, match="409"):
+        other_cloud.vm_port(network)
+
+
+def test_the_trunk_plugin_stops_neutron_from_starting(own_neutron):
+    neutron = own_neutron(overrides={"DEFAULT": {"service_plugins": "trunk"}})
+    service = script("neutron-periodic-workers" if neutron.wsgi else "neutron-server")
+
+    ended = subprocess.run(
+        [service, "--config-file", neutron.conf_path],
+        capture_output=True,
+        text=True,
+        timeout=120,
+        check=False,
+    )
+
+    assert ended.returncode != 0
+    assert "IncompatibleTrunkPluginConfiguration" in ended.stdout + ended.stderr
+
+
+def test_hooks_keep_a_set_for_just_as_long_as_a_rule_names_its_group(other_cloud):
+    cloud, api = other_cloud, other_cloud.api
+    addresses = api.create("address_group", addresses=["192.0.2.0/24"])
+    key = NETWORK_SETS + addresses["id"]
+    first, second = (api.create("security_group", name="db") for _ in range(2))
+    assert cloud.etcd.get(key) is None
+
+    rule, _ = (
+        api.create(
+            "security_group_rule",
+            security_group_id=group["id"],
+            direction="ingress",
+            remote_address_group_id=addresses["id"],
+        )
+        for group in (first, second)
+    )
+    policies = cloud.etcd.revisions("/calico/resources/v3/projectcalico.org/networkpolicies/")
+    api.request(
+        "PUT", f"address-groups/{addresses['id']}/add_addresses", {"addresses": ["198.51.100.0/24"]}
+    )
+    assert cloud.etcd.get(key)["spec"]["nets"] == ["192.0.2.0/24", "198.51.100.0/24"]
+    assert policies.items() <= cloud.etcd.revisions().items()
+
+    api.delete("security_group_rule", rule["id"])
+    assert cloud.etcd.get(key)
+    api.delete("security_group", second["id"])
+    assert cloud.etcd.get(key) is None
+    cloud.assert_in_sync()

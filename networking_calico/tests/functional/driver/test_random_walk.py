@@ -1,0 +1,186 @@
+"""A seeded walk over Neutron's API. After every step, the hooks alone have left etcd in sync."""
+
+import collections
+import random
+import uuid
+
+from networking_calico.tests.functional.driver.cloud import HOSTS
+from networking_calico.tests.functional.resync.deployment import Run
+from networking_calico.tests.rig.api import ApiError
+
+STEPS = 220
+KINDS = (
+    *("network", "subnet", "port", "floatingip", "router"),
+    *("security_group", "security_group_rule", "address_group", "policy"),
+)
+
+
+class Walk:
+    """Picks calls blindly, so Neutron refuses some. It works in a project of its own."""
+
+    def __init__(self, cloud, seed):
+        self._cloud, self._api = cloud, cloud.api
+        self._dice = random.Random(seed)
+        self._project = uuid.uuid4().hex
+        self._outside = cloud.network(router__external=True)["id"]
+        self._subnets = iter(range(1, 250))
+        # In the order of making, since Neutron's IDs differ from run to run.
+        self._made = {kind: [] for kind in KINDS}
+        self._actions = [getattr(self, name) for name in dir(self) if name.startswith("do_")]
+        self.done = collections.Counter()
+        self._make("router", external_gateway_info={"network_id": self._outside})
+
+    def step(self):
+        """Makes one call that Neutron accepts, and returns its name."""
+        while True:
+            action = self._dice.choice(self._actions)
+            try:
+                name = action() or action.__name__
+            except IndexError:
+                continue  # There is no object of the kind that it needs.
+            except ApiError as error:
+                if error.status not in (400, 404, 409):
+                    raise
+                continue
+            self.done[name] += 1
+            return name
+
+    def _pick(self, kind):
+        return self._dice.choice(self._made[kind])
+
+    def _maybe(self, kind):
+        return self._dice.choice([None, *self._made[kind]])
+
+    def _make(self, kind, **fields):
+        self._made[kind].append(self._api.create(kind, project_id=self._project, **fields)["id"])
+
+    def _update(self, kind, *options):
+        self._api.update(kind, self._pick(kind), **self._dice.choice(options))
+
+    def _name(self):
+        return self._dice.choice(["", "web", "db", "сеть"])
+
+    def do_make_something(self):
+        kind = self._dice.choice(["network", "security_group", "address_group", "policy"])
+        self._make(kind, name=self._name())
+
+    def do_make_subnet(self):
+        number, slaac = (
+            next(self._subnets),
+            dict.fromkeys(("ipv6_ra_mode", "ipv6_address_mode"), "slaac"),
+        )
+        ipv4, ipv6 = (
+            {"ip_version": 4, "cidr": f"100.65.{number}.0/24"},
+            {"ip_version": 6, "cidr": f"fd65:{number}::/64"},
+        )
+        self._make(
+            "subnet",
+            network_id=self._pick("network"),
+            **self._dice.choice([ipv4, ipv4, ipv6 | slaac]),
+        )
+
+    def do_route_subnet(self):
+        path = f"routers/{self._pick('router')}/add_router_interface"
+        self._api.request("PUT", path, {"subnet_id": self._pick("subnet")})
+
+    def do_make_port(self):
+        network = self._api.show("subnet", self._pick("subnet"))["network_id"]
+        vm = {"device_owner": "compute:nova", "device_id": "vm", "binding__host_id": HOSTS[0]}
+        self._make("port", network_id=network, **vm)
+
+    def do_make_rule(self):
+        remote = self._dice.choice(
+            [
+                {"remote_ip_prefix": "192.0.2.0/24"},
+                {"remote_group_id": self._maybe("security_group")},
+                {"remote_address_group_id": self._maybe("address_group")},
+            ]
+        )
+        rule = {"direction": "ingress", "protocol": self._dice.randrange(60, 99), **remote}
+        self._make("security_group_rule", security_group_id=self._pick("security_group"), **rule)
+
+    def do_make_floating_ip(self):
+        self._make("floatingip", floating_network_id=self._outside, port_id=self._pick("port"))
+
+    def do_move_floating_ip(self):
+        self._update("floatingip", {"port_id": self._maybe("port")})
+
+    def do_edit_network(self):
+        self._update("network", {"name": self._name()}, {"qos_policy_id": self._maybe("policy")})
+
+    def do_edit_subnet(self):
+        self._update(
+            "subnet",
+            {"gateway_ip": None},
+            {"enable_dhcp": self._dice.random() < 0.5},
+            {"dns_nameservers": self._dice.sample(["192.0.2.1", "192.0.2.2"], 2)},
+            {"host_routes": [{"destination": "192.0.2.0/24", "nexthop": "100.65.0.9"}]},
+        )
+
+    def do_edit_group(self):
+        self._update("security_group", {"name": self._name()}, {"stateful": False})
+
+    def do_edit_port(self):
+        self._update(
+            "port",
+            {"admin_state_up": self._dice.random() < 0.7},
+            {"security_groups": list(filter(None, [self._maybe("security_group")]))},
+            {"security_groups": [], "allowed_address_pairs": [], "port_security_enabled": False},
+            {"allowed_address_pairs": [{"ip_address": "192.0.2.9"}], "port_security_enabled": True},
+            {"qos_policy_id": self._maybe("policy")},
+            {"dns_name": self._dice.choice(["", "www"])},
+            {"fixed_ips": [{"subnet_id": self._pick("subnet")}]},
+        )
+
+    def do_move_port(self):
+        host = self._dice.choice(HOSTS)
+        self._update(
+            "port",
+            {"binding__host_id": host, "binding__profile": {}},
+            {"binding__profile": {"migrating_to": host}},
+            {"device_owner": "", "device_id": "", "binding__host_id": ""},
+            {"device_owner": "compute:nova", "device_id": "other", "binding__host_id": host},
+        )
+
+    def do_edit_addresses(self):
+        path = (
+            f"address-groups/{self._pick('address_group')}/{self._dice.choice(['add', 'remove'])}"
+        )
+        address = self._dice.choice(["198.51.100.0/24", "2001:db8::/64"])
+        self._api.request("PUT", f"{path}_addresses", {"addresses": [address]})
+
+    def do_edit_qos(self):
+        kind, field = self._dice.choice(
+            [("bandwidth_limit_rule", "max_kbps"), ("packet_rate_limit_rule", "max_kpps")]
+        )
+        policy, limit = self._pick("policy"), {field: self._dice.randrange(1, 9)}
+        rules = self._api.list(kind, policy)
+        if not rules:
+            self._api.create(kind, policy, **limit)
+        elif self._dice.random() < 0.5:
+            self._api.update(kind, rules[0]["id"], policy, **limit)
+        else:
+            self._api.delete(kind, rules[0]["id"], policy)
+
+    def do_delete(self):
+        kind = self._dice.choice([kind for kind in KINDS if kind != "router"])
+        self._api.delete(kind, doomed := self._pick(kind))
+        self._made[kind].remove(doomed)
+        return f"delete {kind}"
+
+    do_delete_too = do_delete_again = do_delete
+
+
+def test_etcd_is_in_sync_after_every_step(cloud):
+    walk = Walk(cloud, seed=1)
+    check = Run(["--config-file", str(cloud.neutron.conf_path), "--check"])
+
+    for number in range(STEPS):
+        name = walk.step()
+        # A busy machine may make a hook miss its call; rows that are left say so.
+        result = check.run(pause=lambda _: cloud.await_no_pending_work())
+        assert (result["error"], result["changes"]) == (None, []), f"step {number}: {name}"
+
+    deleted = {name.removeprefix("delete ") for name in walk.done if name.startswith("delete ")}
+    assert deleted == set(KINDS) - {"router"}
+    assert {"do_make_floating_ip", "do_edit_addresses", "do_edit_qos"} <= walk.done.keys()

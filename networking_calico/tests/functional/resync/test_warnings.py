@@ -1,0 +1,154 @@
+"""Nothing is wrong in silence. In the seeded cloud, ports 0 and 2 are of one project."""
+
+import pytest
+
+from networking_calico.tests.functional.resync.deployment import UNKNOWN_ID, warned_of
+from networking_calico.tests.rig.keys import ENDPOINTS
+
+OF_PORT_0 = "10.0.0.2"
+
+
+def give_fixed_ip(site, port, address):
+    site.update_port(port, "ipallocations", ip_address=address)
+
+
+def give_pair(site, port, address):
+    pair = {"port_id": site.cloud.ports[port], "mac_address": "fa:16:3e:00:00:00"}
+    site.database.insert("allowedaddresspairs", [{**pair, "ip_address": address}])
+
+
+def give_floating_ip(site, port, address):
+    [own] = site.database.execute(
+        "SELECT ip_address FROM ipallocations WHERE port_id = :id", id=site.cloud.ports[port]
+    )
+    row = dict.fromkeys(("id", "floating_network_id", "floating_port_id"), UNKNOWN_ID) | {
+        "floating_ip_address": address,
+        "fixed_port_id": site.cloud.ports[port],
+        "fixed_ip_address": own["ip_address"],
+        "standard_attr_id": 999_999,
+    }
+    site.database.load({"floatingips": [row]})
+
+
+@pytest.mark.parametrize(
+    ("give", "address"),
+    [
+        (give_fixed_ip, OF_PORT_0),
+        (give_pair, OF_PORT_0),
+        (give_pair, f"{OF_PORT_0}/32"),
+        (give_floating_ip, OF_PORT_0),
+    ],
+)
+def test_another_projects_address_is_a_clash_in_any_resync(any_site, give, address):
+    ports = any_site.seed().ports
+    give(any_site, 1, address)
+
+    for scope in ([], ["--port", ports[0]], ["--port", ports[1]], ["--network", "network-1"]):
+        [warning] = any_site.resync(*scope)["warnings"]
+        assert all(each in warning["reason"] for each in (OF_PORT_0, *ports[:2]))
+
+    assert any_site.etcd.count(ENDPOINTS) == 4
+    assert any_site.resync("--port", ports[2])["warnings"] == []
+
+
+def test_ipv6_pairs_clash_however_they_are_spelt(synced):
+    give_pair(synced, 0, "2001:db8::a")
+    give_pair(synced, 1, "2001:DB8:0::A/128")
+
+    [warning] = synced.resync()["warnings"]
+
+    assert warning["reason"].startswith("2001:db8::a is an address pair of port")
+
+
+def test_one_projects_two_fixed_ips_clash_too(site):
+    site.seed(projects=1)
+    give_fixed_ip(site, 1, OF_PORT_0)
+
+    assert len(site.resync()["warnings"]) == 1
+
+
+def test_one_projects_virtual_address_and_a_port_with_no_endpoint_are_no_clash(synced):
+    for port in (0, 2):
+        give_pair(synced, port, "192.0.2.9")
+    give_pair(synced, 2, OF_PORT_0)
+    give_fixed_ip(synced, 1, OF_PORT_0)
+    synced.update_port(1, admin_state_up=False)
+
+    assert synced.resync()["warnings"] == []
+
+
+@pytest.mark.parametrize("other", ["a-host", "z-host", ""])
+def test_a_second_active_binding_deletes_no_endpoint(synced, other):
+    port, start = synced.cloud.ports[0], synced.etcd.revision()
+    binding = {"port_id": port, "host": other, "status": "ACTIVE", "vif_type": "tap"}
+    synced.database.insert("ml2_port_bindings", [binding])
+
+    for scope in (["--port", port], []):
+        warnings = warned_of(synced.resync(*scope))
+        assert not other or all(repr(host) in warnings[port] for host in (other, "compute-0"))
+
+    assert synced.etcd.history(synced.key_of(0), start) == []
+    synced.assert_in_sync()
+
+
+@pytest.mark.parametrize("owner", ["", "Octavia"])
+def test_a_floating_ip_on_a_virtual_address_is_named(synced, owner):
+    synced.update_port(0, device_owner=owner, device_id="")
+    give_pair(synced, 2, OF_PORT_0)
+    give_floating_ip(synced, 0, "203.0.113.5")
+
+    assert (
+        "floating IP 203.0.113.5 has no effect" in warned_of(synced.heal())[synced.cloud.ports[0]]
+    )
+
+
+def lose_address(site):
+    site.database.execute("DELETE FROM ipallocations WHERE port_id = :id", id=site.cloud.ports[0])
+
+
+@pytest.mark.parametrize(
+    ("change", "reason", "is_ordinary"),
+    [
+        (lambda site: site.update_port(0, admin_state_up=False), "it is disabled", True),
+        (lose_address, "it has no address", True),
+        (lambda site: site.update_port(0, device_owner="Octavia:health-mgr"), "'Octavia:", True),
+        (lambda site: site.update_binding(0, host=""), "not bound to a host", True),
+        (
+            lambda site: site.update_binding(0, vif_type="binding_failed"),
+            "'compute-0' failed",
+            False,
+        ),
+    ],
+)
+def test_a_named_port_that_is_not_on_the_network_says_why(synced, change, reason, is_ordinary):
+    port = synced.cloud.ports[0]
+    change(synced)
+
+    assert reason in warned_of(synced.resync("--port", port))[port]
+    assert (synced.resync()["warnings"] == []) is is_ordinary
+
+
+def test_security_groups_that_are_switched_off_are_one_warning_and_open_nothing(synced):
+    synced.configure(securitygroup={"enable_security_group": False})
+    synced.database.execute("DELETE FROM securitygroupportbindings")
+
+    [warning] = synced.heal()["warnings"]
+
+    assert "enable_security_group" in warning["id"]
+    assert "profiles" not in synced.etcd.get(synced.key_of(0))["spec"]
+
+
+def test_the_log_flags_work_under_a_logging_config_that_drops_everything(synced):
+    silent = synced.folder / "logging.conf"
+    silent.write_text(
+        "[loggers]\nkeys = root\n[handlers]\nkeys = null\n[formatters]\nkeys =\n"
+        "[logger_root]\nlevel = WARNING\nhandlers = null\n"
+        "[handler_null]\nclass = logging.NullHandler\nargs = ()\n"
+    )
+    synced.configure(DEFAULT={"log_config_append": silent})
+    log_file = synced.folder / "resync.log"
+
+    assert synced.command().stderr == ""
+    assert "correct in etcd" in synced.command("--debug").stderr
+    synced.command("--log-file", log_file)
+    assert "Resync phase endpoints done" in log_file.read_text()
