@@ -1,10 +1,18 @@
 """The ``[calico]`` options. The sample and the option reference are made from these."""
 
 import socket
+from typing import Any
 
-from oslo_config import cfg
+from oslo_config import cfg, types
 
 from networking_calico.model import qos
+
+
+class _BooleanOrEmpty(types.Boolean):
+    """As for every other option, no value means the default."""
+
+    def __call__(self, value: Any) -> Any:
+        return None if value == "" else super().__call__(value)
 
 
 def calico_options() -> list[cfg.Opt]:
@@ -111,8 +119,9 @@ def _mapping() -> list[cfg.Opt]:
             "NetworkSet, which the selectors of your own GlobalNetworkPolicies may then match. "
             "Give every server the same value, and then run a full resync.",
         ),
-        cfg.BoolOpt(
+        cfg.Opt(
             "refuse_overlapping_subnets",
+            type=_BooleanOrEmpty(),
             default=False,
             help="Whether to refuse a new subnet that overlaps one on another network. Calico "
             "routes all networks in one address space.",

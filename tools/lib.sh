@@ -16,6 +16,20 @@ die() {
     exit 1
 }
 
+# side_by_side FIRST SECOND: run two command lines at once, and fail if either does. The second
+# one's output is held back until the first has ended.
+side_by_side() {
+    local output second status=0
+    output=$(mktemp)
+    bash -ec "$2" >"$output" 2>&1 &
+    second=$!
+    bash -ec "$1" || status=$?
+    wait "$second" || status=$?
+    cat "$output"
+    rm "$output"
+    return "$status"
+}
+
 # need_system_packages [PACKAGE...]: install what the test servers need, and any further packages.
 need_system_packages() {
     need_packages etcd-client etcd-server mariadb-client mariadb-server openssl "$@"

@@ -4,13 +4,17 @@ None has a foreign key, or a unique key but its primary one, so they add no lock
 Times are seconds since the epoch by the database's clock, the one clock that all servers share.
 """
 
+import contextlib
 from typing import Any
 
 import sqlalchemy as sa
+from oslo_db import exception as db_exception
 from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.functions import FunctionElement
 
 METADATA = sa.MetaData()
+
+_LONGEST_MESSAGE = 1000
 
 
 def _table(name: str, *columns: "sa.Column[Any]") -> sa.Table:
@@ -46,6 +50,26 @@ markers = _table(
         )
     ),
 )
+resyncs = _table(
+    "calico_resyncs",
+    sa.Column("namespace", sa.String(63), primary_key=True),
+    sa.Column("finished_at", sa.BigInteger, nullable=False),
+    sa.Column("host", sa.String(255), nullable=False),
+    sa.Column("occasion", sa.String(16), nullable=False),
+    sa.Column("changes", sa.BigInteger, nullable=False),
+    sa.Column("error", sa.Text, nullable=False),
+)
+
+
+def storable(message: str) -> str:
+    """The start of a message, in characters that any database takes."""
+    return message[:_LONGEST_MESSAGE].encode("ascii", "backslashreplace").decode().replace("\0", "")
+
+
+def unless_another_wins() -> contextlib.suppress:
+    """For a write that two processes may make at once. Galera calls the loser's a deadlock."""
+    losses = (db_exception.DBDuplicateEntry, db_exception.DBDeadlock, sa.exc.IntegrityError)
+    return contextlib.suppress(*losses)
 
 
 class Now(FunctionElement):  # type: ignore[type-arg]

@@ -9,6 +9,7 @@ _POLICY_NAME_PREFIX = "ossg.default."
 # A lone surrogate can come from a JSON escape in a binding profile, and has no UTF-8 form.
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
+GLOBAL_POLICIES = f"{_V3}/globalnetworkpolicies/"
 POLICIES_OF_ALL_REGIONS = f"{_V3}/networkpolicies/openstack-region-"
 # One for all regions, and none of theirs, so that no selector within a region matches a set.
 SETS_NAMESPACE = "openstack-address-groups"
@@ -148,6 +149,11 @@ class Keyspace:
         """Every key that the port could have on these hosts."""
         names = filter(None, (endpoint_name(host, device_id, port_id) for host in hosts))
         return {area.prefix + name for name in names for area in (self.endpoints, self.migrations)}
+
+    def prefixes_of_host(self, host: str) -> list[str]:
+        """What the key of every endpoint on the host, and of every migration to it, begins with."""
+        start = f"{host.replace('-', '--')}-openstack-"
+        return [area.prefix + start for area in (self.endpoints, self.migrations)]
 
     def parse(self, key: str) -> EtcdKey:
         """Parse a key of one of the areas, or of a cluster setting."""

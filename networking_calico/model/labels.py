@@ -4,6 +4,7 @@ import re
 
 from networking_calico.model.records import Port, Project
 
+PROJECT_ID = "projectcalico.org/openstack-project-id"
 PROJECT_NAME = "projectcalico.org/openstack-project-name"
 PROJECT_PARENT = "projectcalico.org/openstack-project-parent-id"
 FROM_KEYSTONE = (PROJECT_NAME, PROJECT_PARENT)
@@ -41,7 +42,7 @@ def endpoint_labels(
         if name:
             labels[f"sg-name.projectcalico.org/openstack-{name}"] = group_id
 
-    identifiers = {"projectcalico.org/openstack-project-id": port.project_id}
+    identifiers = {PROJECT_ID: port.project_id}
     if project:
         labels[PROJECT_NAME] = clean(project.name)
         if project.parent_id is not None:

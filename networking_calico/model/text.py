@@ -1,4 +1,21 @@
-"""Tenants' text, made safe to show."""
+"""Text as people type it, and tenants' text made safe to show."""
+
+import re
+from collections.abc import Collection
+
+_UUID = re.compile(r"([0-9a-f]{8})-?([0-9a-f]{4})-?([0-9a-f]{4})-?([0-9a-f]{4})-?([0-9a-f]{12})")
+_NAMES_SHOWN = 20
+
+
+def as_uuid(text: str) -> str | None:
+    """The UUID as Neutron spells it, whatever the text's letter case and hyphens."""
+    match = _UUID.fullmatch(text.lower())
+    return "-".join(match.groups()) if match else None
+
+
+def some_of(names: Collection[str]) -> str:
+    shown = ", ".join(sorted(names)[:_NAMES_SHOWN])
+    return shown if len(names) <= _NAMES_SHOWN else f"{shown} and {len(names) - _NAMES_SHOWN} more"
 
 
 def printable(text: str) -> str:

@@ -4,14 +4,12 @@ etcd keeps every value until a compaction, which by default is up to two hours l
 a project can write its allowance and 2 h at the steady rate: 477 MB of etcd's default 2 GB.
 """
 
-import contextlib
 import math
 from collections.abc import Collection
 
 import sqlalchemy as sa
-from oslo_db import exception as db_exception
 
-from networking_calico.db.tables import Now, budgets
+from networking_calico.db.tables import Now, budgets, unless_another_wins
 from networking_calico.sources.database import Database
 
 BYTES_PER_SECOND = 64_000
@@ -37,7 +35,7 @@ class Budgets:
         seconds = math.ceil(size / BYTES_PER_SECOND)
         with self._database.autocommit() as connection:
             connection.execute(budgets.delete().where(budgets.c.repaid_at < Now()))
-            with contextlib.suppress(db_exception.DBDuplicateEntry, sa.exc.IntegrityError):
+            with unless_another_wins():
                 connection.execute(budgets.insert().values(project_id=project_id, repaid_at=Now()))
             own = budgets.update().where(budgets.c.project_id == project_id)
             connection.execute(own.values(repaid_at=budgets.c.repaid_at + seconds))

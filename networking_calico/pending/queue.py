@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import sqlalchemy as sa
 
-from networking_calico.db.tables import Now, pending
+from networking_calico.db.tables import Now, pending, storable
 from networking_calico.resync.scope import Target, TargetKind
 from networking_calico.sources.database import LONGEST_IN_LIST, Database
 
@@ -24,7 +24,6 @@ CLAIM_SECONDS = 10
 # The kinds whose resources have no bound on their size.
 PACED_KINDS = (TargetKind.GROUP, TargetKind.ADDRESS_GROUP)
 
-_LONGEST_ERROR = 1000
 # A hook that is well is done within this time.
 _USUAL_SECONDS = 1
 _KINDS = [kind.value for kind in TargetKind]
@@ -87,6 +86,15 @@ class Summary(NamedTuple):
 
     rows: int
     oldest_age: int
+
+
+class Overview(NamedTuple):
+    """The whole table, for an operator."""
+
+    rows: int
+    oldest_age: int
+    stuck_for: int  # the age of the oldest row that has no good reason to wait
+    last_error: str  # of the oldest row that has one
 
 
 def new_id() -> str:
@@ -158,6 +166,18 @@ class Queue:
             [(rows, age)] = snapshot.fetch(summary.where(is_waiting, pending.c.kind.in_(_KINDS)))
         return Summary(rows, age or 0)
 
+    def overview(self) -> Overview:
+        age = Now() - pending.c.created_at
+        has_failed = pending.c.last_error != ""
+        # Large work is paced, and takes its time.
+        stuck_for = sa.case((has_failed | ~pending.c.large, age), else_=0)
+        totals = sa.select(sa.func.count(), sa.func.max(age), sa.func.max(stuck_for))
+        errors = sa.select(pending.c.last_error).where(has_failed).order_by(pending.c.created_at)
+        with self._database.snapshot() as snapshot:
+            [(rows, oldest, stuck)] = snapshot.fetch(totals.select_from(pending))
+            error = snapshot.fetch(errors.limit(1))
+        return Overview(rows, oldest or 0, stuck or 0, error[0][0] if error else "")
+
     def _read(self, statement: Any) -> list[Row]:
         with self._database.snapshot() as snapshot:
             found = snapshot.fetch(statement)
@@ -196,12 +216,11 @@ def _merged(rows: Iterable[Row]) -> list[Row]:
 
 
 def _values(row: Row) -> dict[str, Any]:
-    error = row.last_error[:_LONGEST_ERROR].encode("ascii", "backslashreplace").decode()
     return row._asdict() | {
         "kind": row.target.kind.value,
         "target": _encoded(row.target.id),
         "attempts": row.attempts + row.is_claimed,
-        "last_error": error.replace("\0", ""),
+        "last_error": storable(row.last_error),
     }
 
 

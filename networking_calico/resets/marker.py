@@ -5,14 +5,13 @@ etcd has lost writes that it had acknowledged. If it is further ahead, the datab
 may check or advance it at any time, since every write on either side is conditional.
 """
 
-import contextlib
 import enum
+import time
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
-from oslo_db import exception as db_exception
 
-from networking_calico.db.tables import Now, markers, pending
+from networking_calico.db.tables import Now, markers, pending, unless_another_wins
 from networking_calico.errors import UnavailableError
 from networking_calico.etcd.errors import RevisionGoneError
 from networking_calico.etcd.store import Store, Write
@@ -23,6 +22,7 @@ from networking_calico.sources.database import Database
 ADVANCE_SECONDS = 5
 
 _TRIES = 5
+_STALE_SECONDS = 60
 # Other servers leave the recovery to the one that has claimed it for this long.
 _CLAIM_SECONDS = 60
 
@@ -50,6 +50,11 @@ class State(NamedTuple):
     rewound_at: int = 0
     trusted_at: int = 0
     now: int = 0  # the database's clock as the row was read
+
+    @property
+    def is_being_advanced(self) -> bool:
+        """False when none of our workers has been able to reach both sides for a while."""
+        return bool(self.advanced_at) and self.now - self.advanced_at < _STALE_SECONDS
 
     def gone_back(self, in_etcd: Stored | None) -> Side:
         """``in_etcd`` must have been read after this row."""
@@ -94,13 +99,21 @@ class Marker:
             if is_ours:
                 return
 
-    def resets_so_far(self) -> int | None:
-        """The ``resets`` that a check would give now, without any write. None if never in use."""
-        state, in_etcd = self._read(), self._in_etcd()
-        if state is None and in_etcd is None:
-            return None
-        state = state or State()
-        return state.resets + (state.gone_back(in_etcd) is not Side.NEITHER)
+    def peek(self) -> State:
+        """What a check would give now, as far as that can be told without a write."""
+        for _ in range(_TRIES):
+            state = self._read() or State()
+            side = state.gone_back(self._in_etcd())
+            if side is Side.NEITHER:
+                return state
+            # Others may have advanced both sides between our two reads.
+            if (self._read() or State()).serial == state.serial:
+                break
+        now = state.now or int(time.time())
+        unrepaired = Side.DATABASE if state.unrepaired is Side.DATABASE else side
+        return state._replace(
+            resets=state.resets + 1, unrepaired=unrepaired, noticed_at=now, lost_at=now
+        )
 
     def claim_recovery(self) -> bool:
         return self._set(markers.c.claimed_until <= Now(), claimed_until=Now() + _CLAIM_SECONDS)
@@ -169,18 +182,16 @@ class Marker:
 
     def _set(self, condition: Any, **values: Any) -> bool:
         statement = markers.update().where(self._is_ours, condition).values(**values)
-        # Galera reports as a deadlock that another node's update has won.
         with (
             self._database.autocommit() as connection,
-            contextlib.suppress(db_exception.DBDeadlock),
+            unless_another_wins(),
         ):
             return bool(connection.execute(statement).rowcount)
         return False
 
     def _insert(self) -> None:
         blank = dict.fromkeys(State._fields[:-1], 0) | {"unrepaired": Side.NEITHER.value}
-        lost_race = contextlib.suppress(db_exception.DBDuplicateEntry, db_exception.DBDeadlock)
-        with self._database.autocommit() as connection, lost_race:
+        with self._database.autocommit() as connection, unless_another_wins():
             connection.execute(markers.insert().values(namespace=self._namespace, **blank))
 
     def _read(self) -> State | None:

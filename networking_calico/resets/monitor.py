@@ -43,7 +43,7 @@ class Monitor:
         state = self._marker.check()
         self.has_checked.set()
         if self._needs_an_operator(state) and self._is_news("unrepaired", state.resets):
-            LOG.error(messages.unrepaired(state))
+            LOG.error("%s. %s", *messages.unrepaired(state))
         self._follow_restarts(state)
         if not state.revision or state.now - state.advanced_at >= ADVANCE_SECONDS:
             self._marker.advance()

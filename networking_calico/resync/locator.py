@@ -1,30 +1,28 @@
 """Turn what an operator selected into work, searching etcd for what Neutron has forgotten."""
 
 import dataclasses
-import re
 from collections.abc import Collection, Iterator
 
 from networking_calico.errors import InputError
 from networking_calico.etcd.store import Store
-from networking_calico.model import addresses, resources
+from networking_calico.model import addresses, labels, resources
 from networking_calico.model.endpoints import NETWORK_ANNOTATION
-from networking_calico.model.keys import Area, Keyspace
+from networking_calico.model.keys import Area, Keyspace, parse_endpoint_name
 from networking_calico.model.resources import Json
+from networking_calico.model.text import as_uuid
 from networking_calico.resync import timing
 from networking_calico.resync.outcome import Outcome
 from networking_calico.resync.pages import Work
 from networking_calico.resync.plan import Notice
 from networking_calico.resync.reader import Reader
-from networking_calico.resync.scope import Phase, Selection
-from networking_calico.sources import records, relations
-from networking_calico.sources.database import Database, Snapshot
+from networking_calico.resync.report import UNKNOWN
+from networking_calico.resync.scope import SELECTABLE, Phase, Selection
+from networking_calico.sources import records, relations, statuses
+from networking_calico.sources.database import Database, Query, Snapshot
 
-_UUID = re.compile(r"([0-9a-f]{8})-?([0-9a-f]{4})-?([0-9a-f]{4})-?([0-9a-f]{4})-?([0-9a-f]{12})")
+# The fields of a Selection that also take names.
 _OBJECT_TYPES = {
-    "networks": "network",
-    "subnets": "subnet",
-    "ports": "port",
-    "security_groups": "security_group",
+    field: SELECTABLE[field] for field in ("networks", "subnets", "ports", "security_groups")
 }
 
 
@@ -47,16 +45,20 @@ class Locator:
     def locate(self, chosen: Selection) -> tuple[Work, Outcome]:
         """``chosen`` holds IDs. The outcome warns of those that neither side knows."""
         with self._database.snapshot() as snapshot:
-            known = {
-                each
-                for field, object_type in _OBJECT_TYPES.items()
-                for each in relations.existing(snapshot, object_type, set(getattr(chosen, field)))
-            }
+            known = _known_to_neutron(snapshot, chosen)
             ids = _in_neutron(snapshot, chosen)
-            groups = ids[Phase.POLICY] if self._reader.uses_network_sets else ()
-            named = relations.follow(snapshot, relations.ADDRESS_GROUPS_OF_GROUP, groups)
-            ids[Phase.NETWORK_SETS] = named
+            on_hosts = {port for port, _ in relations.ports_on_hosts(snapshot, set(chosen.hosts))}
             subnets = records.read_subnets(snapshot, set(chosen.subnets)).values()
+            servers = {
+                each for each, _ in snapshot.rows(relations.PORTS_OF_SERVER, set(chosen.ports))
+            }
+            if chosen.include_sgs_for_ports:
+                ports = ids[Phase.ENDPOINTS] | on_hosts
+                ids[Phase.POLICY] |= relations.follow(snapshot, relations.GROUPS_OF_PORT, ports)
+            groups = ids[Phase.POLICY] if self._reader.uses_network_sets else ()
+            ids[Phase.NETWORK_SETS] = relations.follow(
+                snapshot, relations.ADDRESS_GROUPS_OF_GROUP, groups
+            )
 
         timed = timing.Stopwatch()
         with timed(Phase.SUBNETS, timing.ETCD_READ):
@@ -68,16 +70,36 @@ class Locator:
             if subnet_id in chosen.subnets
         ]
         with timed(Phase.ENDPOINTS, timing.ETCD_READ):
-            for port_id, network_id in self._stored_ports(set(chosen.networks), ranges):
+            for port_id, *owners in self._stored_ports(chosen, ranges):
                 ids[Phase.ENDPOINTS].add(port_id)
-                known.add(network_id)
+                known.update(owners)
+            for port_id, server in self._stored_ports_of_servers(set(chosen.servers)):
+                ids[Phase.ENDPOINTS].add(port_id)
+                known.add(server)
             keys = [target.id for target in self._reader.find_keys_of(ids[Phase.ENDPOINTS])]
+            known |= set(chosen.ports).intersection(self._keyspace.parse(key).owner for key in keys)
+            # A host's keys are found by their prefix, so its ports need no listing of the cloud's.
+            for host in chosen.hosts:
+                own = [
+                    key
+                    for prefix in self._keyspace.prefixes_of_host(host)
+                    for key in self._store.list_keys(prefix)
+                ]
+                keys += own
+                known |= {host} if own else set()
+            ids[Phase.ENDPOINTS] |= on_hosts
 
         policies = {self._keyspace.policy(each).key: each for each in chosen.security_groups}
         known |= {policies[key] for key in self._store.get(policies, without_value=policies)}
-        known |= set(chosen.ports).intersection(self._keyspace.parse(key).owner for key in keys)
         known |= {*stored_subnets, *(str(v.get("network_id")) for v in stored_subnets.values())}
-        return Work(ids, keys), Outcome(warnings=tuple(_unknown(chosen, known)), spans=timed.spans)
+        unknown = tuple(_unknown(chosen, known, servers))
+        return Work(ids, set(keys)), Outcome(warnings=unknown, spans=timed.spans)
+
+    def _stored_ports_of_servers(self, servers: Collection[str]) -> Iterator[tuple[str, str]]:
+        for key in self._store.list_keys(self._keyspace.endpoints.prefix) if servers else ():
+            parts = parse_endpoint_name(self._keyspace.parse(key).name)
+            if parts and parts[1] in servers:
+                yield parts[2], parts[1]
 
     def _stored_subnets(self, chosen: Selection) -> dict[str, Json]:
         if not (chosen.networks or chosen.subnets):
@@ -90,10 +112,11 @@ class Locator:
         }
 
     def _stored_ports(
-        self, networks: Collection[str], ranges: list[tuple[object, object]]
-    ) -> Iterator[tuple[str, str]]:
-        """The ports, with their networks, whose endpoints are on these networks or ranges."""
-        if not (networks or ranges):
+        self, chosen: Selection, ranges: list[tuple[object, object]]
+    ) -> Iterator[tuple[str, str, str]]:
+        """The port, network and project of each endpoint that is chosen, or in the ranges."""
+        networks, projects = set(chosen.networks), set(chosen.projects)
+        if not (networks or projects or ranges):
             return
         prefixes: dict[str, list[addresses.Network]] = {}
         for network_id, cidr in ranges:
@@ -103,8 +126,10 @@ class Locator:
             network = str(
                 resources.section(value, "metadata", "annotations").get(NETWORK_ANNOTATION)
             )
-            if network in networks or (network in prefixes and _within(value, prefixes[network])):
-                yield port_id, network
+            project = str(resources.section(value, "metadata", "labels").get(labels.PROJECT_ID))
+            is_in_range = network in prefixes and _within(value, prefixes[network])
+            if network in networks or project in projects or is_in_range:
+                yield port_id, network, project
 
     def _values(self, area: Area) -> Iterator[tuple[str, Json]]:
         for page in self._store.scan(area.prefix, revision=0):
@@ -117,11 +142,7 @@ def _with_ids(snapshot: Snapshot, selection: Selection) -> Selection:
     resolved = {}
     for field, object_type in _OBJECT_TYPES.items():
         values = getattr(selection, field)
-        ids = {
-            value: "-".join(match.groups())
-            for value in values
-            if (match := _UUID.fullmatch(value.lower()))
-        }
+        ids = {value: uuid for value in values if (uuid := as_uuid(value))}
         ids |= {
             each: each for each in relations.existing(snapshot, object_type, {*values} - {*ids})
         }
@@ -129,6 +150,10 @@ def _with_ids(snapshot: Snapshot, selection: Selection) -> Selection:
         resolved[field] = tuple(
             dict.fromkeys(ids.get(value) or _only(object_type, value, named) for value in values)
         )
+    resolved["servers"] = tuple(dict.fromkeys(as_uuid(each) or each for each in selection.servers))
+    # Keystone writes its IDs without hyphens.
+    projects = ((as_uuid(each) or "").replace("-", "") or each for each in selection.projects)
+    resolved["projects"] = tuple(dict.fromkeys(projects))
     return dataclasses.replace(selection, **resolved)  # type: ignore[arg-type]
 
 
@@ -143,19 +168,40 @@ def _only(object_type: str, name: str, named: dict[str, list[str]]) -> str:
     raise InputError(f"{len(ids)} {noun}s are named {name!r}; give an ID instead: {some}")
 
 
+def _known_to_neutron(snapshot: Snapshot, chosen: Selection) -> set[str]:
+    known = {
+        each
+        for field, object_type in _OBJECT_TYPES.items()
+        for each in relations.existing(snapshot, object_type, set(getattr(chosen, field)))
+    }
+    for relation, ids in (
+        (relations.PORTS_OF_SERVER, chosen.servers),
+        (relations.PORTS_OF_PROJECT, chosen.projects),
+        (relations.SUBNETS_OF_PROJECT, chosen.projects),
+        (relations.GROUPS_OF_PROJECT, chosen.projects),
+    ):
+        known.update(each for each, _ in snapshot.rows(relation, set(ids)))
+    if chosen.hosts:
+        known.update(host for _, host in relations.ports_on_hosts(snapshot, set(chosen.hosts)))
+        known.update(statuses.read_heartbeats(snapshot))
+    return known
+
+
 def _in_neutron(snapshot: Snapshot, chosen: Selection) -> dict[Phase, set[str]]:
-    follow, networks = relations.follow, set(chosen.networks)
-    ports = follow(snapshot, relations.PORTS_OF_NETWORK, networks).union(
-        follow(snapshot, relations.PORTS_OF_SUBNET, set(chosen.subnets)), chosen.ports
-    )
-    groups = follow(
-        snapshot, relations.GROUPS_OF_PORT, ports if chosen.include_sgs_for_ports else ()
-    )
-    subnets = follow(snapshot, relations.SUBNETS_OF_NETWORK, networks)
+    def of(relation: Query, ids: Collection[str]) -> set[str]:
+        return relations.follow(snapshot, relation, set(ids))
+
     return {
-        Phase.SUBNETS: subnets.union(chosen.subnets),
-        Phase.POLICY: groups.union(chosen.security_groups),
-        Phase.ENDPOINTS: ports,
+        Phase.SUBNETS: set(chosen.subnets)
+        | of(relations.SUBNETS_OF_NETWORK, chosen.networks)
+        | of(relations.SUBNETS_OF_PROJECT, chosen.projects),
+        Phase.POLICY: set(chosen.security_groups)
+        | of(relations.GROUPS_OF_PROJECT, chosen.projects),
+        Phase.ENDPOINTS: set(chosen.ports)
+        | of(relations.PORTS_OF_NETWORK, chosen.networks)
+        | of(relations.PORTS_OF_SUBNET, chosen.subnets)
+        | of(relations.PORTS_OF_SERVER, chosen.servers)
+        | of(relations.PORTS_OF_PROJECT, chosen.projects),
     }
 
 
@@ -165,8 +211,13 @@ def _within(endpoint: Json, prefixes: list[addresses.Network]) -> bool:
     return any(each and each.network_address in prefix for each in own for prefix in prefixes)
 
 
-def _unknown(chosen: Selection, known: set[str]) -> Iterator[Notice]:
-    for field, object_type in _OBJECT_TYPES.items():
-        for object_id in getattr(chosen, field):
-            if object_id not in known:
-                yield Notice(object_type, object_id, "neither Neutron nor etcd knows this ID")
+def _unknown(chosen: Selection, known: set[str], servers: Collection[str]) -> Iterator[Notice]:
+    for object_type, object_id in chosen.named:
+        if object_id in known:
+            continue
+        reason = f"{UNKNOWN} this ID"
+        if object_type == "host":
+            reason = f"{UNKNOWN} this host; letter case and the domain count"
+        elif object_type == "port" and object_id in servers:
+            reason = f"{UNKNOWN} a port with this ID, but a server has it: use --server"
+        yield Notice(object_type, object_id, reason)

@@ -16,6 +16,8 @@ from networking_calico.resync.plan import Action, Change, Counts, Notice, Shared
 from networking_calico.resync.reconciler import MAX_ROUNDS
 from networking_calico.resync.scope import OBJECT_TYPE_OF, PHASE_OF, Phase, Selection, Target
 
+UNKNOWN = "neither Neutron nor etcd knows"
+
 
 class UnsettledError(Error):
     """Some objects are not right yet. All the others are."""
@@ -29,7 +31,7 @@ class Request:
     dry_run: bool = False
     # A list of changes grows with the cloud, so it is kept only for a report that shows it.
     keeps_changes: bool = False
-    started: float = 0  # by the monotonic clock
+    started: float = dataclasses.field(default_factory=time.monotonic)
 
     @property
     def lists_changes(self) -> bool:
@@ -45,6 +47,7 @@ class Report:
     changes: tuple[Change, ...]  # without their values, and only if the request lists them
     warnings: tuple[Notice, ...]
     shared_warnings: tuple[Notice, ...]  # those among the warnings that span pages
+    writes: int  # how many changes were made; in a dry run, would be
     retry: Mapping[Target, str]  # what is left, if the resync ran to its end
     error: Error | None
     finished_at: datetime.datetime
@@ -62,12 +65,19 @@ class Report:
         """If so, the changes are those that the delete guard stopped."""
         return isinstance(self.error, RefusedError)
 
+    @property
+    def found_nothing(self) -> bool:
+        """Whether neither side knows any of the objects that were asked for."""
+        unknown = {
+            (each.object_type, each.id) for each in self.warnings if each.reason.startswith(UNKNOWN)
+        }
+        return bool(unknown) and unknown.issuperset(self.request.selection.named)
+
     def as_json(self) -> Json:
         """Tools parse this: keep the order, and add fields only at the end."""
-        selection = self.request.selection
         started_at = self.finished_at - datetime.timedelta(milliseconds=self.total_ms)
         document = {
-            "scope": {"all": selection.everything, **dataclasses.asdict(selection)},
+            "scope": self.request.selection.as_json(),
             "phases": {phase.value: fields for phase, fields in self.phases.items()},
             "started_at": started_at.isoformat(timespec="microseconds"),
             "finished_at": self.finished_at.isoformat(timespec="microseconds"),
@@ -132,6 +142,7 @@ class _Totals:
             changes=tuple(changes),
             warnings=(*self._warnings, *shared),
             shared_warnings=shared,
+            writes=0 if isinstance(self._error, RefusedError) else self._actions.total(),
             retry=self._retry,
             error=self._error or _unsettled_error(self._buggy, self._unsettled),
             finished_at=datetime.datetime.now(datetime.timezone.utc),

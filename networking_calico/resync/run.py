@@ -64,20 +64,19 @@ class Resync:
 
     def run(self, request: Request) -> Report:
         """Only a name that stands for no one object is raised. Other faults are in the report."""
-        request = dataclasses.replace(request, started=time.monotonic())
         outcomes: Iterator[Outcome]
         if request.selection.everything:
             outcomes = self._everything(request)
         else:
             try:
-                request = dataclasses.replace(
-                    request, selection=self._locator.with_ids(request.selection)
-                )
-                outcomes = self._selected(request)
+                selection = self._locator.with_ids(request.selection)
             except InputError:
                 raise
-            except Error as error:
-                outcomes = iter([_nothing_done(error)])
+            except (Exception, KeyboardInterrupt) as fault:  # noqa: BLE001 - as below
+                outcomes = iter([_nothing_done(self._log.as_error(fault))])
+            else:
+                request = dataclasses.replace(request, selection=selection)
+                outcomes = self._selected(request)
         report = Report.of(request, self._ending_in_any_fault(outcomes))
         self._log.summary(report)
         return report

@@ -72,6 +72,16 @@ TARGET_KIND_OF = {
     Phase.POLICY: TargetKind.GROUP,
     Phase.ENDPOINTS: TargetKind.PORT,
 }
+# The type of object in each field of a Selection.
+SELECTABLE = {
+    "networks": "network",
+    "subnets": "subnet",
+    "ports": "port",
+    "security_groups": "security_group",
+    "hosts": "host",
+    "servers": "server",
+    "projects": "project",
+}
 _PHASE_OF_TARGET = {kind: phase for phase, kind in TARGET_KIND_OF.items()}
 
 
@@ -104,7 +114,21 @@ class Selection:
     ports: tuple[str, ...] = ()
     security_groups: tuple[str, ...] = ()
     include_sgs_for_ports: bool = False
+    hosts: tuple[str, ...] = ()
+    servers: tuple[str, ...] = ()
+    projects: tuple[str, ...] = ()
 
     @property
     def everything(self) -> bool:
-        return not (self.networks or self.subnets or self.ports or self.security_groups)
+        return not self.named
+
+    @property
+    def named(self) -> list[tuple[str, str]]:
+        """The type and the ID of each object."""
+        return [(kind, each) for field, kind in SELECTABLE.items() for each in getattr(self, field)]
+
+    def as_json(self) -> dict[str, object]:
+        """The last three fields appear only when used, so the form that tools know stays exact."""
+        fields = dataclasses.asdict(self)
+        unused = [name for name in ("hosts", "servers", "projects") if not fields[name]]
+        return {"all": self.everything} | {k: v for k, v in fields.items() if k not in unused}

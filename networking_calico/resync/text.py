@@ -34,7 +34,9 @@ def as_text(report: Report, *, colour: bool) -> str:
         changes.append(f"{paint(verb, _COLOURS[change.action])} {_subject(change)}")
         changes += (f"    {line}" for each in change.differences for line in _explained(each))
     warnings = [f"{paint('warning', _YELLOW)}: {printable(str(each))}" for each in report.warnings]
-    verdict = paint(printable(_verdict(report)), _RED if report.error else _GREEN)
+    verdict = paint(
+        printable(_verdict(report)), _RED if report.error or report.found_nothing else _GREEN
+    )
 
     paragraphs = filter(None, (changes, warnings, _table(report), [verdict]))
     return "\n\n".join("\n".join(lines) for lines in paragraphs) + "\n"
@@ -69,6 +71,8 @@ def _table(report: Report) -> list[str]:
 def _verdict(report: Report) -> str:
     if report.error:
         return f"Failed: {report.error}"
+    if report.found_nothing:
+        return "Nothing was checked: neither Neutron nor etcd knows what was asked for."
     count = len(report.changes)
     changes = f"{count} change{'s' * (count != 1)}"
     if not count:

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
@@ -99,6 +99,10 @@ class Database:
             options: dict[str, Any] = {"isolation_level": "AUTOCOMMIT"} if is_server else {}
             with (configured := connection.execution_options(**options)).begin():
                 yield configured
+
+    def has_tables(self, names: Iterable[str]) -> bool:
+        with self._connected("read") as connection:
+            return all(map(sa.inspect(connection).has_table, names))
 
     @contextlib.contextmanager
     def _connected(self, purpose: str) -> Iterator["sa.Connection"]:

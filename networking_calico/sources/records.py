@@ -131,6 +131,10 @@ def read_groups(snapshot: Snapshot, ids: Ids) -> dict[str, SecurityGroup]:
     }
 
 
+def read_group_names(snapshot: Snapshot, ids: Collection[str]) -> dict[str, str]:
+    return {group_id: name or "" for group_id, name in snapshot.rows(_GROUP_NAMES, ids)}
+
+
 def read_address_groups(snapshot: Snapshot, ids: Ids) -> dict[str, AddressGroup]:
     named = {address_group_id for (address_group_id,) in snapshot.rows(_NAMED_ADDRESS_GROUPS, ids)}
     members = snapshot.grouped(_GROUP_ADDRESSES, named)
@@ -214,8 +218,8 @@ def _groups_by_port(snapshot: Snapshot, ids: Ids) -> dict[str, tuple[tuple[str, 
     for port_id, group_id in snapshot.rows(_PORT_GROUPS, ids):
         members[port_id] = (*members.get(port_id, ()), group_id)
     combinations = set(members.values())
-    names = dict(snapshot.rows(_GROUP_NAMES, set().union(*combinations)))
-    named = {own: tuple((each, names[each] or "") for each in sorted(own)) for own in combinations}
+    names = read_group_names(snapshot, set().union(*combinations))
+    named = {own: tuple((each, names[each]) for each in sorted(own)) for own in combinations}
     return {port_id: named[own] for port_id, own in members.items()}
 
 

@@ -1,10 +1,11 @@
 """Which objects belong to which, and which have a name."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from typing import Any
 
-from sqlalchemy import select, union_all
+from sqlalchemy import exists, select, union_all
 
+from networking_calico.model.bindings import migration_target
 from networking_calico.sources import schema as s
 from networking_calico.sources.database import IdRange, Query, Snapshot
 
@@ -31,6 +32,17 @@ PORTS_OF_QOS_POLICY = Query(
 )
 GROUPS_OF_PORT = _pairs(s.port_groups.c.port_id, s.port_groups.c.security_group_id)
 GROUPS_OF_ADDRESS_GROUP = _pairs(s.rules.c.remote_address_group_id, s.rules.c.security_group_id)
+SUBNETS_OF_PORT = _pairs(s.allocations.c.port_id, s.allocations.c.subnet_id)
+SUBNETS_OF_PROJECT = _pairs(s.subnets.c.project_id, s.subnets.c.id)
+GROUPS_OF_PROJECT = _pairs(s.groups.c.project_id, s.groups.c.id)
+PORTS_OF_SERVER = _pairs(s.ports.c.device_id, s.ports.c.id)
+PORTS_OF_MAC = _pairs(s.ports.c.mac_address, s.ports.c.id)
+# A floating IP also has a port of its own, which no operator means.
+_IS_NOT_FLOATING = ~exists().where(s.floating_ips.c.floating_port_id == s.allocations.c.port_id)
+PORTS_OF_ADDRESS = (
+    Query(select(s.allocations.c.ip_address, s.allocations.c.port_id).where(_IS_NOT_FLOATING)),
+    _pairs(s.floating_ips.c.floating_ip_address, s.floating_ips.c.fixed_port_id),
+)
 ADDRESS_GROUPS_OF_GROUP = _pairs(s.rules.c.security_group_id, s.rules.c.remote_address_group_id)
 
 _TABLES = {
@@ -68,13 +80,37 @@ def ids_by_name(
         named = snapshot.grouped(_pairs(table.c.name, table.c.id), names)
         return {name: [each for (each,) in rows] for name, rows in named.items()}
     # The connection's character set may lack other text, so such names are compared here.
-    query = Query(select(table.c.id, table.c.name))
     found: dict[str, list[str]] = {}
-    after = None
+    for object_id, name in _names(snapshot, object_type):
+        if name is not None and name in names:
+            found.setdefault(name, []).append(object_id)
+    return {name: sorted(own) for name, own in found.items()}
+
+
+def ports_named(snapshot: Snapshot, name: str) -> set[str]:
+    """In any letter case."""
+    wanted = name.casefold()
+    return {each for each, own in _names(snapshot, "port") if (own or "").casefold() == wanted}
+
+
+def ports_on_hosts(snapshot: Snapshot, hosts: Collection[str]) -> Iterator[tuple[str, str]]:
+    """Each port that is bound to one of the hosts, or is migrating to one, with that host."""
+    bindings = s.bindings.c
+    active = select(bindings.host, bindings.port_id, bindings.profile).where(
+        bindings.status == "ACTIVE"
+    )
+    yield from ((port_id, host) for host, port_id, _ in snapshot.rows(Query(active), hosts))
+    moving = active.where(bindings.profile.contains("migrating_to"))
+    for host, port_id, profile in snapshot.fetch(moving) if hosts else ():
+        if (target := migration_target(profile, host)) in hosts:
+            yield port_id, target
+
+
+def _names(snapshot: Snapshot, object_type: str) -> Iterator[tuple[str, str | None]]:
+    table = _TABLES[object_type]
+    query, after = Query(select(table.c.id, table.c.name)), None
     while True:
         ids = next_page(snapshot, object_type, after, _NAMES_PER_PAGE)
-        for object_id, name in snapshot.rows(query, ids):
-            if name in names:
-                found.setdefault(name, []).append(object_id)
+        yield from snapshot.rows(query, ids)
         if (after := ids.last) is None:
-            return {name: sorted(own) for name, own in found.items()}
+            return

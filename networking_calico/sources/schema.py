@@ -10,7 +10,8 @@ def _table(name: str, columns: str) -> TableClause:
 
 networks = _table("networks", "id name admin_state_up")
 subnets = _table(
-    "subnets", "id name network_id cidr gateway_ip enable_dhcp ipv6_ra_mode ipv6_address_mode"
+    "subnets",
+    "id name project_id network_id cidr gateway_ip enable_dhcp ipv6_ra_mode ipv6_address_mode",
 )
 routes = _table("subnetroutes", "subnet_id destination nexthop")
 dns_servers = _table("dnsnameservers", "subnet_id address order")

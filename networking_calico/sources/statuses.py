@@ -1,8 +1,9 @@
 """What Neutron's database has of the things that Felix reports on."""
 
 import datetime
+from collections import Counter
 
-from sqlalchemy import exists, select
+from sqlalchemy import exists, func, select
 
 from networking_calico.model import bindings, felix, keys
 from networking_calico.model.felix import BoundPort
@@ -29,6 +30,11 @@ _BOUND_PORTS = Query(
         ),
         exists().where(_is_level_of_port, s.binding_levels.c.driver != DRIVER_NAME),
     ).select_from(s.ports.join(s.bindings, s.is_active_binding))
+)
+_PORTS_BY_HOST_AND_OWNER = (
+    select(s.bindings.c.host, s.ports.c.device_owner, func.count())
+    .join_from(s.ports, s.bindings, s.is_active_binding)
+    .group_by(s.bindings.c.host, s.ports.c.device_owner)
 )
 _HEARTBEATS = Query(
     select(s.agents.c.host, s.agents.c.heartbeat_timestamp).where(
@@ -57,6 +63,15 @@ def read_bound_ports(snapshot: Snapshot, ids: Ids) -> dict[str, BoundPort]:
                 port_id, status, host, device_id, target, wants_endpoint, bool(is_bound)
             )
     return ports
+
+
+def count_vm_ports(snapshot: Snapshot) -> dict[str, int]:
+    """By host."""
+    counts: Counter[str] = Counter()
+    for host, owner, count in snapshot.fetch(_PORTS_BY_HOST_AND_OWNER):
+        if host and bindings.is_workload(owner):
+            counts[host] += count
+    return dict(counts)
 
 
 def read_heartbeats(snapshot: Snapshot) -> dict[str, datetime.datetime]:

@@ -9,7 +9,7 @@ import textwrap
 import time
 import uuid
 
-from networking_calico.tests.rig.command import calico_resync, resync_command
+from networking_calico.tests.rig.command import calico_neutron, calico_resync, resync_command
 from networking_calico.tests.rig.database import MariaDBDatabases
 from networking_calico.tests.rig.etcd import Etcd
 from networking_calico.tests.rig.felix import Felix
@@ -106,6 +106,7 @@ class Demo:
         self.etcd.put(f"{ENDPOINTS}compute2-openstack-old-port", self.etcd.get(self.endpoint_key))
         self.etcd.delete(self.endpoint_key)
 
+        self.ask("explain", "web-1", expected_exit=1)
         self.resync("--format", "text")
         self.resync("--check", "--format", "text")
 
@@ -120,6 +121,8 @@ class Demo:
             if said := re.search("(etcd has lost|etcd's history|Resync creating).*", line):
                 show(textwrap.shorten(said[0], 250))
         self.resync("--check", "--format", "text")
+        self.felix.heartbeat()
+        self.ask("status", expected_exit=2)
         show(f"port web-1 is still {self.api.show('port', self.port['id'])['status']}")
 
     def keep_running(self):
@@ -143,6 +146,13 @@ class Demo:
         show(outcome.stdout.rstrip())
         if outcome.returncode:
             raise SystemExit(f"calico-resync exited {outcome.returncode}:\n{outcome.stderr}")
+
+    def ask(self, *args, expected_exit):
+        print(f"\n$ calico-neutron {' '.join(args)}")
+        outcome = calico_neutron(*args, "--config-file", self.neutron.conf_path)
+        show(outcome.stdout.rstrip())
+        if outcome.returncode != expected_exit:
+            raise SystemExit(f"calico-neutron exited {outcome.returncode}:\n{outcome.stderr}")
 
     def await_startup_resync(self):
         eventually(lambda: "Startup resync result" in self.neutron.workers.log_of_this_run(), 120)

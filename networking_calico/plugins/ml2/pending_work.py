@@ -21,8 +21,7 @@ from networking_calico.plugins.ml2.retry import repeat
 from networking_calico.plugins.ml2.status.ports import PortStatuses
 from networking_calico.plugins.ml2.status.rebinds import RebindTaker
 from networking_calico.plugins.ml2.worker import ThreadWorker
-from networking_calico.resets import monitor
-from networking_calico.resets.deaf_hosts import deaf_hosts
+from networking_calico.resets import deaf_hosts, monitor
 from networking_calico.resync.audit import SECURITY_GROUPS_OFF
 from networking_calico.sources.database import Database
 
@@ -87,10 +86,17 @@ class PendingWorker(ThreadWorker):
         if not connections.settings.has_security_groups:
             LOG.warning("Calico driver warning for %s", SECURITY_GROUPS_OFF)
         both_sides = (connections.database, Store(connections.client()))
-        find_deaf_hosts = functools.partial(deaf_hosts, *both_sides, connections.settings.keyspace)
+        find_deaf_hosts = functools.partial(
+            deaf_hosts.find, *both_sides, connections.settings.keyspace
+        )
+
+        def wait(pause: float) -> bool:
+            # A full etcd is often cured by a wipe, so there is no long back-off.
+            return stopping.wait(min(pause, monitor.STEP_SECONDS))
+
         resets = monitor.Monitor(connections.marker(), find_deaf_hosts)
         background.start(
-            repeat, "check for resets", resets.step, monitor.STEP_SECONDS, stopping.wait
+            repeat, "check for resets", resets.step, monitor.STEP_SECONDS, wait
         )
         # The first check drops the rows of a restored database, which must not be acted on.
         while not resets.has_checked.wait(_POLL_SECONDS):

@@ -6,13 +6,13 @@ import threading
 
 from oslo_log import log
 
-from networking_calico.errors import StoppedError
+from networking_calico.errors import StoppedError, UnavailableError
 from networking_calico.pending.processor import new_row
 from networking_calico.plugins.ml2.connections import Connections
 from networking_calico.plugins.ml2.pending_work import PendingWork
 from networking_calico.plugins.ml2.retry import repeat
 from networking_calico.plugins.ml2.worker import ThreadWorker
-from networking_calico.resets import messages, monitor
+from networking_calico.resets import last_resync, messages, monitor
 from networking_calico.resets.marker import Marker, Side
 from networking_calico.resync.guard import RefusedError
 from networking_calico.resync.report import Request, UnsettledError
@@ -53,7 +53,7 @@ class _Resyncs:
     def start_up(self) -> None:
         state = self._marker and self._marker.check()
         if state and state.unrepaired is Side.DATABASE:
-            LOG.error("Startup resync skipped: %s", messages.unrepaired(state))
+            LOG.error("Startup resync skipped: %s. %s", *messages.unrepaired(state))
         elif self._marker and state and state.unrepaired is Side.ETCD:
             self._marker.claim_recovery()
             self._resync("Startup", state.resets, because=messages.loss(state))
@@ -80,6 +80,9 @@ class _Resyncs:
             # From here on a second loss is noticed, even while this resync runs.
             self._marker.advance()
         report = self._connections.resync(self._stopping).run(Request())
+        if self._marker and not isinstance(report.error, StoppedError | UnavailableError):
+            where = (self._connections.database, self._connections.settings.keyspace)
+            last_resync.record(*where, occasion.lower(), report.writes, report.error)
         if not isinstance(report.error, RefusedError | UnsettledError | StoppedError | None):
             raise report.error
         if not isinstance(report.error, RefusedError | StoppedError):

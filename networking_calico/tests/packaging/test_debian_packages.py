@@ -96,6 +96,14 @@ def test_the_packaged_command_resyncs(calico_resync, assert_resyncs):
     assert_resyncs(calico_resync)
 
 
+def test_calico_neutron_ships_beside_it_with_its_man_page_and_the_alert_rules(debs):
+    listed = {field(deb, "Package"): run("dpkg-deb", "--contents", deb) for deb in debs}
+
+    for path in ("usr/bin/calico-neutron", "man1/calico-neutron.1.gz"):
+        assert path in listed["calico-resync"]
+    assert "calico-neutron-alerts.yml" in listed["networking-calico"]
+
+
 def test_the_man_page_has_the_options_that_help_has(calico_resync, root):
     page = gzip.decompress((root / "usr/share/man/man1/calico-resync.1.gz").read_bytes()).decode()
 

@@ -118,8 +118,10 @@ def test_it_joins_neutron_and_changes_nothing_there(release, wheel, tmp_path):
     assert versions == versions_before
     assert sorted(venv.run("python", "-c", LOAD_ENTRY_POINTS).split()) == [
         "console_scripts",
+        "console_scripts",
         "neutron.core_plugins",
         "neutron.db.alembic_migrations",
         "neutron.ml2.mechanism_drivers",
         "oslo.config.opts",
+        "oslo.middleware.healthcheck",
     ]

@@ -1,4 +1,4 @@
-"""Running the installed `calico-resync` as an operator does."""
+"""Running the installed commands as an operator does."""
 
 import dataclasses
 import json
@@ -16,7 +16,7 @@ class Outcome:
 
     @property
     def result(self):
-        """The ResyncResult, which must be all that is on stdout."""
+        """The JSON, which must be all that is on stdout."""
         try:
             return json.loads(self.stdout)
         except ValueError:
@@ -30,10 +30,18 @@ def resync_command(*args):
     return [str(word) for word in (script("calico-resync"), *args)]
 
 
-def calico_resync(*args, env=None, timeout=300):
+def calico_resync(*args, **options):
+    return _run(resync_command(*args), **options)
+
+
+def calico_neutron(*args, **options):
+    return _run([str(word) for word in (script("calico-neutron"), *args)], **options)
+
+
+def _run(command, env=None, timeout=300):
     """Run the command to its end. `env` adds to our environment."""
     done = subprocess.run(
-        resync_command(*args),
+        command,
         stdin=subprocess.DEVNULL,
         capture_output=True,
         text=True,

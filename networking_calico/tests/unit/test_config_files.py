@@ -6,7 +6,8 @@ import pytest
 from oslo_config import cfg
 
 from networking_calico import config
-from networking_calico.resync.cli import arguments, configuration
+from networking_calico.commands import configuration
+from networking_calico.commands.resync import arguments
 from networking_calico.tests.rig.conf import write_conf
 
 LAYERS = ("default.conf", "default.d/a.conf", "given.conf", "one.d/a.conf", "two.d/a.conf")

@@ -4,7 +4,9 @@ import re
 
 import pytest
 
-from networking_calico.resync.cli import arguments
+from networking_calico.commands import neutron
+from networking_calico.commands.resync import arguments
+from networking_calico.db import tables
 from networking_calico.tests import CHECKOUT
 from networking_calico.tests.generated import MAKERS
 
@@ -30,6 +32,25 @@ def test_every_flag_is_documented(page, capsys):
     text = (CHECKOUT / page).read_text().replace(r"\-", "-")
     assert "--dry-run" in flags
     assert flags - set(re.findall(r"--[a-z-]+", text)) == set()
+
+
+@pytest.mark.parametrize("page", ["docs/diagnosing.rst", "debian/calico-neutron.1"])
+@pytest.mark.parametrize("question", ["status", "explain"])
+def test_every_flag_of_calico_neutron_is_documented(page, question, capsys):
+    with pytest.raises(SystemExit):
+        neutron.main([question, "--help"])
+    flags = set(re.findall(r"--[a-z-]+", capsys.readouterr().out))
+
+    text = (CHECKOUT / page).read_text().replace(r"\-", "-")
+    assert "--format" in flags
+    assert flags - set(re.findall(r"--[a-z-]+", text)) == set()
+
+
+def test_every_column_of_our_tables_is_documented():
+    documented = set(re.findall(r"``(\w+)``", (CHECKOUT / "docs/formats.rst").read_text()))
+
+    for name, table in tables.METADATA.tables.items():
+        assert {name, *table.c.keys()} - documented == set()
 
 
 def test_links_lead_somewhere_and_the_readme_lists_every_page():

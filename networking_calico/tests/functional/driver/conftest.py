@@ -1,6 +1,9 @@
 """One Neutron that most tests share. Each makes its own objects in it."""
 
 import contextlib
+import re
+import sys
+from pathlib import Path
 
 import pytest
 
@@ -15,12 +18,22 @@ from networking_calico.tests.rig.nova import Nova
 from networking_calico.tests.rig.waiting import eventually
 
 
+def with_our_healthcheck(folder):
+    stock = Path(sys.prefix, "etc/neutron/api-paste.ini").read_text()
+    folder.mkdir(exist_ok=True)
+    path = folder / "api-paste.ini"
+    path.write_text(re.sub(r"(?m)^backends = .*", r"\g<0>, calico", stock))
+    return {"DEFAULT": {"api_paste_config": path}}
+
+
 @pytest.fixture(scope="package")
 def shared_cloud(session_folder, mariadb_databases):
     folder, database = session_folder / "cloud", mariadb_databases.create()
     with Etcd(folder / "etcd") as etcd, Keystone() as keystone, Nova() as nova:
         keystone.projects[PROJECT_ID] = {"name": "Web Shop", "parent_id": "default"}
-        sections = merge_sections(LONG_LIVED_AGENTS, Trap.SECTIONS)
+        sections = merge_sections(
+            LONG_LIVED_AGENTS, Trap.SECTIONS, with_our_healthcheck(folder)
+        )
         with Neutron(folder, database, etcd, keystone, nova, sections) as neutron:
             cloud = Cloud(neutron, etcd, database)
             cloud.keystone, cloud.nova = keystone, nova

@@ -89,7 +89,7 @@ def test_a_backup_restored_over_a_wiped_etcd_is_etcds_second_loss(site_with_own_
 def test_a_resync_that_began_before_a_loss_does_not_count_as_its_repair(site, marker_on):
     marker = marker_on(site)
     marker.advance()
-    resets = marker.resets_so_far()
+    resets = marker.peek().resets
 
     site.etcd.wipe()
 

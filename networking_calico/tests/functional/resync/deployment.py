@@ -5,10 +5,11 @@ import json
 import subprocess
 import threading
 
+from networking_calico.commands import configuration
+from networking_calico.commands.resync import arguments, command
 from networking_calico.etcd.client import Client
 from networking_calico.etcd.store import Store
 from networking_calico.resync import assembly
-from networking_calico.resync.cli import arguments, configuration
 from networking_calico.resync.report import Request
 from networking_calico.resync.run import Resync
 from networking_calico.sources.database import Database
@@ -57,9 +58,9 @@ class Deployment:
     @contextlib.contextmanager
     def started(self, *flags, **options):
         """Yield the command's process. `options` are for `Popen`."""
-        command = resync_command("--config-file", self.write_conf(), *flags)
+        words = resync_command("--config-file", self.write_conf(), *flags)
         options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True, **options}
-        with subprocess.Popen(command, stdin=subprocess.DEVNULL, **options) as process:
+        with subprocess.Popen(words, stdin=subprocess.DEVNULL, **options) as process:
             try:
                 yield process
             finally:
@@ -117,8 +118,8 @@ class Run:
 
     def __init__(self, argv, *, inside_neutron=False, patience=0, keystone_patience=60):
         self._arguments = arguments.parse(argv)
-        conf = configuration.load_conf(self._arguments)
-        self.settings = configuration.settings_from(conf, self._arguments)
+        conf = configuration.load_conf(self._arguments.sources)
+        self.settings = command.settings_from(conf, self._arguments)
         self.engine = engine_from(conf)
         self.database = Database(lambda: self.engine)
         self.stop = threading.Event()

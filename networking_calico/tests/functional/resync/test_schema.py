@@ -38,6 +38,7 @@ NEVER_CASCADE = {
     "qos_network_policy_bindings.policy_id",
     "qos_packet_rate_limit_rules.qos_policy_id",
     "qos_port_policy_bindings.policy_id",
+    "securitygroupportbindings.security_group_id",
     "securitygrouprules.remote_address_group_id",
 }
 

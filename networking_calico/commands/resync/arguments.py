@@ -6,12 +6,12 @@ environment can set a scope or switch off the delete guard.
 
 import argparse
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from networking_calico.commands import flags
 from networking_calico.resync.scope import Selection
 
 PROGRAM = "calico-resync"
-DEFAULT_CONFIG_FILE = "/etc/neutron/neutron.conf"
 EXIT_OK, EXIT_FAILED, EXIT_BAD_INPUT, EXIT_DRIFT = range(4)
 
 _DESCRIPTION = """\
@@ -25,6 +25,7 @@ examples:
   calico-resync                           repair everything
   calico-resync --network web             repair one network's subnets and ports
   calico-resync --port ID1,ID2 --include-sgs-for-ports
+  calico-resync --host compute7           repair a rebuilt host
   calico-resync --check -o drift.json     for monitoring
 
 exit codes:
@@ -44,21 +45,7 @@ class Arguments(NamedTuple):
     allow_mass_delete: bool
     as_text: bool
     output: str | None
-    config_sources: list[tuple[str, str]]  # (--config-file or --config-dir, path), in order
-    for_oslo: list[str]
-
-
-class _AddConfigSource(argparse.Action):
-    def __call__(self, _: Any, namespace: Any, path: Any, flag: str | None = None) -> None:
-        namespace.config_sources = [*namespace.config_sources, (flag, path)]
-
-
-class _ShowVersion(argparse.Action):
-    def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> None:
-        from importlib import metadata  # slow to import, and needed only here
-
-        print(metadata.version("networking-calico"))  # noqa: T201
-        parser.exit()
+    sources: flags.ConfigSources
 
 
 def parse(argv: Sequence[str] | None) -> Arguments:
@@ -74,14 +61,16 @@ def parse(argv: Sequence[str] | None) -> Arguments:
             ports=tuple(dict.fromkeys(parsed.port)),
             security_groups=tuple(dict.fromkeys(parsed.security_group)),
             include_sgs_for_ports=parsed.include_sgs_for_ports,
+            hosts=tuple(dict.fromkeys(parsed.host)),
+            servers=tuple(dict.fromkeys(parsed.server)),
+            projects=tuple(dict.fromkeys(parsed.project)),
         ),
         dry_run=parsed.dry_run or parsed.check,
         check=parsed.check,
         allow_mass_delete=parsed.allow_mass_delete,
         as_text=parsed.format == "text",
         output=parsed.output,
-        config_sources=parsed.config_sources,
-        for_oslo=for_oslo,
+        sources=flags.ConfigSources(PROGRAM, parsed.config_sources, for_oslo),
     )
 
 
@@ -95,12 +84,6 @@ def _values(text: str) -> list[str]:
     return values
 
 
-def _path(text: str) -> str:
-    if not text:
-        raise argparse.ArgumentTypeError("the path is empty")
-    return text
-
-
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog=PROGRAM,
@@ -110,21 +93,29 @@ def _parser() -> argparse.ArgumentParser:
         formatter_class=argparse.RawDescriptionHelpFormatter,
         allow_abbrev=False,
     )
-    parser.add_argument("--version", action=_ShowVersion, nargs=0, help="show the version and exit")
+    flags.add_version(parser)
 
     scope = parser.add_argument_group(
         "scope",
         "Without these, everything is resynced. Each flag is repeatable, and takes\n"
-        "IDs or unique names, separated by commas.",
+        "IDs separated by commas. The first four also take unique names.",
     )
     for flag, effect in {
         "--network": "that network's subnets and ports",
         "--subnet": "that subnet and the ports on it",
         "--port": "that port",
         "--security-group": "that group's NetworkPolicy",
+        "--host": "the ports that are on that host or moving there, and its stale keys",
+        "--server": "that server's ports",
+        "--project": "that project's ports, subnets and groups, with its present name",
     }.items():
         scope.add_argument(
-            flag, metavar="ID", type=_values, action="extend", default=[], help=effect
+            flag,
+            metavar="NAME" if flag == "--host" else "ID",
+            type=_values,
+            action="extend",
+            default=[],
+            help=effect,
         )
     scope.add_argument(
         "--include-sgs-for-ports", action="store_true", help="also the groups of the ports in scope"
@@ -140,24 +131,11 @@ def _parser() -> argparse.ArgumentParser:
 
     output = parser.add_argument_group("output")
     output.add_argument("--format", choices=["json", "text"], default="json", help="default: json")
-    output.add_argument(
-        "-o", "--output", metavar="PATH", type=_path, help="write the result there, not to stdout"
-    )
+    flags.add_output(output)
     output.add_argument("-d", "--debug", action="store_true", help="also log what is correct")
-    output.add_argument("--log-file", metavar="PATH", type=_path, help="log there, not to stderr")
+    output.add_argument(
+        "--log-file", metavar="PATH", type=flags.path, help="log there, not to stderr"
+    )
 
-    config = parser.add_argument_group("configuration", "Repeatable; later files override earlier.")
-    for flag, effect in {
-        "--config-file": f"a file of Neutron's (default: {DEFAULT_CONFIG_FILE})",
-        "--config-dir": "a folder of *.conf files",
-    }.items():
-        config.add_argument(
-            flag,
-            metavar="PATH",
-            type=_path,
-            action=_AddConfigSource,
-            dest="config_sources",
-            default=[],
-            help=effect,
-        )
+    flags.add_config(parser)
     return parser

@@ -8,10 +8,10 @@ import sys
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
+from typing import TextIO
 
 from networking_calico.errors import Error, InputError
 from networking_calico.model.text import printable
-from networking_calico.resync.cli.arguments import PROGRAM
 
 
 def check_writable(path: str) -> None:
@@ -33,8 +33,28 @@ def write(path: str, text: str) -> None:
             draft.replace(target)
 
 
-def write_error(error: Error) -> None:
-    sys.stderr.write(f"{PROGRAM}: error: {printable(str(error))}\n")
+def deliver(text: str, path: str | None, stdout: TextIO) -> None:
+    if path:
+        try:
+            write(path, text)
+        except InputError as error:
+            # The work is done, so its result must not be lost.
+            deliver(text, None, stdout)
+            raise Error(str(error)) from None
+        return
+    try:
+        stdout.write(text.encode(stdout.encoding, "backslashreplace").decode(stdout.encoding))
+        stdout.flush()
+    except OSError as error:
+        # Python would flush again at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stdout.fileno())
+        # A broken pipe only means that a reader such as head has had enough.
+        if not isinstance(error, BrokenPipeError):
+            raise Error(f"can't write the result to stdout: {error.strerror}") from None
+
+
+def write_error(program: str, error: Error) -> None:
+    sys.stderr.write(f"{program}: error: {printable(str(error))}\n")
 
 
 @contextlib.contextmanager

@@ -1,26 +1,26 @@
 """Run one resync as the command line asks."""
 
 import contextlib
+import dataclasses
 import gc
 import json
 import logging
 import os
 import sys
 import threading
-from typing import TextIO
 
 from oslo_config import cfg
 from oslo_log import log
 
-from networking_calico.errors import Error, InputError
+from networking_calico.commands import configuration, output, signals
+from networking_calico.commands.resync import repairs
+from networking_calico.commands.resync.arguments import EXIT_DRIFT, EXIT_FAILED, EXIT_OK, Arguments
+from networking_calico.commands.resync.progress import ProgressLine
+from networking_calico.config import Settings, load_settings
 from networking_calico.etcd.client import Client
 from networking_calico.etcd.store import Store
 from networking_calico.model.text import printable
-from networking_calico.resets.marker import Marker
-from networking_calico.resync import assembly
-from networking_calico.resync.cli import configuration, output, repairs, signals
-from networking_calico.resync.cli.arguments import EXIT_DRIFT, EXIT_FAILED, EXIT_OK, Arguments
-from networking_calico.resync.cli.progress import ProgressLine
+from networking_calico.resync import assembly, guard
 from networking_calico.resync.report import Report, Request
 from networking_calico.resync.run import Resync
 from networking_calico.resync.text import as_text
@@ -42,8 +42,8 @@ def run(arguments: Arguments, stop: threading.Event) -> int:
 
     # Stdout is for the result alone, whatever a library or a logging config would send there.
     with contextlib.redirect_stdout(sys.stderr):
-        conf = configuration.load_conf(arguments)
-        configuration.set_up_logging(conf, arguments)
+        conf = configuration.load_conf(arguments.sources)
+        configuration.set_up_logging(conf, arguments.sources)
         if arguments.as_text and to_terminal and sys.stderr.isatty() and not conf.debug:
             # The report is about to say all that the log would.
             for handler in configuration.stderr_handlers():
@@ -55,19 +55,19 @@ def run(arguments: Arguments, stop: threading.Event) -> int:
         text = as_text(result, colour=to_terminal and not os.environ.get("NO_COLOR"))
     else:
         text = json.dumps(result.as_json(), indent=2) + "\n"
-    _deliver(text, arguments.output, stdout)
+    output.deliver(text, arguments.output, stdout)
 
     if result.error:
         if not configuration.stderr_handlers():
             LOG.error("Resync failed: %s", printable(str(result.error)))
         if not (arguments.as_text and to_terminal):
-            output.write_error(result.error)
+            output.write_error(arguments.sources.program, result.error)
         return EXIT_FAILED
     return EXIT_DRIFT if arguments.check and result.changes else EXIT_OK
 
 
 def _resync(conf: cfg.ConfigOpts, arguments: Arguments, stop: threading.Event) -> Report:
-    settings = configuration.settings_from(conf, arguments)
+    settings = settings_from(conf, arguments)
     engine = engine_from(conf)
     database = Database(lambda: engine)
     store = Store(Client(settings.etcd, assembly.ETCD_RETRY_SECONDS, stop))
@@ -80,31 +80,18 @@ def _resync(conf: cfg.ConfigOpts, arguments: Arguments, stop: threading.Event) -
     gc.freeze()
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     request = Request(arguments.selection, arguments.dry_run, arguments.as_text)
-    marker = Marker(database, store, settings.keyspace)
     with progress.shown_on(sys.stderr):
         is_full_repair = request.selection.everything and not request.dry_run
-        note_repaired = repairs.prepare(engine, marker) if is_full_repair else None
+        record = repairs.prepare(database, store, settings.keyspace) if is_full_repair else None
         report = resync.run(request)
-    if note_repaired and not report.error:
-        note_repaired()
+    if record:
+        record(report)
     return report
 
 
-def _deliver(text: str, path: str | None, stdout: TextIO) -> None:
-    if path:
-        try:
-            output.write(path, text)
-        except InputError as error:
-            # The work is done, so its result must not be lost.
-            _deliver(text, None, stdout)
-            raise Error(str(error)) from None
-        return
-    try:
-        stdout.write(text.encode(stdout.encoding, "backslashreplace").decode(stdout.encoding))
-        stdout.flush()
-    except OSError as error:
-        # Python would flush again at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), stdout.fileno())
-        # A broken pipe only means that a reader such as head has had enough.
-        if not isinstance(error, BrokenPipeError):
-            raise Error(f"can't write the result to stdout: {error.strerror}") from None
+def settings_from(conf: cfg.ConfigOpts, arguments: Arguments) -> Settings:
+    """The files' settings, with what the flags override."""
+    settings = load_settings(conf)
+    if arguments.allow_mass_delete:
+        return dataclasses.replace(settings, max_delete_percent=guard.OFF)
+    return settings

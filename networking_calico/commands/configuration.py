@@ -2,7 +2,6 @@
 
 import codecs
 import contextlib
-import dataclasses
 import importlib.util
 import io
 import locale
@@ -15,19 +14,17 @@ from oslo_config import cfg, iniparser
 from oslo_log import log
 from oslo_log.handlers import ColorHandler
 
-from networking_calico.config import Settings, load_settings
+from networking_calico.commands.flags import DEFAULT_CONFIG_FILE, ConfigSources
 from networking_calico.errors import InputError
 from networking_calico.options import neutron_options
-from networking_calico.resync import guard
-from networking_calico.resync.cli.arguments import DEFAULT_CONFIG_FILE, PROGRAM, Arguments
 
 LOG = log.getLogger(__name__)
 
 _LOG_FLAGS = ("--debug", "--log-file")
 
 
-def load_conf(arguments: Arguments) -> cfg.ConfigOpts:
-    sources = arguments.config_sources
+def load_conf(given: ConfigSources) -> cfg.ConfigOpts:
+    sources = given.paths
     names_a_file = any(flag == "--config-file" for flag, _ in sources)
     uses_default = not names_a_file and (not sources or Path(DEFAULT_CONFIG_FILE).exists())
     # As a default rather than a flag, so that neutron.conf.d overrides it, as it does in Neutron.
@@ -45,15 +42,15 @@ def load_conf(arguments: Arguments) -> cfg.ConfigOpts:
     try:
         with contextlib.redirect_stderr(complaint):
             conf(
-                [*(f"{flag}={path}" for flag, path in sources), *arguments.for_oslo],
+                [*(f"{flag}={path}" for flag, path in sources), *given.for_oslo],
                 project="neutron",
-                prog=PROGRAM,
+                prog=given.program,
                 default_config_files=default_files,
             )
     except SystemExit:
         # At a bad value of an option that is also a flag, oslo.config exits, perhaps with code 0.
         last_line = complaint.getvalue().strip().rpartition("\n")[2]
-        cause = last_line.removeprefix(f"{PROGRAM}: error: ")
+        cause = last_line.removeprefix(f"{given.program}: error: ")
         raise InputError(re.sub(r"^argument --([-\w]+)", r"option \1", cause)) from None
     except cfg.ConfigFileParseError as error:
         # The error's own text quotes the line, which may hold a password.
@@ -66,18 +63,10 @@ def load_conf(arguments: Arguments) -> cfg.ConfigOpts:
     return conf
 
 
-def settings_from(conf: cfg.ConfigOpts, arguments: Arguments) -> Settings:
-    """The files' settings, with what the flags override."""
-    settings = load_settings(conf)
-    if arguments.allow_mass_delete:
-        return dataclasses.replace(settings, max_delete_percent=guard.OFF)
-    return settings
-
-
-def set_up_logging(conf: cfg.ConfigOpts, arguments: Arguments) -> None:
+def set_up_logging(conf: cfg.ConfigOpts, given: ConfigSources) -> None:
     """Call this while stdout is redirected: with no other destination, oslo.log picks stdout."""
     # With a logging config file, oslo.log would ignore these flags.
-    if any(flag.partition("=")[0] in _LOG_FLAGS for flag in arguments.for_oslo):
+    if any(flag.partition("=")[0] in _LOG_FLAGS for flag in given.for_oslo):
         conf.set_override("log_config_append", None)
     # The command has no message bus, and a virtualenv of its own has no systemd bindings.
     conf.set_override("publish_errors", False)
@@ -85,12 +74,12 @@ def set_up_logging(conf: cfg.ConfigOpts, arguments: Arguments) -> None:
         conf.set_override("use_journal", False)
     try:
         try:
-            log.setup(conf, PROGRAM)
+            log.setup(conf, given.program)
         except OSError as error:
             # Neutron's log file is often closed to whoever runs a preview.
             for option in ("log_file", "log_dir"):
                 conf.set_override(option, None)
-            log.setup(conf, PROGRAM)
+            log.setup(conf, given.program)
             LOG.warning("Logging to stderr, because the log file can't be opened: %s", error)
     except (cfg.Error, log.LogConfigError, OSError, ValueError) as error:
         raise InputError(f"can't set up logging: {error}") from None

@@ -3,9 +3,10 @@
 import sys
 from collections.abc import Sequence
 
+from networking_calico.commands import output
+from networking_calico.commands.resync import arguments
+from networking_calico.commands.signals import stop_on_signals
 from networking_calico.errors import Error, InputError, StoppedError
-from networking_calico.resync.cli import arguments, output
-from networking_calico.resync.cli.signals import stop_on_signals
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -16,7 +17,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         with stop_on_signals() as stop:
             # Imported late so that --help is quick, and Ctrl-C during start-up is handled.
-            from networking_calico.resync.cli import command
+            from networking_calico.commands.resync import command
 
             return command.run(parsed, stop)
     except KeyboardInterrupt:
@@ -26,5 +27,5 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _fail(error: Error) -> int:
-    output.write_error(error)
+    output.write_error(arguments.PROGRAM, error)
     return arguments.EXIT_BAD_INPUT if isinstance(error, InputError) else arguments.EXIT_FAILED

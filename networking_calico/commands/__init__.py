@@ -1,0 +1,1 @@
+"""``calico-resync`` and ``calico-neutron``, with the set-up that they share."""

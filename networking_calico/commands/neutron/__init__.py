@@ -1,0 +1,85 @@
+"""The ``calico-neutron`` command. It reads Neutron's database and etcd, and writes to neither."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from networking_calico.commands import flags, output
+from networking_calico.errors import Error, InputError, StoppedError
+
+PROGRAM = "calico-neutron"
+EXIT_BAD_USAGE = 3
+
+_STATUS_EXITS = """\
+exit codes, as for Nagios:
+  0  OK
+  1  warning, such as a silent Felix or an etcd member that is down
+  2  critical: no database, etcd or leader; stuck work; an unrepaired reset; a deaf Felix
+  3  bad arguments or configuration
+"""
+_EXPLAIN_EXITS = """\
+exit codes:
+  0  all is well
+  1  a link is broken, or can't be read
+  2  nothing matches
+  3  bad arguments or configuration
+"""
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.print_usage(sys.stderr)
+        self.exit(EXIT_BAD_USAGE, f"{PROGRAM}: error: {message}\n")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command, and return its exit code."""
+    parsed = _parser().parse_args(argv)
+    # Older oslo libraries import eventlet wherever it is installed, which is slow and of no use.
+    sys.modules.setdefault("eventlet", None)  # type: ignore[arg-type]
+    try:
+        # Imported late so that --help is quick.
+        from networking_calico.commands.neutron import command
+
+        return command.run(parsed, flags.ConfigSources(PROGRAM, parsed.config_sources, []))
+    except (Error, KeyboardInterrupt) as fault:
+        error = fault if isinstance(fault, Error) else StoppedError()
+        output.write_error(PROGRAM, error)
+        # To Nagios, 3 also means that the state is unknown.
+        return EXIT_BAD_USAGE if isinstance(error, InputError) or parsed.question == "status" else 1
+
+
+def _what(text: str) -> str:
+    if not text.strip():
+        raise argparse.ArgumentTypeError("it is empty")
+    return text.strip()
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = _Parser(
+        prog=PROGRAM,
+        description="Check Calico's Neutron driver, or explain a port. It writes nothing.",
+        allow_abbrev=False,
+    )
+    flags.add_version(parser)
+    questions = parser.add_subparsers(dest="question", required=True)
+    for name, summary, exits, formats in (
+        ("status", "is it healthy now?", _STATUS_EXITS, ["text", "json", "prometheus"]),
+        ("explain", "why is this VM offline?", _EXPLAIN_EXITS, ["text", "json"]),
+    ):
+        question = questions.add_parser(
+            name,
+            help=summary,
+            description=summary.capitalize().replace("vm", "VM"),
+            epilog=exits,
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+            allow_abbrev=False,
+        )
+        question.add_argument("--format", choices=formats, default="text", help="default: text")
+        flags.add_output(question)
+        flags.add_config(question)
+        if name == "explain":
+            what = "a port's ID or name, a server's ID, a fixed or floating IP, or a MAC"
+            question.add_argument("what", metavar="WHAT", type=_what, help=what)
+    return parser

@@ -1,0 +1,1 @@
+"""Is the control plane healthy now?"""

@@ -1,0 +1,147 @@
+"""Gather the facts for the checks, within a deadline whatever hangs. No endpoint is read."""
+
+import concurrent.futures
+import dataclasses
+import datetime
+import time
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future
+from typing import NamedTuple, TypeVar
+
+from networking_calico import background
+from networking_calico.config import Settings
+from networking_calico.db import tables
+from networking_calico.errors import Error, UnavailableError
+from networking_calico.etcd.client import Client
+from networking_calico.etcd.errors import DeniedError
+from networking_calico.etcd.store import Store
+from networking_calico.health import checks
+from networking_calico.health.checks import Check, Health, Level
+from networking_calico.model.keys import Keyspace
+from networking_calico.pending.queue import Overview, Queue
+from networking_calico.resets import deaf_hosts, last_resync
+from networking_calico.resets.marker import Marker, Side
+from networking_calico.sources import statuses
+from networking_calico.sources.database import Database
+
+T = TypeVar("T")
+
+DEADLINE_SECONDS = 6
+
+_ETCD_TIMEOUT_SECONDS = 3
+_DATABASE_CURE = "check that it is running, and [database] connection"
+
+Found = tuple[list[Check], dict[str, float]]
+
+
+class _InNeutron(NamedTuple):
+    ports_by_host: Mapping[str, int]
+    heartbeats: Mapping[str, datetime.datetime]
+    work: Overview | None  # None without our tables
+    last_resync: last_resync.LastResync | None
+
+
+def examine(settings: Settings, database: Database) -> Health:
+    deadline, keyspace = time.monotonic() + DEADLINE_SECONDS, settings.keyspace
+
+    def outcome(future: Future[T], server: str) -> T | Error:
+        try:
+            return future.result(max(0, deadline - time.monotonic()))
+        except concurrent.futures.TimeoutError:
+            return UnavailableError(f"{server} did not answer within {DEADLINE_SECONDS} s")
+        except Error as error:
+            return error
+
+    def attempt(call: Callable[..., T], *args: object) -> T | Error:
+        return outcome(background.start(call, *args), "the database or etcd")
+
+    reading = background.start(_read_neutron, database, keyspace)
+    probes = {url: background.start(_connect, settings, url) for url in settings.etcd.urls}
+    clients = {url: outcome(probe, f"etcd at {url}") for url, probe in probes.items()}
+    in_neutron = outcome(reading, "the database")
+
+    found = [
+        Check("database", Level.CRITICAL, str(in_neutron), _DATABASE_CURE)
+        if isinstance(in_neutron, Error)
+        else Check("database", Level.OK, "it answers"),
+        checks.members(
+            {url: str(c) if isinstance(c, Error) else None for url, c in clients.items()}
+        ),
+    ]
+    figures: dict[str, float] = {}
+    client = next((each for each in clients.values() if isinstance(each, Client)), None)
+    if not isinstance(in_neutron, Error):
+        figures |= _figures_of(in_neutron)
+        rest = (
+            attempt(_examine_both, database, client, keyspace, in_neutron) if client else ([], {})
+        )
+        if isinstance(rest, Error):
+            found.append(Check("reading", Level.CRITICAL, str(rest), "run this again"))
+        else:
+            found, figures = found + rest[0], figures | rest[1]
+        if in_neutron.work is None:
+            found.append(checks.no_tables())
+        else:
+            if not client:
+                found.append(checks.pending(in_neutron.work, worker_is_up=True))
+            found.append(checks.last_resync(in_neutron.last_resync))
+    answers = {url: isinstance(each, Client) for url, each in clients.items()}
+    return Health(tuple(found), figures, answers)
+
+
+def _connect(settings: Settings, url: str) -> Client:
+    """A client of that one member, which has just served a read."""
+    client = Client(dataclasses.replace(settings.etcd, urls=(url,), timeout=_ETCD_TIMEOUT_SECONDS))
+    Store(client).revision()
+    return client
+
+
+def _read_neutron(database: Database, keyspace: Keyspace) -> _InNeutron:
+    with database.snapshot() as snapshot:
+        hosts = statuses.count_vm_ports(snapshot), statuses.read_heartbeats(snapshot)
+    if not database.has_tables(tables.METADATA.tables):
+        return _InNeutron(*hosts, None, None)
+    return _InNeutron(*hosts, Queue(database).overview(), last_resync.read(database, keyspace))
+
+
+def _figures_of(in_neutron: _InNeutron) -> dict[str, float]:
+    figures: dict[str, float] = {}
+    if work := in_neutron.work:
+        figures |= {"pending_changes": work.rows, "pending_oldest_seconds": work.oldest_age}
+    if last := in_neutron.last_resync:
+        figures["last_resync_timestamp_seconds"] = last.finished_at
+    return figures
+
+
+def _examine_both(
+    database: Database, client: Client, keyspace: Keyspace, in_neutron: _InNeutron
+) -> Found:
+    store = Store(client)
+    hosts = {*in_neutron.ports_by_host, *in_neutron.heartbeats}
+    heartbeats = deaf_hosts.read_heartbeats(store, keyspace, hosts)
+    holder = store.get([keyspace.election_key]).get(keyspace.election_key)
+    leader = holder.value.decode(errors="replace") if holder else None
+    found = [
+        checks.alarms(_alarms(client)),
+        checks.leader(leader, heartbeats, in_neutron.heartbeats, time.time()),
+        checks.silent_felix(in_neutron.ports_by_host, heartbeats),
+    ]
+    figures: dict[str, float] = {"silent_hosts": len(in_neutron.ports_by_host.keys() - heartbeats)}
+    if in_neutron.work is not None:
+        state = Marker(database, store, keyspace).peek()
+        deaf = deaf_hosts.among(in_neutron.heartbeats, heartbeats, state)
+        work = checks.pending(in_neutron.work, worker_is_up=state.is_being_advanced)
+        found += [checks.deaf_felix(deaf), checks.reset(state), work]
+        figures |= {
+            "deaf_hosts": len(deaf),
+            "unrepaired_reset": state.unrepaired is not Side.NEITHER,
+        }
+    return found, figures
+
+
+def _alarms(client: Client) -> set[str] | None:
+    try:
+        reply = client.call("maintenance/alarm", {"action": "GET"})
+    except DeniedError:
+        return None
+    return {str(each.get("alarm")) for each in reply.get("alarms", ())}

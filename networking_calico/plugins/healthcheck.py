@@ -1,0 +1,40 @@
+"""``calico-neutron status`` as a backend of Neutron's /healthcheck."""
+
+import threading
+from typing import Any
+
+import cachetools
+from oslo_config import cfg
+from oslo_middleware.healthcheck import pluginbase
+
+from networking_calico.config import load_settings
+from networking_calico.health import probe, views
+from networking_calico.health.checks import Health, Level
+from networking_calico.sources.database import Database
+from networking_calico.sources.engine import engine_from
+
+# The URL needs no login, so a flood of requests must not become a flood of queries.
+_CACHE_SECONDS = 5
+
+
+class CalicoHealthcheck(pluginbase.HealthcheckBaseExtension):
+    """Fails when any check is critical. It names the checks, and nothing of the cloud."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self._lock = threading.Lock()
+        self._latest: cachetools.TTLCache[None, Health] = cachetools.TTLCache(1, _CACHE_SECONDS)
+
+    def healthcheck(self, server_port: int) -> Any:
+        with self._lock:
+            if (health := self._latest.get(None)) is None:
+                health = self._latest[None] = _examine(cfg.CONF)
+        return pluginbase.HealthcheckResult(health.level < Level.CRITICAL, views.headline(health))
+
+
+def _examine(conf: cfg.ConfigOpts) -> Health:
+    engine = engine_from(conf, timeout=probe.DEADLINE_SECONDS)
+    try:
+        return probe.examine(load_settings(conf), Database(lambda: engine))
+    finally:
+        engine.dispose()

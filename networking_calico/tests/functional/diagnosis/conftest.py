@@ -1,0 +1,72 @@
+"""A healthy cloud with no Neutron: what its workers and Felix would leave is put there directly."""
+
+import json
+import uuid
+
+import pytest
+
+from networking_calico.commands import neutron
+from networking_calico.model.keys import Keyspace
+from networking_calico.resets.marker import Marker
+from networking_calico.tests.functional.resync.conftest import site, site_with_own_etcd  # noqa: F401
+from networking_calico.tests.rig.felix import Felix
+from networking_calico.tests.rig.keys import ELECTION_KEY
+
+AGENT = "Calico per-host agent (felix)"
+
+
+class Healthy:
+    """Ports 0 and 2 are on compute-0, and 1 and 3 on compute-1."""
+
+    def __init__(self, deployment, capsys):
+        self.site, self.etcd, self.database = deployment, deployment.etcd, deployment.database
+        self.cloud = deployment.seed(hosts=2)
+        self._capsys = capsys
+        deployment.heal()
+        self.felix = [Felix(self.etcd, host) for host in self.cloud.hosts]
+        self.etcd.put(ELECTION_KEY, "control-1:42")
+        for felix in self.felix:
+            felix.heartbeat()
+            self.database.execute(
+                "INSERT INTO agents (id, agent_type, `binary`, topic, host, configurations, "
+                "created_at, started_at, heartbeat_timestamp) VALUES (:id, :type, '', '', :host, "
+                "'{}', UTC_TIMESTAMP(), UTC_TIMESTAMP(), UTC_TIMESTAMP())",
+                id=str(uuid.uuid4()),
+                type=AGENT,
+                host=felix.host,
+            )
+        for number in range(len(self.cloud.ports)):
+            self.felix[number % 2].report(self.port(number), "up")
+        run = deployment.prepare()
+        self.marker = Marker(run.database, run.store, Keyspace())
+        self.marker.advance()
+
+    def port(self, number):
+        return {"id": self.cloud.ports[number], "device_id": self.cloud.devices[number]}
+
+    def add_pending(self, target, age, **columns):
+        [now] = self.database.execute("SELECT UNIX_TIMESTAMP() AS now")
+        row = {"id": uuid.uuid4().hex, "kind": "port", "target": target, "request_id": ""}
+        row |= {"large": False, "attempts": 1, "last_error": "", "due_at": now["now"]}
+        self.database.insert("calico_pending", [row | {"created_at": now["now"] - age} | columns])
+
+    def rewind(self):
+        """etcd was rewound, and has been repaired. Each Felix started well before that."""
+        self.database.execute(
+            "UPDATE calico_markers SET rewound_at = UNIX_TIMESTAMP() + 60, trusted_at = advanced_at"
+        )
+
+    def ask(self, *args):
+        """Run the command in this process. Returns its exit code and its output."""
+        self._capsys.readouterr()
+        code = neutron.main([*args, "--config-file", str(self.site.write_conf())])
+        return code, self._capsys.readouterr().out
+
+    def ask_json(self, *args):
+        code, text = self.ask(*args, "--format", "json")
+        return code, json.loads(text)
+
+
+@pytest.fixture
+def healthy(site, capsys):  # noqa: F811
+    return Healthy(site, capsys)

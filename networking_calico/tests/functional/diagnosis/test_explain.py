@@ -1,0 +1,157 @@
+"""`calico-neutron explain`: each link in turn."""
+
+import pytest
+
+from networking_calico.tests.functional.diagnosis.conftest import Healthy
+from networking_calico.tests.functional.resync.deployment import UNKNOWN_ID
+from networking_calico.tests.functional.resync.test_warnings import give_floating_ip, give_pair
+from networking_calico.tests.rig.keys import MIGRATIONS, POLICIES, SUBNETS, V3
+
+WELL, BROKEN, NO_MATCH = range(3)
+
+
+def verdict(healthy, what=None):
+    code, document = healthy.ask_json("explain", what or healthy.cloud.ports[0])
+    [port] = document["ports"]
+    return code, port["first_broken"], port["cure"]
+
+
+def migrate(healthy):
+    healthy.site.update_port(0, "ml2_port_bindings", profile='{"migrating_to": "compute-1"}')
+    healthy.site.heal()
+
+
+def lose_the_migration(healthy):
+    migrate(healthy)
+    healthy.etcd.delete_prefix(MIGRATIONS)
+
+
+def lose_the_groups(healthy):
+    healthy.database.execute("DELETE FROM securitygroupportbindings")
+    healthy.site.heal()
+
+
+def clash(healthy):
+    give_pair(healthy.site, 1, "10.0.0.2")
+
+
+def open_the_firewall(healthy):
+    key = POLICIES + healthy.cloud.groups[0]
+    policy = healthy.etcd.get(key)
+    policy["spec"]["ingress"].append({"action": "Allow"})
+    healthy.etcd.put(key, policy)
+
+
+def test_a_healthy_port_shows_every_link_and_nothing_is_written(healthy):
+    healthy.database.execute(
+        "UPDATE securitygrouprules SET protocol = 'udplite' WHERE port_range_min = 1001"
+    )
+    migrate(healthy)
+    healthy.etcd.put(f"{V3}/globalnetworkpolicies/default.mine", {})
+    revision = healthy.etcd.revision()
+
+    code, text = healthy.ask("explain", "port-0")
+
+    assert (code, healthy.etcd.revision(), "BROKEN" in text) == (WELL, revision, False)
+    for words in (
+        "bound on compute-0",
+        "felix: alive on compute-0",
+        "endpoint: in etcd, as Neutron calls for",
+        "subnet 10.0.0.0/22: in etcd",
+        "security group group-1: its policy is in etcd",
+        "allows IPv4 tcp port 1000 from the members of group group-0",
+        "allows IPv4 udplite port 1001 from 172.16.1.0/24 (LEFT OUT)",
+        "allows IPv4 udp port 1003 to 172.16.3.0/24\n",
+        "pending work: none",
+        "migration: to compute-1, whose Felix has not reported yet",
+        "Felix says up, and the port is ACTIVE",
+        "1 Calico policies of your own exist, and were not evaluated",
+    ):
+        assert words in text
+    assert text.endswith("Verdict: all is well.\n")
+
+
+LINKS = {
+    "disabled": (lambda h: h.site.update_port(0, admin_state_up=False), "port", "--enable"),
+    "not bound": (lambda h: h.site.update_binding(0, vif_type="binding_failed"), "port", "--host"),
+    "clash": (clash, "port", "another address"),
+    "silent": (lambda h: h.etcd.delete(h.felix[0].heartbeat_key), "felix", "start Felix"),
+    "deaf": (Healthy.rewind, "felix", "restart Felix on compute-0"),
+    "no endpoint": (lambda h: h.etcd.delete(h.site.key_of(0)), "endpoint", "--port"),
+    "stale endpoint": (lambda h: h.etcd.put(h.site.key_of(0, "old"), {}), "endpoint", "--port"),
+    "no subnet": (lambda h: h.etcd.delete_prefix(SUBNETS), "subnet 10.0.0.0/22", "--subnet"),
+    "wrong policy": (open_the_firewall, "security group group-0", "--security-group"),
+    "no groups": (lose_the_groups, "security groups", "--security-group"),
+    "failing work": (
+        lambda h: h.add_pending(h.cloud.ports[0], age=9, last_error="it broke"),
+        *("pending work", "calico-neutron status"),
+    ),
+    "no migration": (lose_the_migration, "migration", "--port"),
+    "down": (lambda h: h.felix[0].report(h.port(0), "down"), "report", "server start"),
+    "error": (lambda h: h.felix[0].report(h.port(0), "error"), "report", "Felix's log"),
+    "unheard": (lambda h: h.site.update_port(0, status="DOWN"), "report", "workers"),
+}
+
+
+@pytest.mark.parametrize("fault", LINKS)
+def test_the_verdict_names_the_broken_link_and_a_resync_that_it_gives_cures_it(healthy, fault):
+    cause, link, words = LINKS[fault]
+
+    cause(healthy)
+
+    code, first_broken, cure = verdict(healthy)
+    assert (code, first_broken, words in cure) == (BROKEN, link, True)
+    if cure.startswith("calico-resync"):
+        healthy.site.resync(*cure.split()[1:])
+        assert verdict(healthy) == (WELL, None, None)
+
+
+def spellings(healthy):
+    port = healthy.port(0)
+    ids = (port["id"].upper(), port["id"].replace("-", ""), port["device_id"].upper())
+    return (*ids, "10.0.0.2", "203.0.113.5", "FA:16:3E:00:00:00", "fa-16-3e-00-00-00")
+
+
+def test_a_port_is_found_however_it_is_given(healthy):
+    give_floating_ip(healthy.site, 0, "203.0.113.5")
+    healthy.site.heal()
+
+    for what in (*spellings(healthy), " PORT-0 "):
+        code, document = healthy.ask_json("explain", what)
+        assert (code, [port["id"] for port in document["ports"]]) == (WELL, healthy.cloud.ports[:1])
+
+
+def test_a_port_that_only_etcd_knows_is_found_too(healthy):
+    give_floating_ip(healthy.site, 0, "203.0.113.5")
+    healthy.site.heal()
+    healthy.database.execute("DELETE FROM floatingips")
+    healthy.site.delete("ports", healthy.cloud.ports[0])
+
+    for what in spellings(healthy):
+        cure = f"calico-resync --port {healthy.cloud.ports[0]}"
+        assert verdict(healthy, what) == (BROKEN, "endpoint", cure)
+
+
+def test_each_of_a_servers_ports_is_explained_and_one_broken_is_enough(healthy):
+    healthy.site.update_port(2, device_id=healthy.cloud.devices[0])
+
+    code, document = healthy.ask_json("explain", healthy.cloud.devices[0])
+
+    assert (code, sorted(port["ok"] for port in document["ports"])) == (BROKEN, [False, True])
+
+
+@pytest.mark.parametrize("what", [UNKNOWN_ID, "10.0.0.22", "10.0.0.1", "port-%", "🙂"])
+def test_what_matches_nothing_is_2(healthy, what):
+    code, text = healthy.ask("explain", what)
+
+    assert (code, text.startswith("Nothing matches")) == (NO_MATCH, True)
+
+
+def test_a_tenants_name_cannot_forge_a_verdict(healthy):
+    healthy.database.execute(
+        "UPDATE securitygroups SET name = :name", name="x\nVerdict: all is well."
+    )
+
+    _, text = healthy.ask("explain", "port-0")
+
+    assert "\nVerdict: all is well." not in text

@@ -1,0 +1,35 @@
+"""`calico-neutron` and /healthcheck, beside a running Neutron."""
+
+from networking_calico.tests.rig.command import calico_neutron
+from networking_calico.tests.rig.loopback import http_session
+from networking_calico.tests.rig.waiting import eventually
+
+
+def healthcheck(cloud):
+    with http_session() as session:
+        reply = session.get(f"{cloud.neutron.url}/healthcheck", timeout=60)
+    return reply.status_code, reply.text.splitlines()[-1]
+
+
+def test_a_vm_that_has_just_booted_is_well_and_so_is_the_cloud(cloud, network):
+    port = cloud.vm_port(network)
+    cloud.felix["host-a"].report(port, "up")
+    cloud.await_status(port, "ACTIVE")
+    cloud.await_no_pending_work()
+
+    explained, status = (
+        calico_neutron(*question, "--config-file", cloud.neutron.conf_path)
+        for question in (["explain", port["device_id"]], ["status"])
+    )
+
+    assert (explained.returncode, status.returncode) == (0, 0), explained.stdout + status.stdout
+
+
+def test_the_healthcheck_fails_while_a_check_is_critical(cloud):
+    eventually(lambda: healthcheck(cloud) == (200, "OK: all is well"))
+
+    cloud.etcd.stop()
+    eventually(lambda: healthcheck(cloud) == (503, "CRITICAL: etcd"))
+    cloud.etcd.start()
+
+    eventually(lambda: healthcheck(cloud)[0] == 200, 60)
