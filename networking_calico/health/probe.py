@@ -3,8 +3,9 @@
 import concurrent.futures
 import dataclasses
 import datetime
+import re
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from concurrent.futures import Future
 from typing import NamedTuple, TypeVar
 
@@ -43,50 +44,42 @@ class _InNeutron(NamedTuple):
 
 def examine(settings: Settings, database: Database) -> Health:
     deadline, keyspace = time.monotonic() + DEADLINE_SECONDS, settings.keyspace
-
-    def outcome(future: Future[T], server: str) -> T | Error:
-        try:
-            return future.result(max(0, deadline - time.monotonic()))
-        except concurrent.futures.TimeoutError:
-            return UnavailableError(f"{server} did not answer within {DEADLINE_SECONDS} s")
-        except Error as error:
-            return error
-
-    def attempt(call: Callable[..., T], *args: object) -> T | Error:
-        return outcome(background.start(call, *args), "the database or etcd")
-
     reading = background.start(_read_neutron, database, keyspace)
     probes = {url: background.start(_connect, settings, url) for url in settings.etcd.urls}
-    clients = {url: outcome(probe, f"etcd at {url}") for url, probe in probes.items()}
-    in_neutron = outcome(reading, "the database")
+    members = {url: _by(deadline, probe, f"etcd at {url}") for url, probe in probes.items()}
+    faults = {url: str(each) if isinstance(each, Error) else None for url, each in members.items()}
+    client = next((each for each in members.values() if isinstance(each, Client)), None)
+    answers = {url: fault is None for url, fault in faults.items()}
 
-    found = [
-        Check("database", Level.CRITICAL, str(in_neutron), _DATABASE_CURE)
-        if isinstance(in_neutron, Error)
-        else Check("database", Level.OK, "it answers"),
-        checks.members(
-            {url: str(c) if isinstance(c, Error) else None for url, c in clients.items()}
-        ),
-    ]
-    figures: dict[str, float] = {}
-    client = next((each for each in clients.values() if isinstance(each, Client)), None)
-    if not isinstance(in_neutron, Error):
-        figures |= _figures_of(in_neutron)
-        rest = (
-            attempt(_examine_both, database, client, keyspace, in_neutron) if client else ([], {})
-        )
-        if isinstance(rest, Error):
-            found.append(Check("reading", Level.CRITICAL, str(rest), "run this again"))
+    in_neutron = _by(deadline, reading, "the database")
+    if isinstance(in_neutron, Error):
+        no_database = Check("database", Level.CRITICAL, str(in_neutron), _DATABASE_CURE)
+        return Health((no_database, checks.members(faults)), {}, answers)
+
+    found = [Check("database", Level.OK, "it answers"), checks.members(faults)]
+    figures = _figures_of(in_neutron)
+    if client:
+        reading_both = background.start(_examine_both, database, client, keyspace, in_neutron)
+        if isinstance(both := _by(deadline, reading_both, "the database or etcd"), Error):
+            found.append(Check("reading", Level.CRITICAL, str(both), "run this again"))
         else:
-            found, figures = found + rest[0], figures | rest[1]
-        if in_neutron.work is None:
-            found.append(checks.no_tables())
-        else:
-            if not client:
-                found.append(checks.pending(in_neutron.work, worker_is_up=True))
-            found.append(checks.last_resync(in_neutron.last_resync))
-    answers = {url: isinstance(each, Client) for url, each in clients.items()}
+            found, figures = found + both[0], figures | both[1]
+    elif in_neutron.work:
+        # With no etcd, the marker can't show whether a worker is up.
+        found.append(checks.pending(in_neutron.work, worker_is_up=True))
+    has_tables = in_neutron.work is not None
+    found.append(checks.last_resync(in_neutron.last_resync) if has_tables else checks.no_tables())
     return Health(tuple(found), figures, answers)
+
+
+def _by(deadline: float, future: Future[T], server: str) -> T | Error:
+    """The result, or the fault that stands in its place."""
+    try:
+        return future.result(max(0, deadline - time.monotonic()))
+    except concurrent.futures.TimeoutError:
+        return UnavailableError(f"{server} did not answer within {DEADLINE_SECONDS} s")
+    except Error as error:
+        return error
 
 
 def _connect(settings: Settings, url: str) -> Client:
@@ -141,7 +134,7 @@ def _examine_both(
 
 def _alarms(client: Client) -> set[str] | None:
     try:
-        reply = client.call("maintenance/alarm", {"action": "GET"})
+        errors = client.call("maintenance/status", {}).get("errors", ())
     except DeniedError:
         return None
-    return {str(each.get("alarm")) for each in reply.get("alarms", ())}
+    return {alarm for error in errors for alarm in re.findall(r"alarm:(\w+)", error)}

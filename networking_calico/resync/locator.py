@@ -1,13 +1,16 @@
 """Turn what an operator selected into work, searching etcd for what Neutron has forgotten."""
 
 import dataclasses
-from collections.abc import Collection, Iterator
+import itertools
+from collections.abc import Collection, Iterable, Iterator
+from typing import NamedTuple
 
 from networking_calico.errors import InputError
 from networking_calico.etcd.store import Store
 from networking_calico.model import addresses, labels, resources
 from networking_calico.model.endpoints import NETWORK_ANNOTATION
 from networking_calico.model.keys import Area, Keyspace, parse_endpoint_name
+from networking_calico.model.records import Subnet
 from networking_calico.model.resources import Json
 from networking_calico.model.text import as_uuid
 from networking_calico.resync import timing
@@ -24,6 +27,16 @@ from networking_calico.sources.database import Database, Query, Snapshot
 _OBJECT_TYPES = {
     field: SELECTABLE[field] for field in ("networks", "subnets", "ports", "security_groups")
 }
+
+
+class _InEtcd(NamedTuple):
+    """What etcd has of a selection."""
+
+    subnets: set[str]
+    ports: set[str]
+    keys: set[str]
+    known: set[str]  # IDs and host names, of any type
+    spans: tuple[timing.Span, ...]
 
 
 class Locator:
@@ -45,55 +58,56 @@ class Locator:
     def locate(self, chosen: Selection) -> tuple[Work, Outcome]:
         """``chosen`` holds IDs. The outcome warns of those that neither side knows."""
         with self._database.snapshot() as snapshot:
-            known = _known_to_neutron(snapshot, chosen)
             ids = _in_neutron(snapshot, chosen)
             on_hosts = {port for port, _ in relations.ports_on_hosts(snapshot, set(chosen.hosts))}
-            subnets = records.read_subnets(snapshot, set(chosen.subnets)).values()
-            servers = {
-                each for each, _ in snapshot.rows(relations.PORTS_OF_SERVER, set(chosen.ports))
-            }
-            if chosen.include_sgs_for_ports:
-                ports = ids[Phase.ENDPOINTS] | on_hosts
-                ids[Phase.POLICY] |= relations.follow(snapshot, relations.GROUPS_OF_PORT, ports)
+            ports = ids[Phase.ENDPOINTS] | on_hosts if chosen.include_sgs_for_ports else ()
+            ids[Phase.POLICY] |= relations.follow(snapshot, relations.GROUPS_OF_PORT, ports)
             groups = ids[Phase.POLICY] if self._reader.uses_network_sets else ()
-            ids[Phase.NETWORK_SETS] = relations.follow(
-                snapshot, relations.ADDRESS_GROUPS_OF_GROUP, groups
-            )
+            sets = relations.follow(snapshot, relations.ADDRESS_GROUPS_OF_GROUP, groups)
+            subnets = records.read_subnets(snapshot, set(chosen.subnets)).values()
+            known = _known_to_neutron(snapshot, chosen)
+            servers = dict(snapshot.rows(relations.PORTS_OF_SERVER, set(chosen.ports)))
 
+        stored = self._in_etcd(chosen, ids[Phase.ENDPOINTS], subnets)
+        ids[Phase.SUBNETS] |= stored.subnets
+        ids[Phase.ENDPOINTS] |= stored.ports | on_hosts
+        warnings = tuple(_unknown(chosen, known | stored.known, servers))
+        work = Work({**ids, Phase.NETWORK_SETS: sets}, stored.keys)
+        return work, Outcome(warnings=warnings, spans=stored.spans)
+
+    def _in_etcd(
+        self, chosen: Selection, ports_in_neutron: set[str], subnets: Iterable[Subnet]
+    ) -> _InEtcd:
         timed = timing.Stopwatch()
         with timed(Phase.SUBNETS, timing.ETCD_READ):
             stored_subnets = self._stored_subnets(chosen)
-        ids[Phase.SUBNETS] |= stored_subnets.keys()
+        known = {
+            *stored_subnets,
+            *(str(each.get("network_id")) for each in stored_subnets.values()),
+        }
+        policies = {self._keyspace.policy(each).key: each for each in chosen.security_groups}
+        known |= {policies[key] for key in self._store.get(policies, without_value=policies)}
+
         ranges = [(each.network_id, each.cidr) for each in subnets] + [
             (value.get("network_id"), value.get("cidr"))
             for subnet_id, value in stored_subnets.items()
             if subnet_id in chosen.subnets
         ]
+        ports = set()
         with timed(Phase.ENDPOINTS, timing.ETCD_READ):
-            for port_id, *owners in self._stored_ports(chosen, ranges):
-                ids[Phase.ENDPOINTS].add(port_id)
+            of_servers = self._stored_ports_of_servers(set(chosen.servers))
+            for port_id, *owners in itertools.chain(self._stored_ports(chosen, ranges), of_servers):
+                ports.add(port_id)
                 known.update(owners)
-            for port_id, server in self._stored_ports_of_servers(set(chosen.servers)):
-                ids[Phase.ENDPOINTS].add(port_id)
-                known.add(server)
-            keys = [target.id for target in self._reader.find_keys_of(ids[Phase.ENDPOINTS])]
+            keys = {target.id for target in self._reader.find_keys_of(ports | ports_in_neutron)}
             known |= set(chosen.ports).intersection(self._keyspace.parse(key).owner for key in keys)
             # A host's keys are found by their prefix, so its ports need no listing of the cloud's.
             for host in chosen.hosts:
-                own = [
-                    key
-                    for prefix in self._keyspace.prefixes_of_host(host)
-                    for key in self._store.list_keys(prefix)
-                ]
-                keys += own
-                known |= {host} if own else set()
-            ids[Phase.ENDPOINTS] |= on_hosts
-
-        policies = {self._keyspace.policy(each).key: each for each in chosen.security_groups}
-        known |= {policies[key] for key in self._store.get(policies, without_value=policies)}
-        known |= {*stored_subnets, *(str(v.get("network_id")) for v in stored_subnets.values())}
-        unknown = tuple(_unknown(chosen, known, servers))
-        return Work(ids, set(keys)), Outcome(warnings=unknown, spans=timed.spans)
+                for prefix in self._keyspace.prefixes_of_host(host):
+                    if own := set(self._store.list_keys(prefix)):
+                        keys |= own
+                        known.add(host)
+        return _InEtcd(set(stored_subnets), ports, keys, known, timed.spans)
 
     def _stored_ports_of_servers(self, servers: Collection[str]) -> Iterator[tuple[str, str]]:
         for key in self._store.list_keys(self._keyspace.endpoints.prefix) if servers else ():

@@ -95,9 +95,7 @@ class PendingWorker(ThreadWorker):
             return stopping.wait(min(pause, monitor.STEP_SECONDS))
 
         resets = monitor.Monitor(connections.marker(), find_deaf_hosts)
-        background.start(
-            repeat, "check for resets", resets.step, monitor.STEP_SECONDS, wait
-        )
+        background.start(repeat, "check for resets", resets.step, monitor.STEP_SECONDS, wait)
         # The first check drops the rows of a restored database, which must not be acted on.
         while not resets.has_checked.wait(_POLL_SECONDS):
             if stopping.is_set():

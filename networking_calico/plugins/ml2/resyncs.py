@@ -13,11 +13,13 @@ from networking_calico.plugins.ml2.pending_work import PendingWork
 from networking_calico.plugins.ml2.retry import repeat
 from networking_calico.plugins.ml2.worker import ThreadWorker
 from networking_calico.resets import last_resync, messages, monitor
-from networking_calico.resets.marker import Marker, Side
+from networking_calico.resets.marker import Side, State
 from networking_calico.resync.guard import RefusedError
 from networking_calico.resync.report import Request, UnsettledError
 
 LOG = log.getLogger(__name__)
+
+_NO_RESULT = (StoppedError, UnavailableError)
 
 
 class ResyncWorker(ThreadWorker):
@@ -46,49 +48,48 @@ class _Resyncs:
         self._connections = connections
         self._pending_work = pending_work
         self._stopping = stopping
-        self._marker: Marker | None = connections.marker() if connections.has_tables else None
         self._last_claimed = self._last_ended = 0  # resets, by their numbers
         self.has_started_up = False
 
     def start_up(self) -> None:
-        state = self._marker and self._marker.check()
-        if state and state.unrepaired is Side.DATABASE:
+        state = self._connections.check_for_reset()
+        if state.unrepaired is Side.DATABASE:
             LOG.error("Startup resync skipped: %s. %s", *messages.unrepaired(state))
-        elif self._marker and state and state.unrepaired is Side.ETCD:
-            self._marker.claim_recovery()
-            self._resync("Startup", state.resets, because=messages.loss(state))
         else:
-            self._resync("Startup", state.resets if state else 0)
+            self._claim(state)
+            self._resync("Startup", state)
         self.has_started_up = True
 
     def recover(self) -> None:
-        state = self._marker and self._marker.check()
-        if not (self._marker and state) or state.unrepaired is not Side.ETCD:
-            return
-        if state.resets == self._last_ended:
-            return  # The guard refused, and would again.
-        if state.resets == self._last_claimed:
-            self._resync("Recovery", state.resets)
-        elif self._marker.claim_recovery():
-            self._last_claimed = state.resets
-            self._resync("Recovery", state.resets, because=messages.loss(state))
+        state = self._connections.check_for_reset()
+        # A resync that has ended without repairing the reset was refused, and would be again.
+        if state.resets != self._last_ended and self._claim(state):
+            self._resync("Recovery", state)
 
-    def _resync(self, occasion: str, resets: int, because: str = "") -> None:
-        if because:
-            LOG.error("%s. Running a full resync", because)
-        if self._marker and resets:
+    def _claim(self, state: State) -> bool:
+        """Whether etcd has a loss that is ours to repair. The first claim logs why."""
+        if state.unrepaired is not Side.ETCD:
+            return False
+        if state.resets != self._last_claimed and self._connections.marker().claim_recovery():
+            self._last_claimed = state.resets
+            LOG.error("%s. Running a full resync", messages.loss(state))
+        return state.resets == self._last_claimed
+
+    def _resync(self, occasion: str, before: State) -> None:
+        if before.unrepaired is Side.ETCD:
             # From here on a second loss is noticed, even while this resync runs.
-            self._marker.advance()
+            self._connections.marker().advance()
         report = self._connections.resync(self._stopping).run(Request())
-        if self._marker and not isinstance(report.error, StoppedError | UnavailableError):
+        has_run = isinstance(report.error, UnsettledError | None)
+        if has_run:
+            self._pending_work.add([new_row(target) for target in report.retry])
+        if self._connections.has_tables and not isinstance(report.error, _NO_RESULT):
             where = (self._connections.database, self._connections.settings.keyspace)
             last_resync.record(*where, occasion.lower(), report.writes, report.error)
-        if not isinstance(report.error, RefusedError | UnsettledError | StoppedError | None):
+            if has_run:
+                self._connections.marker().note_repaired(before.resets)
+        if report.error and not (has_run or isinstance(report.error, RefusedError | StoppedError)):
             raise report.error
-        if not isinstance(report.error, RefusedError | StoppedError):
-            self._pending_work.add([new_row(target) for target in report.retry])
-            if self._marker:
-                self._marker.note_repaired(resets)
-        self._last_ended = resets
+        self._last_ended = before.resets
         level = logging.ERROR if report.error else logging.INFO
         LOG.log(level, "%s resync result: %s", occasion, json.dumps(report.as_json()))

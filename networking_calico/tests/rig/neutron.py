@@ -1,6 +1,7 @@
 """A real Neutron, of whichever release is installed in this virtualenv."""
 
 import importlib.metadata
+import subprocess
 import sys
 from pathlib import Path
 
@@ -75,6 +76,14 @@ class Neutron(DaemonGroup):
     def configure(self, overrides):
         """Rewrite neutron.conf for the next start. These overrides replace the last call's."""
         write_conf(self.conf_path, merge_sections(self._sections, overrides))
+
+    def failure_to_start(self):
+        """Run the service with the workers, which must fail, and return what it printed."""
+        ended = subprocess.run(
+            self.workers.command, capture_output=True, text=True, timeout=120, check=False
+        )
+        assert ended.returncode != 0
+        return ended.stdout + ended.stderr
 
     def close(self):
         super().close()

@@ -12,6 +12,7 @@ from networking_calico.tests.rig.command import calico_neutron
 from networking_calico.tests.rig.etcd_client import EtcdError
 from networking_calico.tests.rig.keys import ELECTION_KEY, MARKER_KEY, POLICIES
 from networking_calico.tests.rig.process import run, system_program
+from networking_calico.tests.rig.waiting import eventually
 
 OK, WARNING, CRITICAL, BAD_USAGE = range(4)
 ALERTS = CHECKOUT / "etc/prometheus/calico-neutron-alerts.yml"
@@ -108,7 +109,7 @@ def test_one_member_that_is_down_is_a_warning(site_with_own_etcd, capsys, fault)
     healthy = Healthy(site, capsys)
 
     getattr(site.etcd.members[0], fault)()
-    assert site.prepare(patience=120).run()["ok"]
+    eventually(lambda: site.resync("--check")["ok"], 120)
 
     code, found = problems(healthy)
     assert (code, list(found)) == (WARNING, ["etcd"])

@@ -31,9 +31,7 @@ def shared_cloud(session_folder, mariadb_databases):
     folder, database = session_folder / "cloud", mariadb_databases.create()
     with Etcd(folder / "etcd") as etcd, Keystone() as keystone, Nova() as nova:
         keystone.projects[PROJECT_ID] = {"name": "Web Shop", "parent_id": "default"}
-        sections = merge_sections(
-            LONG_LIVED_AGENTS, Trap.SECTIONS, with_our_healthcheck(folder)
-        )
+        sections = merge_sections(LONG_LIVED_AGENTS, Trap.SECTIONS, with_our_healthcheck(folder))
         with Neutron(folder, database, etcd, keystone, nova, sections) as neutron:
             cloud = Cloud(neutron, etcd, database)
             cloud.keystone, cloud.nova = keystone, nova

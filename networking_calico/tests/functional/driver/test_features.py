@@ -2,7 +2,6 @@
 
 import concurrent.futures
 import re
-import subprocess
 import uuid
 
 import pytest
@@ -14,7 +13,6 @@ from networking_calico.tests.rig.conf import merge_sections
 from networking_calico.tests.rig.etcd import Etcd
 from networking_calico.tests.rig.keys import ELECTION_KEY, NETWORK_SETS
 from networking_calico.tests.rig.neutron import Neutron
-from networking_calico.tests.rig.process import script
 from networking_calico.tests.rig.waiting import eventually
 
 # Plain ML2, with every service plugin that loads, and the other value of each option.
@@ -200,14 +198,12 @@ def test_a_vms_port_on_a_routed_network_is_refused(other_cloud):
     api = other_cloud.api
     flat = {"provider__network_type": "flat", "provider__physical_network": "rack-1"}
     network = api.create("network", **flat)
-    [segment] = api.list("segment", network_id=network["id"])
-    api.create(
-        "subnet",
-        network_id=network["id"],
-        segment_id=segment["id"],
-        ip_version=4,
-        cidr="172.18.0.0/24",
-    )
+    api.create("segment", network_id=network["id"], network_type="flat", physical_network="rack-2")
+    for number, segment in enumerate(api.list("segment", network_id=network["id"])):
+        cidr = f"172.18.{number}.0/24"
+        api.create(
+            "subnet", network_id=network["id"], segment_id=segment["id"], ip_version=4, cidr=cidr
+        )
 
     with pytest.raises(ApiError, match="409"):
         other_cloud.vm_port(network)
@@ -215,18 +211,8 @@ def test_a_vms_port_on_a_routed_network_is_refused(other_cloud):
 
 def test_the_trunk_plugin_stops_neutron_from_starting(own_neutron):
     neutron = own_neutron(overrides={"DEFAULT": {"service_plugins": "trunk"}})
-    service = script("neutron-periodic-workers" if neutron.wsgi else "neutron-server")
 
-    ended = subprocess.run(
-        [service, "--config-file", neutron.conf_path],
-        capture_output=True,
-        text=True,
-        timeout=120,
-        check=False,
-    )
-
-    assert ended.returncode != 0
-    assert "IncompatibleTrunkPluginConfiguration" in ended.stdout + ended.stderr
+    assert "IncompatibleTrunkPluginConfiguration" in neutron.failure_to_start()
 
 
 def test_hooks_keep_a_set_for_just_as_long_as_a_rule_names_its_group(other_cloud):

@@ -4,6 +4,8 @@ import collections
 import random
 import uuid
 
+import pytest
+
 from networking_calico.tests.functional.driver.cloud import HOSTS
 from networking_calico.tests.functional.resync.deployment import Run
 from networking_calico.tests.rig.api import ApiError
@@ -171,6 +173,7 @@ class Walk:
     do_delete_too = do_delete_again = do_delete
 
 
+@pytest.mark.timeout(900)
 def test_etcd_is_in_sync_after_every_step(cloud):
     walk = Walk(cloud, seed=1)
     check = Run(["--config-file", str(cloud.neutron.conf_path), "--check"])

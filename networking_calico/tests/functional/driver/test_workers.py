@@ -2,7 +2,6 @@
 
 import json
 import re
-import subprocess
 
 import pytest
 
@@ -13,7 +12,6 @@ from networking_calico.tests.rig.neutron import (
     LAST_RELEASE_WITH_NEUTRON_SERVER,
     installed_release,
 )
-from networking_calico.tests.rig.process import script
 from networking_calico.tests.rig.seed import seed
 from networking_calico.tests.rig.waiting import eventually
 
@@ -118,16 +116,6 @@ def test_the_startup_resync_heeds_the_delete_guard(own_neutron, etcd):
 
 def test_a_bad_value_stops_start_up_with_a_clear_message(own_neutron):
     neutron = own_neutron(overrides={"calico": {"startup_resync": "sometimes"}})
-    service = script("neutron-periodic-workers" if neutron.wsgi else "neutron-server")
 
-    ended = subprocess.run(
-        [service, "--config-file", neutron.conf_path],
-        capture_output=True,
-        text=True,
-        timeout=120,
-        check=False,
-    )
-
-    assert ended.returncode != 0
     message = "[calico] startup_resync is not valid: Valid values are [always, never]"
-    assert message in ended.stdout + ended.stderr
+    assert message in neutron.failure_to_start()

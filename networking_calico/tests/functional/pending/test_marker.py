@@ -51,7 +51,7 @@ def test_a_failover_is_no_alarm(site_with_own_etcd, marker_on):
     marker.advance()
 
     site.etcd.members[0].kill()
-    assert site.prepare(patience=120).run()["ok"]
+    eventually(lambda: site.resync("--check")["ok"], 120)
     marker.advance()
 
     assert marker.check().resets == 0
