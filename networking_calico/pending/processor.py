@@ -8,6 +8,7 @@ from oslo_log import log
 
 from networking_calico.errors import Error
 from networking_calico.model.keys import Kind
+from networking_calico.model.text import printable
 from networking_calico.pending.backlog_log import BacklogLog, RequestChangeLog
 from networking_calico.pending.budgets import Budgets
 from networking_calico.pending.queue import CLAIM_SECONDS, PACED_KINDS, Queue, Row, new_id
@@ -42,7 +43,8 @@ class Processor:
     ) -> Error | None:
         """Returns the fault that stopped the pass. Raises only if the table can't be written."""
         try:
-            rows = self._pace(rows) if rows[0].large else self._keep_small(rows)
+            rows = self._of_this_region(rows)
+            rows = self._pace(rows) if rows and rows[0].large else self._keep_small(rows)
             outcome = self._reconcile(rows, on_written)
         except Exception as fault:  # noqa: BLE001 - a bug is retried like any other fault
             error = self.as_error(fault, rows)
@@ -77,6 +79,18 @@ class Processor:
             LOG.error("Calico driver met a bug", exc_info=fault)
         return Error(f"a bug in networking-calico: {fault!r}")
 
+    def _of_this_region(self, rows: Sequence[Row]) -> Sequence[Row]:
+        """A key that was recorded under another ``openstack_region`` is not ours to touch."""
+        prefixes = tuple(area.prefix for area in self.reconciler.keyspace.areas if not area.shared)
+        keys = (row for row in rows if row.target.kind is TargetKind.KEY)
+        if not (foreign := {row for row in keys if not row.target.id.startswith(prefixes)}):
+            return rows
+        if self.backlog_log.is_news("foreign keys"):
+            example = printable(min(foreign).target.id)
+            LOG.warning("Calico driver drops pending keys of another region, such as %s", example)
+        self.queue.replace(foreign, ())
+        return [row for row in rows if row not in foreign]
+
     def _keep_small(self, rows: Sequence[Row]) -> Sequence[Row]:
         """Returns the rows to reconcile now. Fan-outs are expanded, and what is large is put back.
 
@@ -92,7 +106,13 @@ class Processor:
         }
         sizes = reader.policy_sizes(_sized_ids(Scope().union(*scopes.values())))
 
-        large, ports = set(), 0
+        # One request may also change many ports directly, as by deleting their SLAAC subnet.
+        direct = [row for row in rows if row.target.kind is TargetKind.PORT and row.request_id]
+        by_request = Counter(row.request_id for row in direct)
+        large = {
+            row.target for row in direct if by_request[row.request_id] > _MOST_PORTS_WHEN_SMALL
+        }
+        ports = 0
         for target, scope in sorted(scopes.items(), key=lambda item: len(item[1])):
             ports += len(scope) * (target.kind in FAN_OUTS)
             size = sum(sizes[group].bytes for group in _sized_ids(scope) & sizes.keys())

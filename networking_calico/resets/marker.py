@@ -6,6 +6,7 @@ may check or advance it at any time, since every write on either side is conditi
 """
 
 import enum
+import re
 import time
 from typing import Any, NamedTuple
 
@@ -21,6 +22,7 @@ from networking_calico.sources.database import Database
 
 ADVANCE_SECONDS = 5
 
+_VALUE = re.compile(rb"(\d{1,18}) (\d{1,18})")
 _TRIES = 5
 _STALE_SECONDS = 60
 # Other servers leave the recovery to the one that has claimed it for this long.
@@ -82,22 +84,26 @@ class Marker:
         """Compare the two sides, and record a reset that nobody has recorded yet."""
         return self._checked()[0]
 
-    def advance(self) -> None:
-        """After this, the loss of any write that etcd had acknowledged before it is noticed."""
+    def advance(self, *, as_worker: bool = False) -> None:
+        """After this, the loss of any write that etcd had acknowledged before it is noticed.
+
+        Only a worker's advance sets ``advanced_at``, which so tells when a worker was last up.
+        """
         for _ in range(_TRIES):
             state, in_etcd = self._checked()
             is_ours = False
             # A step that another process has begun may be older than our caller's write.
             if _serial_of(in_etcd) <= state.serial:
                 old_revision = in_etcd.revision if in_etcd else 0
-                write = Write(self._key, b"%d" % (state.serial + 1), old_revision)
+                write = Write(self._key, b"%d %d" % (state.serial + 1, state.now), old_revision)
                 is_ours = self._store.commit([write])
                 in_etcd = self._in_etcd()
             if in_etcd and _serial_of(in_etcd) == state.serial + 1:
-                step = {"serial": state.serial + 1, "revision": in_etcd.revision}
-                self._update(state, advanced_at=Now(), **step)
+                self._update(state, serial=state.serial + 1, revision=in_etcd.revision)
             if is_ours:
-                return
+                break
+        if as_worker:
+            self._set(sa.true(), advanced_at=Now())
 
     def peek(self) -> State:
         """What a check would give now, as far as that can be told without a write."""
@@ -117,6 +123,9 @@ class Marker:
 
     def claim_recovery(self) -> bool:
         return self._set(markers.c.claimed_until <= Now(), claimed_until=Now() + _CLAIM_SECONDS)
+
+    def extend_claim(self) -> None:
+        self._set(sa.true(), claimed_until=Now() + _CLAIM_SECONDS)
 
     def note_repaired(self, resets: int) -> State:
         """A full resync has run, which began when there had been that many resets."""
@@ -162,19 +171,22 @@ class Marker:
             then = self._store.get([self._key], state.revision).get(self._key)
         except RevisionGoneError:
             return False
-        return then != Stored(b"%d" % state.serial, state.revision)
+        return not then or (_serial_of(then), then.revision) != (state.serial, state.revision)
 
     def _record_old_database(self, state: State, in_etcd: Stored) -> None:
-        as_in_etcd = {"serial": _serial_of(in_etcd), "revision": in_etcd.revision}
-        if self._record(state, Side.DATABASE, **as_in_etcd):
-            # Rows from the backup would put their objects back in time, and nobody has asked.
-            from_backup = pending.c.created_at <= state.advanced_at + 2 * ADVANCE_SECONDS
-            with self._database.autocommit() as connection:
-                connection.execute(pending.delete().where(from_backup))
+        now = self._read()
+        if now is None or (now.serial, now.resets) != (state.serial, state.resets):
+            return  # Others have advanced both sides between our two reads.
+        # A row from before the restore would put its object back in time, and nobody has asked.
+        # These go first, because workers start to take rows once the reset is recorded.
+        serial, advanced_at = _parsed(in_etcd)
+        with self._database.autocommit() as connection:
+            connection.execute(pending.delete().where(pending.c.created_at <= advanced_at))
+        self._record(state, Side.DATABASE, serial=serial, revision=in_etcd.revision)
 
-    def _record(self, state: State, side: Side, **found: Any) -> bool:
+    def _record(self, state: State, side: Side, **found: Any) -> None:
         news = {"resets": state.resets + 1, "noticed_at": Now(), "claimed_until": 0}
-        return self._update(state, unrepaired=side.value, **news, **found)
+        self._update(state, unrepaired=side.value, **news, **found)
 
     def _update(self, state: State, **values: Any) -> bool:
         is_as_read = (markers.c.serial == state.serial) & (markers.c.resets == state.resets)
@@ -207,6 +219,11 @@ class Marker:
         return self._store.get([self._key]).get(self._key)
 
 
+def _parsed(stored: Stored | None) -> tuple[int, int]:
+    """The marker's count, and the database's time when that was written. Junk counts as absent."""
+    match = _VALUE.fullmatch(stored.value) if stored else None
+    return (int(match[1]), int(match[2])) if match else (0, 0)
+
+
 def _serial_of(stored: Stored | None) -> int:
-    is_number = stored and stored.value.isdigit() and len(stored.value) < 19
-    return int(stored.value) if stored and is_number else 0
+    return _parsed(stored)[0]

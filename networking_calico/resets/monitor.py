@@ -46,7 +46,7 @@ class Monitor:
             LOG.error("%s. %s", *messages.unrepaired(state))
         self._follow_restarts(state)
         if not state.revision or state.now - state.advanced_at >= ADVANCE_SECONDS:
-            self._marker.advance()
+            self._marker.advance(as_worker=True)
 
     def _needs_an_operator(self, state: State) -> bool:
         if state.unrepaired is not Side.ETCD:

@@ -6,6 +6,7 @@ import threading
 
 from oslo_log import log
 
+from networking_calico import background
 from networking_calico.errors import StoppedError, UnavailableError
 from networking_calico.pending.processor import new_row
 from networking_calico.plugins.ml2.connections import Connections
@@ -19,6 +20,7 @@ from networking_calico.resync.report import Request, UnsettledError
 
 LOG = log.getLogger(__name__)
 
+_RENEW_CLAIM_SECONDS = 20
 _NO_RESULT = (StoppedError, UnavailableError)
 
 
@@ -76,10 +78,17 @@ class _Resyncs:
         return state.resets == self._last_claimed
 
     def _resync(self, occasion: str, before: State) -> None:
+        has_ended = threading.Event()
         if before.unrepaired is Side.ETCD:
+            marker = self._connections.marker()
             # From here on a second loss is noticed, even while this resync runs.
-            self._connections.marker().advance()
-        report = self._connections.resync(self._stopping).run(Request())
+            marker.advance()
+            renewal = ("claim to the recovery", marker.extend_claim, _RENEW_CLAIM_SECONDS)
+            background.start(repeat, *renewal, has_ended.wait)
+        try:
+            report = self._connections.resync(self._stopping).run(Request())
+        finally:
+            has_ended.set()
         has_run = isinstance(report.error, UnsettledError | None)
         if has_run:
             self._pending_work.add([new_row(target) for target in report.retry])

@@ -14,7 +14,7 @@ LAYERS = ("default.conf", "default.d/a.conf", "given.conf", "one.d/a.conf", "two
 
 
 def from_the_command(*args):
-    return configuration.load_conf(arguments.parse(list(args)))
+    return configuration.load_conf(arguments.parse(list(args)).sources)
 
 
 def from_inside_neutron(*args):

@@ -39,7 +39,7 @@ class Healthy:
             self.felix[number % 2].report(self.port(number), "up")
         run = deployment.prepare()
         self.marker = Marker(run.database, run.store, Keyspace())
-        self.marker.advance()
+        self.marker.advance(as_worker=True)
 
     def port(self, number):
         return {"id": self.cloud.ports[number], "device_id": self.cloud.devices[number]}

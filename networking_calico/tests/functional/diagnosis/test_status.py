@@ -68,7 +68,7 @@ CONDITIONS = {
         *(CRITICAL, "pending", "no worker is taking any"),
     ),
     "unnoticed loss": (lambda h: h.etcd.delete(MARKER_KEY), CRITICAL, "reset", "etcd has lost"),
-    "old database": (lambda h: h.etcd.put(MARKER_KEY, "99"), CRITICAL, "reset", "--dry-run"),
+    "old database": (lambda h: h.etcd.put(MARKER_KEY, "99 0"), CRITICAL, "reset", "--dry-run"),
     "deaf": (Healthy.rewind, CRITICAL, "deaf felix", "compute-0, compute-1"),
     "silent": (
         lambda h: h.etcd.delete(h.felix[1].heartbeat_key),

@@ -11,6 +11,7 @@ from networking_calico.tests.functional.driver.cloud import LONG_LIVED_AGENTS, C
 from networking_calico.tests.rig.api import ApiError
 from networking_calico.tests.rig.conf import merge_sections
 from networking_calico.tests.rig.etcd import Etcd
+from networking_calico.tests.rig.felix import Felix
 from networking_calico.tests.rig.keys import ELECTION_KEY, NETWORK_SETS
 from networking_calico.tests.rig.neutron import Neutron
 from networking_calico.tests.rig.waiting import eventually
@@ -194,7 +195,7 @@ def test_a_port_on_a_vlan_network_does_not_bind_and_the_log_names_the_type_once(
     assert other_cloud.neutron.log().count(f"{port['id']}: its network's type is vlan") == 1
 
 
-def test_a_vms_port_on_a_routed_network_is_refused(other_cloud):
+def test_a_vms_port_on_a_routed_network_is_refused_on_a_host_newer_than_the_segments(other_cloud):
     api = other_cloud.api
     flat = {"provider__network_type": "flat", "provider__physical_network": "rack-1"}
     network = api.create("network", **flat)
@@ -205,8 +206,12 @@ def test_a_vms_port_on_a_routed_network_is_refused(other_cloud):
             "subnet", network_id=network["id"], segment_id=segment["id"], ip_version=4, cidr=cidr
         )
 
+    Felix(other_cloud.etcd, "host-new").heartbeat(first=True)
+    eventually(lambda: api.list("agent", host="host-new"))
+
     with pytest.raises(ApiError, match="409"):
-        other_cloud.vm_port(network)
+        other_cloud.vm_port(network, "host-new")
+    assert other_cloud.endpoints(other_cloud.vm_port(network, "host-a"))
 
 
 def test_the_trunk_plugin_stops_neutron_from_starting(own_neutron):

@@ -32,10 +32,19 @@ class Walk:
         self.done = collections.Counter()
         self._make("router", external_gateway_info={"network_id": self._outside})
 
-    def step(self):
-        """Makes one call that Neutron accepts, and returns its name."""
+    def steps(self, count):
+        """Makes that many calls that Neutron accepts, and yields each one's name."""
+        for _ in range(count):
+            yield self._step(self._actions)
+        # Chance seldom deletes a rule before its group takes it along.
+        yield self._step([self.do_make_something, self.do_make_rule], until="do_make_rule")
+        self._api.delete("security_group_rule", self._made["security_group_rule"].pop())
+        self.done["delete security_group_rule"] += 1
+        yield "delete security_group_rule"
+
+    def _step(self, actions, until=None):
         while True:
-            action = self._dice.choice(self._actions)
+            action = self._dice.choice(actions)
             try:
                 name = action() or action.__name__
             except IndexError:
@@ -45,7 +54,8 @@ class Walk:
                     raise
                 continue
             self.done[name] += 1
-            return name
+            if until in (None, name):
+                return name
 
     def _pick(self, kind):
         return self._dice.choice(self._made[kind])
@@ -178,8 +188,7 @@ def test_etcd_is_in_sync_after_every_step(cloud):
     walk = Walk(cloud, seed=1)
     check = Run(["--config-file", str(cloud.neutron.conf_path), "--check"])
 
-    for number in range(STEPS):
-        name = walk.step()
+    for number, name in enumerate(walk.steps(STEPS)):
         # A busy machine may make a hook miss its call; rows that are left say so.
         result = check.run(pause=lambda _: cloud.await_no_pending_work())
         assert (result["error"], result["changes"]) == (None, []), f"step {number}: {name}"

@@ -257,7 +257,7 @@ def test_a_restored_database_repairs_nothing_unasked_even_at_start_up(site):
 
     assert site.resync().returncode == 0
     assert (site.endpoints(port), site.marker()["unrepaired"]) == ({}, "")
-    assert int(site.etcd.raw(MARKER_KEY)) - site.marker()["serial"] <= 1
+    assert int(site.etcd.raw(MARKER_KEY).split()[0]) - site.marker()["serial"] <= 1
 
 
 def test_the_recovery_heeds_the_guard_and_then_asks_for_the_operator(site):

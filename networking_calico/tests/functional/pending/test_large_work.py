@@ -41,6 +41,15 @@ def test_a_large_fan_out_is_left_to_a_worker_and_repeats_merge(site, server_on):
     assert (site.etcd.count(ENDPOINTS), server.rows()) == (1000, [])
 
 
+def test_a_request_that_changes_many_ports_directly_is_large_too(site, server_on):
+    ports = site.seed(501).ports
+    server = server_on(site)
+
+    server.hook(TargetKind.PORT, *ports)
+
+    assert (site.etcd.count(ENDPOINTS), {row["large"] for row in server.rows()}) == (0, {True})
+
+
 def test_a_large_policy_is_measured_but_not_read_by_its_hook(any_site, server_on):
     large, small = any_site.seed(groups=2, rules_per_group=40).groups
     any_site.add_address_group(large, UNKNOWN_ID, addresses(200))

@@ -1,10 +1,12 @@
 """The marker, with no Neutron: what it takes for a reset, and what it doesn't."""
 
 import concurrent.futures
+import datetime
 
 import pytest
 
 from networking_calico.model.keys import Keyspace
+from networking_calico.resets import deaf_hosts
 from networking_calico.resets.marker import Marker, Side
 from networking_calico.resets.monitor import WriteMarker
 from networking_calico.resync.scope import TargetKind
@@ -37,7 +39,7 @@ def test_many_processes_advance_it_at_once_with_no_alarm(site, marker_on):
 def test_a_step_that_was_left_half_done_is_no_alarm(any_site, marker_on):
     marker = marker_on(any_site)
     marker.advance()
-    any_site.etcd.put(MARKER_KEY, "2")
+    any_site.etcd.put(MARKER_KEY, "2 0")
 
     marker.advance()
 
@@ -100,10 +102,9 @@ def test_an_old_database_drops_its_own_pending_rows_and_never_repairs_etcd(site,
     marker = marker_on(site)
     marker.advance()
     marker.server.record(TargetKind.PORT, "from-the-backup")
-    site.database.execute("UPDATE calico_markers SET advanced_at = advanced_at - 3600")
     site.database.execute("UPDATE calico_pending SET created_at = created_at - 3600")
     marker.server.record(TargetKind.PORT, "since-the-restore")
-    site.etcd.put(MARKER_KEY, "700")
+    site.etcd.put(MARKER_KEY, f"700 {marker.check().now - 60}")
 
     assert marker.check().unrepaired is Side.DATABASE
     assert [row["target"] for row in marker.server.rows()] == ["since-the-restore"]
@@ -120,6 +121,31 @@ def test_advances_by_others_between_the_two_reads_are_no_old_database(site, mark
     assert slow.check().resets == 0
 
 
+def test_only_a_worker_shows_that_a_worker_is_up(site, marker_on):
+    marker = marker_on(site)
+
+    marker.advance()
+    assert not marker.check().is_being_advanced
+
+    marker.advance(as_worker=True)
+    assert marker.check().is_being_advanced
+
+
+def test_a_rewind_after_writes_with_no_worker_up_still_has_its_deaf_hosts(
+    site_with_own_etcd, marker_on
+):
+    site = site_with_own_etcd()
+    marker = marker_on(site)
+    marker.advance(as_worker=True)
+    site.database.execute("UPDATE calico_markers SET advanced_at = advanced_at - 3600")
+    last_heard = datetime.datetime.fromtimestamp(marker.check().advanced_at, datetime.timezone.utc)
+    marker.advance()
+
+    site.etcd.wipe_data()
+
+    assert deaf_hosts.among({"host": last_heard}, {}, marker.check()) == {"host"}
+
+
 def test_only_one_server_claims_a_recovery(site, marker_on):
     first, second = marker_on(site), marker_on(site)
     first.advance()
@@ -131,7 +157,7 @@ def test_only_one_server_claims_a_recovery(site, marker_on):
 
 def test_a_command_with_the_wrong_database_that_is_refused_writes_nowhere(synced):
     synced.etcd.put_many({synced.key_of(0, f"host{number}"): {} for number in range(60)})
-    synced.etcd.put(MARKER_KEY, "700")
+    synced.etcd.put(MARKER_KEY, "700 0")
     revision = synced.etcd.revision()
 
     assert synced.command().returncode == 1

@@ -220,6 +220,20 @@ def test_any_text_in_a_key_or_an_error_is_stored(any_site, server_on, text):
     assert [row.target for row in server.queue.take_due(Share.SMALL, 10)] == [target]
 
 
+def test_a_key_that_was_recorded_under_another_region_is_dropped(synced, server_on, caplog):
+    server, theirs = (
+        server_on(synced),
+        ENDPOINTS.replace("openstack/", "openstack-region-east/") + "x",
+    )
+    synced.etcd.put(theirs, {})
+    server.record(TargetKind.KEY, theirs)
+
+    server.work()
+
+    assert (server.rows(), synced.etcd.get(theirs)) == ([], {})
+    assert "drops pending keys of another region" in caplog.text
+
+
 def test_a_kind_from_a_later_release_is_left_to_that_release(synced, server_on):
     server = server_on(synced)
     server.record(PORT, "x")

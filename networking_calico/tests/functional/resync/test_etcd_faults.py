@@ -157,7 +157,7 @@ def test_a_policy_too_large_is_cut_and_stays_so(site_with_own_etcd, flags, addre
 
     assert counts(result, "created") == [2, 2, 100]
     assert 25 < rules_of(large) < rules_of(small) == 50
-    assert "too large for etcd" in warned_of(result)[large]
+    assert any(each["id"] == large and "too large" in each["reason"] for each in result["warnings"])
 
 
 def test_a_policy_that_is_right_is_not_cut_because_another_is_too_large(site_with_own_etcd):
