@@ -1,1 +1,1 @@
-"""The one reconciler, and the ``calico-resync`` command."""
+"""The one reconciler, and the resyncs that are built on it."""

@@ -12,7 +12,6 @@ from networking_calico.resync.scope import (
     Scope,
     Target,
     TargetKind,
-    ids_in,
 )
 
 # Few enough for one indexed query, and for a thread to yield often under eventlet.
@@ -27,11 +26,6 @@ class Work:
 
     ids: Mapping[Phase, Collection[str]]
     keys: Collection[str]
-
-    @classmethod
-    def of(cls, scope: Scope) -> "Work":
-        ids = {phase: ids_in(scope, kind) for phase, kind in TARGET_KIND_OF.items()}
-        return cls(ids, ids_in(scope, TargetKind.KEY))
 
     def __len__(self) -> int:
         return sum(map(len, self.ids.values())) + len(self.keys)

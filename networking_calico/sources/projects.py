@@ -37,7 +37,6 @@ class Lookup(NamedTuple):
     found: dict[str, Project]
     unanswered: frozenset[str] = frozenset()
     reason: str = ""
-    is_temporary: bool = False  # some project is waiting
     used_cache: bool = False
     waiting: frozenset[str] = frozenset()  # the unanswered for which asking again may help
 
@@ -104,7 +103,6 @@ class ProjectDirectory:
             found={key: each.project for key, each in answers.items() if each.project},
             unanswered=waiting | forbidden,
             reason=reason,
-            is_temporary=bool(waiting),
             used_cache=used_cache,
             waiting=waiting,
         )

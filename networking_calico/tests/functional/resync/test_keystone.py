@@ -209,7 +209,7 @@ class TestProjectDirectory:
         for _ in range(2):
             lookup = self.directory.lookup(ids)
             assert (list(lookup.found), lookup.unanswered) == (ids[:1], keystone.forbidden)
-            assert (lookup.waiting, lookup.is_temporary) == (set(), False)
+            assert lookup.waiting == set()
 
         assert len(project_requests(keystone)) == 1 + len(ids)
 
@@ -243,7 +243,7 @@ class TestProjectDirectory:
 
         for _ in range(5):
             lookup = self.directory.lookup({"a"})
-            assert (lookup.unanswered, lookup.is_temporary) == ({"a"}, True)
+            assert (lookup.unanswered, lookup.waiting) == ({"a"}, {"a"})
 
         assert len(eventually(lambda: keystone.requests)) == 1
         keystone.recover()

@@ -1,12 +1,13 @@
 from networking_calico.resync.pages import PAGE_SIZE, Work
-from networking_calico.resync.scope import TargetKind, ids_in, scope_of
+from networking_calico.resync.scope import TARGET_KIND_OF, TargetKind, ids_in, scope_of
 from networking_calico.tests.unit.samples import KEYSPACE
 
 PORTS = [f"p{number:05}" for number in range(2 * PAGE_SIZE)]
 
 
 def pages_of(scope, policy_bytes=None):
-    return list(Work.of(scope).pages(KEYSPACE, policy_bytes or {}))
+    ids = {phase: ids_in(scope, kind) for phase, kind in TARGET_KIND_OF.items()}
+    return list(Work(ids, ids_in(scope, TargetKind.KEY)).pages(KEYSPACE, policy_bytes or {}))
 
 
 def keys(*texts):
