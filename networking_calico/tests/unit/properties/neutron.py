@@ -118,7 +118,7 @@ def packets_around(rule):
 
 _IPS = ["10.0.0.5", "10.0.1.5", "2001:db8::5"]
 _rates = st.sampled_from([0, 1, 10, 11, 2**31 - 1])
-_hosts = st.sampled_from(["host-1", "Host_2.example"])
+_HOSTS = ["host-1", "Host_2.example"]
 
 projects = st.builds(Project, names, st.sampled_from([None, "default", "odd id"]))
 ports = st.builds(
@@ -131,8 +131,9 @@ ports = st.builds(
     device_id=st.text("aZ9é_ \n", min_size=1) | st.uuids().map(str) | names.filter(bool),
     device_owner=st.just("compute:nova"),
     admin_state_up=st.just(True),
-    host=_hosts,
-    migrating_to=st.sampled_from(["", "host-3"]) | names,
+    host=st.sampled_from(_HOSTS),
+    migrating_to=st.sampled_from(["", "host-3"]) | names.filter(lambda name: name not in _HOSTS),
+    other_bindings=st.sampled_from([(), (("host-4", ""),), (("host-4", "host-5"),)]),
     port_security=st.booleans(),
     dns_name=st.sampled_from(["", "web"]),
     dns_domain=st.just(""),
