@@ -1,6 +1,5 @@
 """A seeded walk over Neutron's API. After every step, the hooks alone have left etcd in sync."""
 
-import collections
 import random
 import uuid
 
@@ -10,11 +9,10 @@ from networking_calico.tests.functional.driver.cloud import HOSTS
 from networking_calico.tests.functional.resync.deployment import Run
 from networking_calico.tests.rig.api import ApiError
 
-STEPS = 220
-KINDS = (
-    *("network", "subnet", "port", "floatingip", "router"),
-    *("security_group", "security_group_rule", "address_group", "policy"),
-)
+STEPS = 200
+NAMED_KINDS = ("network", "security_group", "address_group", "policy")
+# Each kind comes before those that it uses.
+DELETED_KINDS = ("floatingip", "port", "subnet", "security_group_rule", *NAMED_KINDS)
 
 
 class Walk:
@@ -27,35 +25,54 @@ class Walk:
         self._outside = cloud.network(router__external=True)["id"]
         self._subnets = iter(range(1, 250))
         # In the order of making, since Neutron's IDs differ from run to run.
-        self._made = {kind: [] for kind in KINDS}
+        self._made = {kind: [] for kind in (*DELETED_KINDS, "router")}
         self._actions = [getattr(self, name) for name in dir(self) if name.startswith("do_")]
-        self.done = collections.Counter()
         self._make("router", external_gateway_info={"network_id": self._outside})
 
     def steps(self, count):
-        """Makes that many calls that Neutron accepts, and yields each one's name."""
-        for _ in range(count):
-            yield self._step(self._actions)
-        # Chance seldom deletes a rule before its group takes it along.
-        yield self._step([self.do_make_something, self.do_make_rule], until="do_make_rule")
-        self._api.delete("security_group_rule", self._made["security_group_rule"].pop())
-        self.done["delete security_group_rule"] += 1
-        yield "delete security_group_rule"
+        """Makes calls that Neutron accepts, and yields each one's name.
 
-    def _step(self, actions, until=None):
+        The seed doesn't fix the path: the addresses that Neutron picks, and what other tests left
+        in the cloud, decide some refusals. So the calls that must not be missed come first.
+        """
+        yield from self._make_and_delete_one_of_each()
+        for _ in range(count):
+            yield self._step()
+
+    def _make_and_delete_one_of_each(self):
+        for kind in NAMED_KINDS:
+            self._make(kind)
+            yield f"make {kind}"
+        self._make("subnet", network_id=self._pick("network"), ip_version=4, cidr="100.65.0.0/24")
+        yield "make subnet"
+        self._api.request(
+            "PUT",
+            f"address-groups/{self._pick('address_group')}/add_addresses",
+            {"addresses": ["198.51.100.0/24"]},
+        )
+        yield "add addresses"
+        for action in (
+            *(self.do_route_subnet, self.do_make_port, self.do_make_floating_ip),
+            *(self.do_make_rule, self.do_edit_qos),
+        ):
+            action()
+            yield action.__name__
+        path = f"routers/{self._pick('router')}/remove_router_interface"
+        for kind in DELETED_KINDS:
+            if kind == "subnet":
+                self._api.request("PUT", path, {"subnet_id": self._pick("subnet")})
+            yield self._delete(kind)
+
+    def _step(self):
         while True:
-            action = self._dice.choice(actions)
+            action = self._dice.choice(self._actions)
             try:
-                name = action() or action.__name__
+                return action() or action.__name__
             except IndexError:
-                continue  # There is no object of the kind that it needs.
+                pass  # There is no object of the kind that it needs.
             except ApiError as error:
                 if error.status not in (400, 404, 409):
                     raise
-                continue
-            self.done[name] += 1
-            if until in (None, name):
-                return name
 
     def _pick(self, kind):
         return self._dice.choice(self._made[kind])
@@ -69,12 +86,16 @@ class Walk:
     def _update(self, kind, *options):
         self._api.update(kind, self._pick(kind), **self._dice.choice(options))
 
+    def _delete(self, kind):
+        self._api.delete(kind, doomed := self._pick(kind))
+        self._made[kind].remove(doomed)
+        return f"delete {kind}"
+
     def _name(self):
         return self._dice.choice(["", "web", "db", "сеть"])
 
     def do_make_something(self):
-        kind = self._dice.choice(["network", "security_group", "address_group", "policy"])
-        self._make(kind, name=self._name())
+        self._make(self._dice.choice(NAMED_KINDS), name=self._name())
 
     def do_make_subnet(self):
         number, slaac = (
@@ -175,10 +196,7 @@ class Walk:
             self._api.delete(kind, rules[0]["id"], policy)
 
     def do_delete(self):
-        kind = self._dice.choice([kind for kind in KINDS if kind != "router"])
-        self._api.delete(kind, doomed := self._pick(kind))
-        self._made[kind].remove(doomed)
-        return f"delete {kind}"
+        return self._delete(self._dice.choice(DELETED_KINDS))
 
     do_delete_too = do_delete_again = do_delete
 
@@ -192,7 +210,3 @@ def test_etcd_is_in_sync_after_every_step(cloud):
         # A busy machine may make a hook miss its call; rows that are left say so.
         result = check.run(pause=lambda _: cloud.await_no_pending_work())
         assert (result["error"], result["changes"]) == (None, []), f"step {number}: {name}"
-
-    deleted = {name.removeprefix("delete ") for name in walk.done if name.startswith("delete ")}
-    assert deleted == set(KINDS) - {"router"}
-    assert {"do_make_floating_ip", "do_edit_addresses", "do_edit_qos"} <= walk.done.keys()
