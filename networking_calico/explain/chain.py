@@ -83,6 +83,9 @@ class Explainer:
             port=port,
             bound=bound,
             plan=plan,
+            has_correct_endpoint=any(
+                self._keyspace.parse(key).kind is keys.Kind.ENDPOINT for key in plan.correct
+            ),
             subnets=subnets,
             groups=groups,
             group_names=names,

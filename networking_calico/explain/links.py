@@ -35,6 +35,7 @@ class Facts:
     port: Port | None
     bound: BoundPort | None  # None unless this driver has bound it
     plan: Outcome  # the reconciler's preview of the port, its subnets and its groups
+    has_correct_endpoint: bool
     subnets: Mapping[str, Subnet]
     groups: Mapping[str, SecurityGroup]
     group_names: Mapping[str, str]
@@ -116,7 +117,7 @@ def _endpoint(facts: Facts) -> Link:
     warnings = (*facts.warnings(facts.port_id), *shared)
     if changes := facts.changes(Kind.ENDPOINT):
         return _drift("endpoint", changes, warnings, f"calico-resync --port {facts.port_id}")
-    if facts.plan.counts and any("/workloadendpoints/" in key for key in facts.plan.correct):
+    if facts.has_correct_endpoint:
         return Link("endpoint", "in etcd, as Neutron calls for", warnings)
     wanted = facts.port and bindings.wants_endpoint(facts.port)
     return Link("endpoint", "none", warnings, "mend what the warning names" if wanted else "")

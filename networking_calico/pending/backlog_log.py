@@ -3,16 +3,16 @@
 import logging
 import threading
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
-import cachetools
 from oslo_context import context
 from oslo_log import log
 
 from networking_calico.model.keys import Keyspace
 from networking_calico.model.text import printable
 from networking_calico.pending.queue import Row, Summary
+from networking_calico.reminders import Reminders
 from networking_calico.resync.change_log import ChangeLog
 from networking_calico.resync.scope import Target, TargetKind, object_of
 
@@ -22,7 +22,6 @@ _LINES_PER_OUTAGE = 20
 # Faults that are closer together than this are one outage.
 _CALM_SECONDS = 60
 _STUCK_SECONDS = 60
-_REMINDER_SECONDS = 600
 
 
 class RequestChangeLog(ChangeLog):
@@ -44,16 +43,13 @@ class RequestChangeLog(ChangeLog):
 class BacklogLog:
     """However long an outage lasts, it gets a bounded number of lines. Safe between threads."""
 
-    def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
-        self._clock = clock
+    def __init__(self) -> None:
         self._lock = threading.Lock()
         self._named: set[Target] = set()  # in this outage
-        self._last_fault = clock()
+        self._last_fault = time.monotonic()
         self._written_late = 0
         self._has_said_stuck = False
-        self._said: cachetools.TTLCache[str, bool] = cachetools.TTLCache(
-            1000, _REMINDER_SECONDS, clock
-        )
+        self.reminders = Reminders()
 
     def deferred(self, rows: Iterable[Row], reasons: Mapping[Target, str]) -> None:
         """Name each row that has a reason to wait, unless its first failure was logged."""
@@ -61,7 +57,7 @@ class BacklogLog:
             for row in rows:
                 if row.target not in reasons:
                     continue
-                self._last_fault = self._clock()
+                self._last_fault = time.monotonic()
                 is_news = not row.last_error and row.target not in self._named
                 if is_news and row.target.kind is not TargetKind.KEY:
                     self._name(row, reasons[row.target])
@@ -70,7 +66,7 @@ class BacklogLog:
         """A pass has left nothing over. ``late`` of its objects had been tried before."""
         with self._lock:
             self._written_late += late
-            if self._clock() - self._last_fault > _CALM_SECONDS:
+            if time.monotonic() - self._last_fault > _CALM_SECONDS:
                 self._named.clear()
 
     def sum_up(self, backlog: Summary) -> None:
@@ -90,7 +86,7 @@ class BacklogLog:
                 self._written_late, self._has_said_stuck = 0, False
 
     def paced(self, row: Row, project_id: str, seconds: int) -> None:
-        if self.is_news(f"pacing {project_id}"):
+        if self.reminders.is_due("pacing", project_id):
             LOG.warning(
                 "Calico driver is pacing project %s, which rewrites large policies faster than "
                 "etcd can keep them: %s waits %d s",
@@ -99,13 +95,6 @@ class BacklogLog:
                 seconds,
                 **_context(row.request_id),
             )
-
-    def is_news(self, condition: str) -> bool:
-        """True at most once in ten minutes for a condition that lasts."""
-        with self._lock:
-            is_news = condition not in self._said
-            self._said.setdefault(condition, True)
-        return is_news
 
     def _name(self, row: Row, reason: str) -> None:
         if len(self._named) > _LINES_PER_OUTAGE:

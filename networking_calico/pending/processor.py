@@ -85,7 +85,7 @@ class Processor:
         keys = (row for row in rows if row.target.kind is TargetKind.KEY)
         if not (foreign := {row for row in keys if not row.target.id.startswith(prefixes)}):
             return rows
-        if self.backlog_log.is_news("foreign keys"):
+        if self.backlog_log.reminders.is_due("foreign keys"):
             example = printable(min(foreign).target.id)
             LOG.warning("Calico driver drops pending keys of another region, such as %s", example)
         self.queue.replace(foreign, ())
@@ -188,7 +188,7 @@ class Processor:
         # While Keystone is away, the line that defers each project says the same.
         if NO_KEYSTONE not in outcome.retry.values():
             for warning in outcome.shared_warnings:
-                if self.backlog_log.is_news(warning.reason):
+                if self.backlog_log.reminders.is_due(warning.reason):
                     change_log.warning(warning.as_notice())
         if ports := {each.etcd_key.owner for each in outcome.changes if _gives_addresses(each)}:
             for clash in self.reconciler.audit.clashes(ports):

@@ -8,16 +8,14 @@ always named one by one.
 import enum
 import urllib.parse
 import uuid
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Collection, Iterable, Sequence
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
 from networking_calico.db.tables import Now, pending, storable
 from networking_calico.resync.scope import Target, TargetKind
-from networking_calico.sources.database import LONGEST_IN_LIST, Database
-
-T = TypeVar("T")
+from networking_calico.sources.database import Database, in_lists
 
 # Other workers leave a row alone for this long after one has taken it.
 CLAIM_SECONDS = 10
@@ -135,8 +133,8 @@ class Queue:
         return rows if claimed else []
 
     def rows_of(self, targets: Collection[Target]) -> list[Row]:
-        texts = sorted({_encoded(target.id) for target in targets})
-        found = (self._read(_SELECT.where(pending.c.target.in_(some))) for some in _chunks(texts))
+        texts = {_encoded(target.id) for target in targets}
+        found = (self._read(_SELECT.where(pending.c.target.in_(some))) for some in in_lists(texts))
         return [row for rows in found for row in rows if row.target in targets]
 
     def replace(self, old: Iterable[Row], new: Collection[Row]) -> None:
@@ -148,13 +146,13 @@ class Queue:
         done = {row.id for row in old}
         others = [row for row in self.rows_of({row.target for row in new}) if row.id not in done]
         merged = _merged([*new, *others])
-        ids = sorted(done.union(row.id for row in others))
+        ids = done.union(row.id for row in others)
         if merged or ids:
             with self._database.autocommit() as connection:
                 _insert_at_once(connection, merged)
                 is_mysql = connection.dialect.name in ("mysql", "mariadb")
                 delete = _DELETE_ON_MYSQL if is_mysql else _DELETE
-                for some_ids in _chunks(ids):
+                for some_ids in in_lists(ids):
                     connection.execute(delete, {"ids": some_ids})
 
     def backlog(self) -> Summary:
@@ -231,8 +229,3 @@ def _encoded(text: str) -> str:
 
 def _decoded(text: str) -> str:
     return urllib.parse.unquote(text, errors="surrogateescape")
-
-
-def _chunks(items: Sequence[T]) -> Iterator[Sequence[T]]:
-    for start in range(0, len(items), LONGEST_IN_LIST):
-        yield items[start : start + LONGEST_IN_LIST]

@@ -4,11 +4,11 @@ import threading
 import time
 from collections.abc import Callable
 
-import cachetools
 from oslo_log import log
 
 from networking_calico import background
 from networking_calico.errors import Error
+from networking_calico.reminders import Reminders
 from networking_calico.resets import messages
 from networking_calico.resets.marker import ADVANCE_SECONDS, Marker, Side, State
 
@@ -18,31 +18,23 @@ STEP_SECONDS = 2
 
 # Time for a server with ``recovery_resync = always`` to claim the repair.
 _CLAIM_WAIT_SECONDS = 6
-_REMINDER_SECONDS = 600
 _SECONDS_BETWEEN_ADVANCES = 1
 
 
 class Monitor:
     """Every server runs one, so nothing depends on who holds the election key."""
 
-    def __init__(
-        self,
-        marker: Marker,
-        find_deaf_hosts: Callable[[State], set[str]],
-        clock: Callable[[], float] = time.monotonic,
-    ) -> None:
+    def __init__(self, marker: Marker, find_deaf_hosts: Callable[[State], set[str]]) -> None:
         self._marker = marker
         self._find_deaf_hosts = find_deaf_hosts
-        self._said: cachetools.TTLCache[object, bool] = cachetools.TTLCache(
-            16, _REMINDER_SECONDS, clock
-        )
+        self._reminders = Reminders()
         self._deaf: set[str] = set()
         self.has_checked = threading.Event()
 
     def step(self) -> None:
         state = self._marker.check()
         self.has_checked.set()
-        if self._needs_an_operator(state) and self._is_news("unrepaired", state.resets):
+        if self._needs_an_operator(state) and self._reminders.is_due("unrepaired", state.resets):
             LOG.error("%s. %s", *messages.unrepaired(state))
         self._follow_restarts(state)
         if not state.revision or state.now - state.advanced_at >= ADVANCE_SECONDS:
@@ -56,7 +48,7 @@ class Monitor:
 
     def _follow_restarts(self, state: State) -> None:
         deaf = self._find_deaf_hosts(state) if state.rewound_at else set()
-        if state.rewound_at and self._is_news("rewound", state.rewound_at):
+        if state.rewound_at and self._reminders.is_due("rewound", state.rewound_at):
             LOG.error(messages.restart_felix(state, deaf))
         elif deaf and deaf < self._deaf:
             LOG.warning("Of the hosts that must restart Felix, %s", messages.not_restarted(deaf))
@@ -65,11 +57,6 @@ class Monitor:
         if self._deaf and not deaf:
             LOG.warning("Every Felix has restarted since etcd's history was rewound")
         self._deaf = deaf
-
-    def _is_news(self, *condition: object) -> bool:
-        is_news = condition not in self._said
-        self._said.setdefault(condition, True)
-        return is_news
 
 
 class WriteMarker:

@@ -12,7 +12,14 @@ from networking_calico.errors import Error, UnavailableError
 from networking_calico.sources import schema
 
 # From 1000 values on, MariaDB turns IN into a subquery, and old SQLite refuses it.
-LONGEST_IN_LIST = 999
+_LONGEST_IN_LIST = 999
+
+
+def in_lists(values: Iterable[str]) -> Iterator[list[str]]:
+    """The values in order, cut into lists that are short enough for IN."""
+    listed = sorted(values)
+    for start in range(0, len(listed), _LONGEST_IN_LIST):
+        yield listed[start : start + _LONGEST_IN_LIST]
 
 
 class IdRange(NamedTuple):
@@ -52,11 +59,10 @@ class Snapshot:
             return self.fetch(query.for_all)
         if isinstance(ids, IdRange):
             return self.fetch(query.for_range(ids))
-        # Neutron's IDs are ASCII, and the connection's character set may lack other text.
-        listed = sorted(filter(str.isascii, ids))
         found: list[Any] = []
-        for start in range(0, len(listed), LONGEST_IN_LIST):
-            some = self.fetch(query.for_some, ids=listed[start : start + LONGEST_IN_LIST])
+        # Neutron's IDs are ASCII, and the connection's character set may lack other text.
+        for listed in in_lists(filter(str.isascii, ids)):
+            some = self.fetch(query.for_some, ids=listed)
             # The server's comparison may ignore letter case.
             found += (row for row in some if row[0] in ids)
         return found

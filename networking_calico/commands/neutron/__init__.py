@@ -5,7 +5,7 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from networking_calico.commands import flags, output
+from networking_calico.commands import flags, keep_eventlet_out, output
 from networking_calico.errors import Error, InputError, StoppedError
 
 PROGRAM = "calico-neutron"
@@ -36,8 +36,7 @@ class _Parser(argparse.ArgumentParser):
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command, and return its exit code."""
     parsed = _parser().parse_args(argv)
-    # Older oslo libraries import eventlet wherever it is installed, which is slow and of no use.
-    sys.modules.setdefault("eventlet", None)  # type: ignore[arg-type]
+    keep_eventlet_out()
     try:
         # Imported late so that --help is quick.
         from networking_calico.commands.neutron import command

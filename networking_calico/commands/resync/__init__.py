@@ -1,9 +1,8 @@
 """The ``calico-resync`` command."""
 
-import sys
 from collections.abc import Sequence
 
-from networking_calico.commands import output
+from networking_calico.commands import keep_eventlet_out, output
 from networking_calico.commands.resync import arguments
 from networking_calico.commands.signals import stop_on_signals
 from networking_calico.errors import Error, InputError, StoppedError
@@ -12,8 +11,7 @@ from networking_calico.errors import Error, InputError, StoppedError
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command, and return its exit code."""
     parsed = arguments.parse(argv)
-    # Older oslo libraries import eventlet wherever it is installed, which is slow and of no use.
-    sys.modules.setdefault("eventlet", None)  # type: ignore[arg-type]
+    keep_eventlet_out()
     try:
         with stop_on_signals() as stop:
             # Imported late so that --help is quick, and Ctrl-C during start-up is handled.

@@ -1,9 +1,7 @@
 """The ML2 mechanism driver. It binds ports, and starts all else that runs inside Neutron."""
 
-import threading
 from typing import Any
 
-import cachetools
 from neutron.plugins.ml2.drivers import mech_agent
 from neutron_lib import constants
 from neutron_lib.api.definitions import portbindings
@@ -21,6 +19,7 @@ from networking_calico.plugins.ml2.qos_driver import QosDriver
 from networking_calico.plugins.ml2.recorder import Recorder
 from networking_calico.plugins.ml2.resyncs import ResyncWorker
 from networking_calico.plugins.ml2.status import writes as status_writes
+from networking_calico.reminders import Reminders
 from networking_calico.sources import statuses
 
 LOG = log.getLogger(__name__)
@@ -45,8 +44,7 @@ class CalicoMechanismDriver(mech_agent.SimpleAgentMechanismDriverBase):
         status_writes.subscribe()
         floating_ips.subscribe()
         # Neutron tries to bind a port ten times in a row.
-        self._explained: cachetools.TTLCache[str, bool] = cachetools.TTLCache(1000, 60)
-        self._explained_lock = threading.Lock()
+        self._reminders = Reminders(seconds=60)
         # Otherwise a process whose first query is for ports finds their model incomplete.
         orm.configure_mappers()
 
@@ -95,11 +93,9 @@ class CalicoMechanismDriver(mech_agent.SimpleAgentMechanismDriverBase):
         super().bind_port(context)
 
     def _explain(self, context: Any, reason: str | None) -> None:
-        message = f"Can't bind port {context.current['id']}: {reason}"
-        with self._explained_lock:
-            if reason and message not in self._explained:
-                self._explained[message] = True
-                LOG.warning(message)
+        port_id = context.current["id"]
+        if reason and self._reminders.is_due(port_id, reason):
+            LOG.warning("Can't bind port %s: %s", port_id, reason)
 
     def _near_matches(self, host: str) -> str | None:
         try:
