@@ -21,12 +21,22 @@ from networking_calico.resync.reader import Reader
 from networking_calico.resync.report import UNKNOWN
 from networking_calico.resync.scope import SELECTABLE, Phase, Selection
 from networking_calico.sources import records, relations, statuses
-from networking_calico.sources.database import Database, Query, Snapshot
+from networking_calico.sources.database import Database, Snapshot
 
 # The fields of a Selection that also take names.
 _OBJECT_TYPES = {
     field: SELECTABLE[field] for field in ("networks", "subnets", "ports", "security_groups")
 }
+# For a field of a Selection: the objects that belong to its IDs.
+_MEMBERS = (
+    ("networks", Phase.SUBNETS, relations.SUBNETS_OF_NETWORK),
+    ("networks", Phase.ENDPOINTS, relations.PORTS_OF_NETWORK),
+    ("subnets", Phase.ENDPOINTS, relations.PORTS_OF_SUBNET),
+    ("servers", Phase.ENDPOINTS, relations.PORTS_OF_SERVER),
+    ("projects", Phase.SUBNETS, relations.SUBNETS_OF_PROJECT),
+    ("projects", Phase.POLICY, relations.GROUPS_OF_PROJECT),
+    ("projects", Phase.ENDPOINTS, relations.PORTS_OF_PROJECT),
+)
 
 
 class _InEtcd(NamedTuple):
@@ -58,15 +68,17 @@ class Locator:
     def locate(self, chosen: Selection) -> tuple[Work, Outcome]:
         """``chosen`` holds IDs. The outcome warns of those that neither side knows."""
         with self._database.snapshot() as snapshot:
-            ids = _in_neutron(snapshot, chosen)
-            on_hosts = {port for port, _ in relations.ports_on_hosts(snapshot, set(chosen.hosts))}
+            ids, known = _in_neutron(snapshot, chosen)
+            placed = list(relations.ports_on_hosts(snapshot, set(chosen.hosts)))
+            known.update(host for _, host in placed)
+            known.update(statuses.read_heartbeats(snapshot) if chosen.hosts else ())
+            on_hosts = {port for port, _ in placed}
             ports = ids[Phase.ENDPOINTS] | on_hosts if chosen.include_sgs_for_ports else ()
             ids[Phase.POLICY] |= relations.follow(snapshot, relations.GROUPS_OF_PORT, ports)
             groups = ids[Phase.POLICY] if self._reader.uses_network_sets else ()
             sets = relations.follow(snapshot, relations.ADDRESS_GROUPS_OF_GROUP, groups)
             subnets = records.read_subnets(snapshot, set(chosen.subnets)).values()
-            known = _known_to_neutron(snapshot, chosen)
-            servers = dict(snapshot.rows(relations.PORTS_OF_SERVER, set(chosen.ports)))
+            servers = dict(snapshot.rows(relations.PORTS_OF_SERVER, set(chosen.ports) - known))
 
         stored = self._in_etcd(chosen, ids[Phase.ENDPOINTS], subnets)
         ids[Phase.SUBNETS] |= stored.subnets
@@ -182,41 +194,21 @@ def _only(object_type: str, name: str, named: dict[str, list[str]]) -> str:
     raise InputError(f"{len(ids)} {noun}s are named {name!r}; give an ID instead: {some}")
 
 
-def _known_to_neutron(snapshot: Snapshot, chosen: Selection) -> set[str]:
-    known = {
-        each
-        for field, object_type in _OBJECT_TYPES.items()
-        for each in relations.existing(snapshot, object_type, set(getattr(chosen, field)))
+def _in_neutron(snapshot: Snapshot, chosen: Selection) -> tuple[dict[Phase, set[str]], set[str]]:
+    """The objects that the selection stands for, hosts aside, and its IDs that Neutron knows."""
+    ids = {
+        Phase.SUBNETS: set(chosen.subnets),
+        Phase.POLICY: set(chosen.security_groups),
+        Phase.ENDPOINTS: set(chosen.ports),
     }
-    for relation, ids in (
-        (relations.PORTS_OF_SERVER, chosen.servers),
-        (relations.PORTS_OF_PROJECT, chosen.projects),
-        (relations.SUBNETS_OF_PROJECT, chosen.projects),
-        (relations.GROUPS_OF_PROJECT, chosen.projects),
-    ):
-        known.update(each for each, _ in snapshot.rows(relation, set(ids)))
-    if chosen.hosts:
-        known.update(host for _, host in relations.ports_on_hosts(snapshot, set(chosen.hosts)))
-        known.update(statuses.read_heartbeats(snapshot))
-    return known
-
-
-def _in_neutron(snapshot: Snapshot, chosen: Selection) -> dict[Phase, set[str]]:
-    def of(relation: Query, ids: Collection[str]) -> set[str]:
-        return relations.follow(snapshot, relation, set(ids))
-
-    return {
-        Phase.SUBNETS: set(chosen.subnets)
-        | of(relations.SUBNETS_OF_NETWORK, chosen.networks)
-        | of(relations.SUBNETS_OF_PROJECT, chosen.projects),
-        Phase.POLICY: set(chosen.security_groups)
-        | of(relations.GROUPS_OF_PROJECT, chosen.projects),
-        Phase.ENDPOINTS: set(chosen.ports)
-        | of(relations.PORTS_OF_NETWORK, chosen.networks)
-        | of(relations.PORTS_OF_SUBNET, chosen.subnets)
-        | of(relations.PORTS_OF_SERVER, chosen.servers)
-        | of(relations.PORTS_OF_PROJECT, chosen.projects),
-    }
+    known: set[str] = set()
+    for field, object_type in _OBJECT_TYPES.items():
+        known |= relations.existing(snapshot, object_type, set(getattr(chosen, field)))
+    for field, phase, relation in _MEMBERS:
+        for owner, member in snapshot.rows(relation, set(getattr(chosen, field))):
+            known.add(owner)
+            ids[phase].add(member)
+    return ids, known
 
 
 def _within(endpoint: Json, prefixes: list[addresses.Network]) -> bool:
