@@ -36,7 +36,8 @@ class Processor:
     queue: Queue
     budgets: Budgets
     backlog_log: BacklogLog
-    after_write: Callable[[], None] = lambda: None
+    # Returns once a loss of the writes so far would be noticed. Until then their rows stay.
+    cover_writes: Callable[[], None] = lambda: None
 
     def process(
         self, rows: Sequence[Row], on_written: Callable[[], object] = lambda: None
@@ -173,11 +174,11 @@ class Processor:
 
         outcome = reconciler.reconcile(scope, on_written)
         on_written()
-        if outcome.changes:
-            self.after_write()
         self._log(rows, outcome)
         if rows[0].large:
             self._charge(outcome)
+        if (outcome.changes or tried) and not outcome.error:
+            self.cover_writes()
         return outcome
 
     def _log(self, rows: Sequence[Row], outcome: Outcome) -> None:

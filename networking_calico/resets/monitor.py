@@ -1,13 +1,10 @@
 """Keep the marker moving, and keep each reset in the log until it is dealt with."""
 
 import threading
-import time
 from collections.abc import Callable
 
 from oslo_log import log
 
-from networking_calico import background
-from networking_calico.errors import Error
 from networking_calico.reminders import Reminders
 from networking_calico.resets import messages
 from networking_calico.resets.marker import ADVANCE_SECONDS, Marker, Side, State
@@ -18,7 +15,6 @@ STEP_SECONDS = 2
 
 # Time for a server with ``recovery_resync = always`` to claim the repair.
 _CLAIM_WAIT_SECONDS = 6
-_SECONDS_BETWEEN_ADVANCES = 1
 
 
 class Monitor:
@@ -57,31 +53,3 @@ class Monitor:
         if self._deaf and not deaf:
             LOG.warning("Every Felix has restarted since etcd's history was rewound")
         self._deaf = deaf
-
-
-class WriteMarker:
-    """Advances the marker after a process's writes, so a snapshot of just before them is told.
-
-    That holds while no worker is up too. It takes a thread, and at most one advance a second.
-    """
-
-    def __init__(self, marker: Marker) -> None:
-        self._marker = marker
-        self._has_written = threading.Event()
-        self._is_started = threading.Lock()
-
-    def note_write(self) -> None:
-        self._has_written.set()
-        if self._is_started.acquire(blocking=False):
-            background.start(self._run)
-
-    def _run(self) -> None:
-        while self._has_written.wait():
-            self._has_written.clear()
-            try:
-                self._marker.advance()
-            except Error as error:
-                # The hooks and the monitor report the same outage.
-                LOG.debug("Will try again to advance the marker: %s", error)
-                self._has_written.set()
-            time.sleep(_SECONDS_BETWEEN_ADVANCES)

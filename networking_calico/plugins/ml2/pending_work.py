@@ -22,6 +22,7 @@ from networking_calico.plugins.ml2.status.ports import PortStatuses
 from networking_calico.plugins.ml2.status.rebinds import RebindTaker
 from networking_calico.plugins.ml2.worker import ThreadWorker
 from networking_calico.resets import deaf_hosts, monitor
+from networking_calico.resets.write_marker import WriteMarker
 from networking_calico.resync.audit import SECURITY_GROUPS_OFF
 from networking_calico.sources.database import Database
 
@@ -70,7 +71,7 @@ class PendingWork:
         parts = (connections.hook_reconciler(), Queue(database), Budgets(database), BacklogLog())
         if not self.is_durable:
             return Processor(*parts)
-        return Processor(*parts, after_write=monitor.WriteMarker(connections.marker()).note_write)
+        return Processor(*parts, cover_writes=WriteMarker(connections.marker()).cover)
 
 
 class PendingWorker(ThreadWorker):

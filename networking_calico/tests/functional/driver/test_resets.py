@@ -95,15 +95,14 @@ class Story:
         site.await_status(self.older, "ERROR")
         rule = self.open_ssh()
         self.snapshot = site.etcd.snapshot()
-        serial_by_then = int(site.etcd.raw(MARKER_KEY).split()[0])
 
         site.api.delete("security_group_rule", rule["id"])
         site.felix["host-a"].report(self.older, "up")
         site.await_status(self.older, "ACTIVE")
         self.newer = site.active_port()
         eventually(lambda: self.rules_in_felix() == [])
-        # All this can fit in the second that the marker may take to follow a hook's write.
-        eventually(lambda: site.marker()["serial"] > serial_by_then, NOTICE_SECONDS)
+        # Until its row has gone, a lost write is just made again, and need not be noticed.
+        site.await_no_pending_work()
 
     def open_ssh(self):
         ssh = {

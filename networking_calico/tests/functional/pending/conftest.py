@@ -7,6 +7,8 @@ from networking_calico.pending.budgets import Budgets
 from networking_calico.pending.processor import Processor, new_row
 from networking_calico.pending.queue import Queue, Share
 from networking_calico.pending.taker import Taker
+from networking_calico.resets.marker import Marker
+from networking_calico.resets.write_marker import WriteMarker
 from networking_calico.resync import assembly
 from networking_calico.resync.scope import Target
 from networking_calico.tests.functional.resync.conftest import (  # noqa: F401
@@ -30,7 +32,14 @@ class Server:
         reconciler = assembly.assemble(
             run.settings, run.database, self.store, run.projects, inside_neutron=True
         )
-        self.processor = Processor(reconciler, self.queue, Budgets(run.database), BacklogLog())
+        self.marker = Marker(run.database, Store(run.client), run.settings.keyspace)
+        self.processor = Processor(
+            reconciler,
+            self.queue,
+            Budgets(run.database),
+            BacklogLog(),
+            WriteMarker(self.marker).cover,
+        )
         self._takers = {share: Taker(self.processor, share, lambda: False) for share in Share}
 
     def record(self, kind, *ids):

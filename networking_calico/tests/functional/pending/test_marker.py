@@ -8,7 +8,7 @@ import pytest
 from networking_calico.model.keys import Keyspace
 from networking_calico.resets import deaf_hosts
 from networking_calico.resets.marker import Marker, Side
-from networking_calico.resets.monitor import WriteMarker
+from networking_calico.resets.write_marker import WriteMarker
 from networking_calico.resync.scope import TargetKind
 from networking_calico.tests.functional.resync.deployment import before
 from networking_calico.tests.rig.keys import MARKER_KEY
@@ -60,18 +60,43 @@ def test_a_failover_is_no_alarm(site_with_own_etcd, marker_on):
 
 
 def test_a_snapshot_from_just_before_a_hooks_write_is_noticed_with_no_worker_up(
-    site_with_own_etcd, marker_on
+    site_with_own_etcd, server_on
 ):
     site = site_with_own_etcd()
-    marker = marker_on(site)
-    marker.advance()
+    server, port = server_on(site), site.seed().ports[0]
+    server.marker.advance()
     snapshot = site.etcd.snapshot()
 
-    WriteMarker(marker).note_write()
-    eventually(lambda: marker.check().serial == 2)
+    server.hook(TargetKind.PORT, port)
     site.etcd.restore(snapshot, site.etcd.revision() + 10, compacted=True)
 
-    assert marker.check().unrepaired is Side.ETCD
+    assert (server.rows(), server.marker.check().unrepaired) == ([], Side.ETCD)
+
+
+def test_a_write_that_is_lost_before_the_marker_has_followed_it_is_made_again(
+    site_with_own_etcd, server_on
+):
+    site = site_with_own_etcd()
+    server, port = server_on(site), site.seed().ports[0]
+    server.marker.advance()
+    snapshot = site.etcd.snapshot()
+
+    server.processor.process(server.record(TargetKind.PORT, port), on_written=site.etcd.stop)
+    site.etcd.restore(snapshot)
+    assert (site.etcd.get(site.key_of(0)), server.marker.check().resets) == (None, 0)
+    server.work()
+
+    assert site.etcd.get(site.key_of(0))
+
+
+def test_writes_at_one_time_share_an_advance(site, marker_on):
+    marker = marker_on(site)
+    write_marker, writers = WriteMarker(marker), 20
+
+    with concurrent.futures.ThreadPoolExecutor(writers) as pool:
+        list(pool.map(lambda _: write_marker.cover(), range(writers)))
+
+    assert 0 < marker.check().serial < writers / 2
 
 
 def test_a_backup_restored_over_a_wiped_etcd_is_etcds_second_loss(site_with_own_etcd, marker_on):
