@@ -14,10 +14,7 @@ from networking_calico.tests.rig.database import MariaDBDatabases
 from networking_calico.tests.rig.etcd import Etcd
 from networking_calico.tests.rig.felix import Felix
 from networking_calico.tests.rig.folder import temporary_folder
-from networking_calico.tests.rig.keys import (
-    ENDPOINTS,
-    POLICIES,
-)
+from networking_calico.tests.rig.keys import ENDPOINTS, POLICIES
 from networking_calico.tests.rig.keystone import Keystone
 from networking_calico.tests.rig.mariadb import MariaDB
 from networking_calico.tests.rig.neutron import Neutron

@@ -12,11 +12,7 @@ from networking_calico.tests.benchmark.figures import Figure
 from networking_calico.tests.benchmark.floor import floor_ms
 from networking_calico.tests.rig import seed
 from networking_calico.tests.rig.felix import Felix
-from networking_calico.tests.rig.keys import (
-    ELECTION_KEY,
-    ENDPOINTS,
-    POLICIES,
-)
+from networking_calico.tests.rig.keys import ELECTION_KEY, ENDPOINTS, POLICIES
 from networking_calico.tests.rig.neutron import Neutron
 from networking_calico.tests.rig.waiting import eventually
 
@@ -93,7 +89,7 @@ def neighbour(bench):
     """A rule is revoked just after another tenant has touched a group of 40 rules x 20,000."""
     with bench.site(ports=100, groups=2, projects=2, rules_per_group=40) as site:
         large, small = site.cloud.groups
-        addresses = (f"100.64.{number // 256}.{number % 256}/32" for number in range(20_000))
+        addresses = seed.many_addresses(20_000)
         seed.add_address_group(site.database, large, str(uuid.uuid4()), addresses)
         with _neutron(site) as neutron:
 

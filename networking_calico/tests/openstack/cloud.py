@@ -4,7 +4,6 @@ import time
 import uuid
 
 from networking_calico.tests.rig.command import calico_resync
-from networking_calico.tests.rig.keys import ENDPOINTS
 from networking_calico.tests.rig.waiting import eventually
 
 
@@ -45,9 +44,7 @@ class Cloud:
         return self.admin.network.get(f"ports/{port_id}")["port"]
 
     def endpoints(self, port_id):
-        """By host."""
-        specs = ((each["spec"], each) for each in self.etcd.dump(ENDPOINTS).values())
-        return {spec["node"]: each for spec, each in specs if spec["endpoint"] == port_id}
+        return self.etcd.endpoints_of(port_id)
 
     def await_port(self, port_id, status, host, endpoint_hosts):
         wanted = (status, host, set(endpoint_hosts))

@@ -6,11 +6,11 @@ import pytest
 
 from networking_calico.tests.rig.command import calico_resync
 from networking_calico.tests.rig.conf import write_conf
+from networking_calico.tests.rig.keys import PROJECT_NAME
 from networking_calico.tests.rig.keystone import Keystone as StandIn
 from networking_calico.tests.rig.openstack.client import Client
 from networking_calico.tests.rig.waiting import eventually
 
-NAME = "projectcalico.org/openstack-project-name"
 HOST = "compute-a"
 
 
@@ -38,7 +38,7 @@ def ports(cloud, keystone):
 
 def names(cloud, ports):
     endpoints = (cloud.endpoints(port["id"]).get(HOST) for port in ports.values())
-    return [each and each["metadata"]["labels"].get(NAME) for each in endpoints]
+    return [each and each["metadata"]["labels"].get(PROJECT_NAME) for each in endpoints]
 
 
 def resync_as(cloud, login, tmp_path):
@@ -92,7 +92,7 @@ def test_a_project_that_keystone_does_not_have_has_no_name(cloud, keystone, made
 
     outcome = cloud.resync()
 
-    assert NAME not in cloud.endpoints(port["id"])[HOST]["metadata"]["labels"]
+    assert PROJECT_NAME not in cloud.endpoints(port["id"])[HOST]["metadata"]["labels"]
     assert "Keystone" not in str(outcome.result["warnings"])
     cloud.admin.network.delete(f"ports/{port['id']}")
 

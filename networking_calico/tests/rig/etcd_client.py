@@ -4,6 +4,7 @@ import abc
 import base64
 import json
 
+from networking_calico.tests.rig.keys import ENDPOINTS
 from networking_calico.tests.rig.loopback import http_session
 
 TIMEOUT = 60
@@ -45,6 +46,11 @@ class EtcdClient(abc.ABC):
 
     def dump(self, prefix=""):
         return {_key(kv): _parse(_value(kv)) for kv in self._range(**_span(prefix))}
+
+    def endpoints_of(self, port_id):
+        """By host."""
+        specs = ((each["spec"], each) for each in self.dump(ENDPOINTS).values())
+        return {spec["node"]: each for spec, each in specs if spec["endpoint"] == port_id}
 
     def count(self, prefix=""):
         return int(self._call("kv/range", **_span(prefix), count_only=True).get("count", 0))

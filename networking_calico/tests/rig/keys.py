@@ -1,4 +1,4 @@
-"""Calico's keys and prefixes where no region is set, written out apart from the product's."""
+"""Calico's keys where no region is set, and its labels, written out apart from the product's."""
 
 V3 = "/calico/resources/v3/projectcalico.org"
 ENDPOINTS = f"{V3}/workloadendpoints/openstack/"
@@ -10,6 +10,9 @@ CLUSTER_INFORMATION = f"{V3}/clusterinformations/default"
 FELIX_CONFIGURATION = f"{V3}/felixconfigurations/default"
 ELECTION_KEY = "/calico/openstack/v2/no-region/neutron_election"
 MARKER_KEY = "/calico/openstack/v2/no-region/neutron_marker"
+
+NETWORK_NAME = "projectcalico.org/openstack-network-name"
+PROJECT_NAME = "projectcalico.org/openstack-project-name"
 
 
 def endpoint_name(host, device_id, port_id):

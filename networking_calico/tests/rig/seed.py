@@ -104,6 +104,10 @@ def add_address_group(database, group, address_group, addresses):
     )
 
 
+def many_addresses(count):
+    return [f"{ipaddress.IPv4Address('100.64.0.0') + number}/32" for number in range(count)]
+
+
 def _dealt(items, number):
     return items[number % len(items)]
 

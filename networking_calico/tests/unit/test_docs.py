@@ -1,11 +1,11 @@
 """The docs keep up with the code."""
 
 import re
+import textwrap
 
 import pytest
 
-from networking_calico.commands import neutron
-from networking_calico.commands.resync import arguments
+from networking_calico.commands import neutron, resync
 from networking_calico.db import tables
 from networking_calico.tests import CHECKOUT
 from networking_calico.tests.generated import MAKERS
@@ -23,27 +23,30 @@ def test_generated_files_are_not_stale(name):
     assert words((CHECKOUT / name).read_text()) == words(MAKERS[name]()), "run tools/generate"
 
 
-@pytest.mark.parametrize("page", ["docs/resync.rst", "debian/calico-resync.1"])
-def test_every_flag_is_documented(page, capsys):
+@pytest.mark.parametrize(
+    ("main", "question", "pages"),
+    [
+        (resync.main, [], ["docs/resync.rst", "debian/calico-resync.1"]),
+        (neutron.main, ["status"], ["docs/diagnosing.rst", "debian/calico-neutron.1"]),
+        (neutron.main, ["explain"], ["docs/diagnosing.rst", "debian/calico-neutron.1"]),
+    ],
+    ids=["calico-resync", "status", "explain"],
+)
+def test_every_flag_is_documented(main, question, pages, capsys):
     with pytest.raises(SystemExit):
-        arguments.parse(["--help"])
+        main([*question, "--help"])
     flags = set(re.findall(r"--[a-z-]+", capsys.readouterr().out))
 
-    text = (CHECKOUT / page).read_text().replace(r"\-", "-")
-    assert "--dry-run" in flags
-    assert flags - set(re.findall(r"--[a-z-]+", text)) == set()
-
-
-@pytest.mark.parametrize("page", ["docs/diagnosing.rst", "debian/calico-neutron.1"])
-@pytest.mark.parametrize("question", ["status", "explain"])
-def test_every_flag_of_calico_neutron_is_documented(page, question, capsys):
-    with pytest.raises(SystemExit):
-        neutron.main([question, "--help"])
-    flags = set(re.findall(r"--[a-z-]+", capsys.readouterr().out))
-
-    text = (CHECKOUT / page).read_text().replace(r"\-", "-")
     assert "--format" in flags
-    assert flags - set(re.findall(r"--[a-z-]+", text)) == set()
+    for page in pages:
+        text = (CHECKOUT / page).read_text().replace(r"\-", "-")
+        assert flags - set(re.findall(r"--[a-z-]+", text)) == set(), page
+
+
+def test_the_manual_shows_the_whole_shipped_uwsgi_file():
+    shipped = (CHECKOUT / "etc/neutron/neutron-api-uwsgi.ini").read_text()
+
+    assert textwrap.indent(shipped, "    ") in (CHECKOUT / "docs/openstack.rst").read_text()
 
 
 def test_every_column_of_our_tables_is_documented():

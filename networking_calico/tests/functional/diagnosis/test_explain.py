@@ -4,7 +4,6 @@ import pytest
 
 from networking_calico.tests.functional.diagnosis.conftest import Healthy
 from networking_calico.tests.functional.resync.deployment import UNKNOWN_ID
-from networking_calico.tests.functional.resync.test_warnings import give_floating_ip, give_pair
 from networking_calico.tests.rig.keys import MIGRATIONS, POLICIES, SUBNETS, V3
 
 WELL, BROKEN, NO_MATCH = range(3)
@@ -32,7 +31,7 @@ def lose_the_groups(healthy):
 
 
 def clash(healthy):
-    give_pair(healthy.site, 1, "10.0.0.2")
+    healthy.site.give_pair(1, "10.0.0.2")
 
 
 def open_the_firewall(healthy):
@@ -113,7 +112,7 @@ def spellings(healthy):
 
 
 def test_a_port_is_found_however_it_is_given(healthy):
-    give_floating_ip(healthy.site, 0, "203.0.113.5")
+    healthy.site.give_floating_ip(0, "203.0.113.5")
     healthy.site.heal()
 
     for what in (*spellings(healthy), " PORT-0 "):
@@ -122,7 +121,7 @@ def test_a_port_is_found_however_it_is_given(healthy):
 
 
 def test_a_port_that_only_etcd_knows_is_found_too(healthy):
-    give_floating_ip(healthy.site, 0, "203.0.113.5")
+    healthy.site.give_floating_ip(0, "203.0.113.5")
     healthy.site.heal()
     healthy.database.execute("DELETE FROM floatingips")
     healthy.site.delete("ports", healthy.cloud.ports[0])

@@ -60,9 +60,7 @@ class Cloud:
         return ENDPOINTS + endpoint_name(host, port["device_id"], port["id"])
 
     def endpoints(self, port):
-        """By host."""
-        specs = ((each["spec"], each) for each in self.etcd.dump(ENDPOINTS).values())
-        return {spec["node"]: each for spec, each in specs if spec["endpoint"] == port["id"]}
+        return self.etcd.endpoints_of(port["id"])
 
     def endpoint(self, port):
         [only] = self.endpoints(port).values()

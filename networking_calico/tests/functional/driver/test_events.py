@@ -6,9 +6,7 @@ import uuid
 import pytest
 
 from networking_calico.tests.functional.driver.cloud import vm_port_fields
-from networking_calico.tests.rig.keys import POLICIES, SUBNETS
-
-NETWORK_NAME = "projectcalico.org/openstack-network-name"
+from networking_calico.tests.rig.keys import NETWORK_NAME, POLICIES, SUBNETS
 
 
 @pytest.fixture(autouse=True)

@@ -7,9 +7,9 @@ import uuid
 
 from networking_calico.tests.functional.driver.cloud import HOSTS
 from networking_calico.tests.rig.api import ApiError
+from networking_calico.tests.rig.keys import PROJECT_NAME
 from networking_calico.tests.rig.waiting import eventually
 
-PROJECT_NAME = "projectcalico.org/openstack-project-name"
 RECOVERED = "Calico driver has recovered: wrote a backlog of"
 
 

@@ -1,18 +1,11 @@
 """Large changes are kept away from small ones, and large policies are paced."""
 
-import ipaddress
-
 from networking_calico.pending import budgets
 from networking_calico.pending.queue import Share
 from networking_calico.resync.scope import TargetKind
 from networking_calico.tests.functional.resync.deployment import UNKNOWN_ID
-from networking_calico.tests.rig.keys import ENDPOINTS, POLICIES
-
-NETWORK_NAME = "projectcalico.org/openstack-network-name"
-
-
-def addresses(count):
-    return [f"{ipaddress.IPv4Address('100.64.0.0') + number}/32" for number in range(count)]
+from networking_calico.tests.rig.keys import ENDPOINTS, NETWORK_NAME, POLICIES
+from networking_calico.tests.rig.seed import many_addresses
 
 
 def network_names(site):
@@ -52,7 +45,7 @@ def test_a_request_that_changes_many_ports_directly_is_large_too(site, server_on
 
 def test_a_large_policy_is_measured_but_not_read_by_its_hook(any_site, server_on):
     large, small = any_site.seed(groups=2, rules_per_group=40).groups
-    any_site.add_address_group(large, UNKNOWN_ID, addresses(200))
+    any_site.add_address_group(large, UNKNOWN_ID, many_addresses(200))
     server = server_on(any_site)
 
     server.hook(TargetKind.GROUP, large, small)
@@ -67,8 +60,8 @@ def test_a_project_that_keeps_rewriting_a_large_policy_is_paced_and_no_other_is(
     site, server_on, caplog
 ):
     greedy, modest = site.seed(groups=2, projects=2, rules_per_group=40).groups
-    site.add_address_group(greedy, UNKNOWN_ID, addresses(20_000))
-    site.add_address_group(modest, UNKNOWN_ID[:-1] + "1", addresses(200))
+    site.add_address_group(greedy, UNKNOWN_ID, many_addresses(20_000))
+    site.add_address_group(modest, UNKNOWN_ID[:-1] + "1", many_addresses(200))
     server, start = server_on(site), site.etcd.revision()
 
     def touch(group):

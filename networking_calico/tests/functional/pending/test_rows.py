@@ -12,11 +12,10 @@ from networking_calico.pending.processor import new_row
 from networking_calico.pending.queue import Share
 from networking_calico.resync.scope import Target, TargetKind
 from networking_calico.tests.functional.resync.deployment import before
-from networking_calico.tests.rig.keys import ENDPOINTS
+from networking_calico.tests.rig.keys import ENDPOINTS, PROJECT_NAME
 from networking_calico.tests.rig.waiting import eventually
 
 PORT = TargetKind.PORT
-PROJECT_NAME = "projectcalico.org/openstack-project-name"
 
 
 class Killed(BaseException):

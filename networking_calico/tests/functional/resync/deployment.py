@@ -105,6 +105,25 @@ class Deployment:
         )
         self.update_port(port, "ml2_port_bindings", **columns)
 
+    def give_fixed_ip(self, port, address):
+        self.update_port(port, "ipallocations", ip_address=address)
+
+    def give_pair(self, port, address):
+        pair = {"port_id": self.cloud.ports[port], "mac_address": "fa:16:3e:00:00:00"}
+        self.database.insert("allowedaddresspairs", [{**pair, "ip_address": address}])
+
+    def give_floating_ip(self, port, address):
+        [own] = self.database.execute(
+            "SELECT ip_address FROM ipallocations WHERE port_id = :id", id=self.cloud.ports[port]
+        )
+        row = dict.fromkeys(("id", "floating_network_id", "floating_port_id"), UNKNOWN_ID) | {
+            "floating_ip_address": address,
+            "fixed_port_id": self.cloud.ports[port],
+            "fixed_ip_address": own["ip_address"],
+            "standard_attr_id": 999_999,
+        }
+        self.database.load({"floatingips": [row]})
+
     def add_address_group(self, group, address_group, addresses):
         add_address_group(self.database, group, address_group, addresses)
 

@@ -10,10 +10,9 @@ from networking_calico.sources.keystone import keystone_from
 from networking_calico.sources.projects import ProjectDirectory
 from networking_calico.tests.functional.resync.deployment import counts, warned_of
 from networking_calico.tests.rig.conf import write_conf
-from networking_calico.tests.rig.keys import ENDPOINTS
+from networking_calico.tests.rig.keys import ENDPOINTS, PROJECT_NAME
 from networking_calico.tests.rig.waiting import eventually
 
-NAME = "projectcalico.org/openstack-project-name"
 PARENT = "projectcalico.org/openstack-project-parent-id"
 # Longer than a test may run, so that a wait shows as a failure on a machine of any speed.
 FOREVER = 3600
@@ -52,7 +51,7 @@ def test_labels_stay_when_keystone_cannot_be_asked(synced, fault):
 
     assert result["ok"]
     assert counts(result, "correct") == [2, 3, 3]
-    assert labels(synced, 0, "elsewhere")[NAME] == "project-0"
+    assert labels(synced, 0, "elsewhere")[PROJECT_NAME] == "project-0"
     assert all("Keystone" in reason for reason in warned_of(result).values())
     assert len(result["warnings"]) == 1
 
@@ -62,8 +61,8 @@ def test_a_project_that_keystone_does_not_know_has_no_name(synced):
 
     result = synced.heal()
 
-    assert not {NAME, PARENT} & labels(synced, 0).keys()
-    assert (labels(synced, 1)[NAME], labels(synced, 1)[PARENT]) == ("project-1", "default")
+    assert not {PROJECT_NAME, PARENT} & labels(synced, 0).keys()
+    assert (labels(synced, 1)[PROJECT_NAME], labels(synced, 1)[PARENT]) == ("project-1", "default")
     assert result["warnings"] == []
 
 
@@ -82,7 +81,9 @@ def test_projects_beyond_a_truncated_list_are_asked_for_by_id(site):
 
     assert site.resync()["ok"]
 
-    assert all(NAME in each["metadata"]["labels"] for each in site.etcd.dump(ENDPOINTS).values())
+    assert all(
+        PROJECT_NAME in each["metadata"]["labels"] for each in site.etcd.dump(ENDPOINTS).values()
+    )
     assert len(project_requests(site.keystone)) == 1 + 2
 
 
@@ -106,7 +107,10 @@ def test_a_forbidden_project_keeps_its_labels_and_the_others_go_on(synced):
 
     result = synced.resync()
 
-    assert (labels(synced, 0)[NAME], labels(synced, 1)[NAME]) == ("project-0", "renamed")
+    assert (labels(synced, 0)[PROJECT_NAME], labels(synced, 1)[PROJECT_NAME]) == (
+        "project-0",
+        "renamed",
+    )
     [reason] = warned_of(result).values()
     assert "give that user the role admin" in reason
 
@@ -118,7 +122,7 @@ def test_a_user_and_a_password_need_no_auth_type(site, unset):
 
     assert site.resync()["warnings"] == []
 
-    assert labels(site, 0)[NAME] == "project-0"
+    assert labels(site, 0)[PROJECT_NAME] == "project-0"
 
 
 def test_a_cached_name_does_not_undo_a_rename_that_another_process_wrote(synced):

@@ -1,11 +1,10 @@
 """``[calico] address_groups``."""
 
-import ipaddress
-
 import pytest
 
 from networking_calico.tests.functional.resync.deployment import UNKNOWN_ID, counts, warned_of
 from networking_calico.tests.rig.keys import NETWORK_SETS, POLICIES
+from networking_calico.tests.rig.seed import many_addresses
 
 GROUP_ID = UNKNOWN_ID
 SET = NETWORK_SETS + GROUP_ID
@@ -22,10 +21,6 @@ def with_addresses(site, addresses):
     [group] = site.seed(groups=1, rules_per_group=1).groups
     site.add_address_group(group, GROUP_ID, addresses)
     return POLICIES + group
-
-
-def many(count):
-    return [f"{ipaddress.IPv4Address('100.64.0.0') + number}/32" for number in range(count)]
 
 
 def source(site, policy):
@@ -121,7 +116,7 @@ def test_other_regions_sets_are_not_ours_and_ours_count_for_the_guard(synced):
 
 def test_a_set_too_large_for_etcd_is_cut_and_reported(site_with_own_etcd):
     site = site_with_own_etcd(flags=["--max-request-bytes=65536"])
-    with_addresses(site, many(5000))
+    with_addresses(site, many_addresses(5000))
     use(site, "networksets")
 
     result = site.heal()
@@ -135,7 +130,7 @@ def test_a_set_too_large_for_etcd_is_cut_and_reported(site_with_own_etcd):
     [("inline", 2000, False), ("inline", 2001, True), ("networksets", 2001, False)],
 )
 def test_many_inline_addresses_work_and_the_warning_names_the_option(site, mode, count, is_warned):
-    policy = with_addresses(site, many(count))
+    policy = with_addresses(site, many_addresses(count))
     use(site, mode)
     site.resync()
 

@@ -93,9 +93,8 @@ def test_a_device_id_cannot_forge_a_log_line(synced, caplog):
 
 def test_only_single_addresses_other_than_the_ports_own_are_allowed_ips(synced):
     port = synced.cloud.ports[0]
-    pair = {"port_id": port, "mac_address": "fa:16:3e:00:00:00"}
-    addresses = ("10.250.0.0/24", "10.251.0.9/32", "10.0.0.2")
-    synced.database.insert("allowedaddresspairs", [{**pair, "ip_address": a} for a in addresses])
+    for address in ("10.250.0.0/24", "10.251.0.9/32", "10.0.0.2"):
+        synced.give_pair(0, address)
 
     result = synced.heal()
 

@@ -56,8 +56,7 @@ def protocol_zero(site):
 
 
 def wide_pair(site):
-    pair = {"port_id": site.cloud.ports[3], "mac_address": "", "ip_address": "10.250.0.0/24"}
-    site.database.insert("allowedaddresspairs", [pair])
+    site.give_pair(3, "10.250.0.0/24")
     own, invalid = site.etcd.get(site.key_of(3))["spec"]["ipNetworks"], ["10.250.0.0/24/32"]
     edit_spec(site, site.key_of(3), ipNetworks=own + invalid, allowedIps=invalid)
 

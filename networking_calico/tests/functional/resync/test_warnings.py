@@ -2,41 +2,19 @@
 
 import pytest
 
-from networking_calico.tests.functional.resync.deployment import UNKNOWN_ID, warned_of
+from networking_calico.tests.functional.resync.deployment import Deployment, warned_of
 from networking_calico.tests.rig.keys import ENDPOINTS
 
 OF_PORT_0 = "10.0.0.2"
 
 
-def give_fixed_ip(site, port, address):
-    site.update_port(port, "ipallocations", ip_address=address)
-
-
-def give_pair(site, port, address):
-    pair = {"port_id": site.cloud.ports[port], "mac_address": "fa:16:3e:00:00:00"}
-    site.database.insert("allowedaddresspairs", [{**pair, "ip_address": address}])
-
-
-def give_floating_ip(site, port, address):
-    [own] = site.database.execute(
-        "SELECT ip_address FROM ipallocations WHERE port_id = :id", id=site.cloud.ports[port]
-    )
-    row = dict.fromkeys(("id", "floating_network_id", "floating_port_id"), UNKNOWN_ID) | {
-        "floating_ip_address": address,
-        "fixed_port_id": site.cloud.ports[port],
-        "fixed_ip_address": own["ip_address"],
-        "standard_attr_id": 999_999,
-    }
-    site.database.load({"floatingips": [row]})
-
-
 @pytest.mark.parametrize(
     ("give", "address"),
     [
-        (give_fixed_ip, OF_PORT_0),
-        (give_pair, OF_PORT_0),
-        (give_pair, f"{OF_PORT_0}/32"),
-        (give_floating_ip, OF_PORT_0),
+        (Deployment.give_fixed_ip, OF_PORT_0),
+        (Deployment.give_pair, OF_PORT_0),
+        (Deployment.give_pair, f"{OF_PORT_0}/32"),
+        (Deployment.give_floating_ip, OF_PORT_0),
     ],
 )
 def test_another_projects_address_is_a_clash_in_any_resync(any_site, give, address):
@@ -52,8 +30,8 @@ def test_another_projects_address_is_a_clash_in_any_resync(any_site, give, addre
 
 
 def test_ipv6_pairs_clash_however_they_are_spelt(synced):
-    give_pair(synced, 0, "2001:db8::a")
-    give_pair(synced, 1, "2001:DB8:0::A/128")
+    synced.give_pair(0, "2001:db8::a")
+    synced.give_pair(1, "2001:DB8:0::A/128")
 
     [warning] = synced.resync()["warnings"]
 
@@ -62,16 +40,16 @@ def test_ipv6_pairs_clash_however_they_are_spelt(synced):
 
 def test_one_projects_two_fixed_ips_clash_too(site):
     site.seed(projects=1)
-    give_fixed_ip(site, 1, OF_PORT_0)
+    site.give_fixed_ip(1, OF_PORT_0)
 
     assert len(site.resync()["warnings"]) == 1
 
 
 def test_one_projects_virtual_address_and_a_port_with_no_endpoint_are_no_clash(synced):
     for port in (0, 2):
-        give_pair(synced, port, "192.0.2.9")
-    give_pair(synced, 2, OF_PORT_0)
-    give_fixed_ip(synced, 1, OF_PORT_0)
+        synced.give_pair(port, "192.0.2.9")
+    synced.give_pair(2, OF_PORT_0)
+    synced.give_fixed_ip(1, OF_PORT_0)
     synced.update_port(1, admin_state_up=False)
 
     assert synced.resync()["warnings"] == []
@@ -94,8 +72,8 @@ def test_a_second_active_binding_deletes_no_endpoint(synced, other):
 @pytest.mark.parametrize("owner", ["", "Octavia"])
 def test_a_floating_ip_on_a_virtual_address_is_named(synced, owner):
     synced.update_port(0, device_owner=owner, device_id="")
-    give_pair(synced, 2, OF_PORT_0)
-    give_floating_ip(synced, 0, "203.0.113.5")
+    synced.give_pair(2, OF_PORT_0)
+    synced.give_floating_ip(0, "203.0.113.5")
 
     assert (
         "floating IP 203.0.113.5 has no effect" in warned_of(synced.heal())[synced.cloud.ports[0]]

@@ -6,9 +6,7 @@ import pytest
 
 from networking_calico.etcd import wire
 from networking_calico.tests.functional.resync.deployment import UNKNOWN_ID, counts, warned_of
-from networking_calico.tests.rig.keys import ENDPOINTS, MIGRATIONS, POLICIES, SUBNETS
-
-NAME = "projectcalico.org/openstack-project-name"
+from networking_calico.tests.rig.keys import ENDPOINTS, MIGRATIONS, POLICIES, PROJECT_NAME, SUBNETS
 
 
 @pytest.fixture
@@ -73,7 +71,7 @@ def test_a_project_stands_for_all_that_it_owns_and_takes_its_new_name(two_hosts)
     result = site.resync("--project", str(uuid.UUID(project)).upper())
 
     assert (counts(result, "updated"), counts(result, "deleted")) == ([0, 0, 1], [0, 0, 1])
-    assert site.etcd.get(site.key_of(0))["metadata"]["labels"][NAME] == "renamed"
+    assert site.etcd.get(site.key_of(0))["metadata"]["labels"][PROJECT_NAME] == "renamed"
 
 
 @pytest.mark.parametrize(

@@ -24,7 +24,6 @@ class Nova(DaemonGroup):
 
     def __init__(self, folder, databases, keystone, rabbitmq):
         self._folder = folder
-        self._admin = keystone.admin
         self._cell0 = databases.scratch()
         self._conf_path = write_conf(folder / "nova.conf", _sections(folder, keystone, rabbitmq))
         self._databases_path = write_conf(
