@@ -91,6 +91,7 @@ AT_EACH_SIZE = {run.__name__: run for run in (resync, rebuild, port, rewrite)}
 _WITH_NEUTRON = (
     with_neutron.update,
     with_neutron.leader,
+    with_neutron.diagnose,
     with_neutron.rename,
     with_neutron.busy,
     with_neutron.neighbour,

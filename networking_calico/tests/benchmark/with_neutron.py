@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import contextlib
+import functools
 import itertools
 import re
 import statistics
@@ -10,7 +11,9 @@ import uuid
 
 from networking_calico.tests.benchmark.figures import Figure
 from networking_calico.tests.benchmark.floor import floor_ms
+from networking_calico.tests.benchmark.meter import measure
 from networking_calico.tests.rig import seed
+from networking_calico.tests.rig.command import neutron_command
 from networking_calico.tests.rig.felix import Felix
 from networking_calico.tests.rig.keys import ELECTION_KEY, ENDPOINTS, POLICIES
 from networking_calico.tests.rig.neutron import Neutron
@@ -35,17 +38,18 @@ def leader(bench):
     """A new leader absorbs 1,000 hosts and 30,000 statuses that Neutron already has."""
     with bench.site(ports=30_000, hosts=1000) as site:
         floor = statistics.median(floor_ms(site.etcd, site.database) for _ in range(site.runs))
-        hosts = [Felix(site.etcd, host) for host in site.cloud.hosts]
-        reports = zip(itertools.cycle(hosts), map(_port(site), range(len(site.cloud.ports))))
-        site.etcd.put_many({felix.status_key(port): {"status": "up"} for felix, port in reports})
-        with _neutron(site) as neutron:
-            for felix in hosts:
-                felix.heartbeat()
-            eventually(
-                lambda: len(site.database.execute("SELECT id FROM agents")) == len(hosts), 300
-            )
+        with _healthy_neutron(site) as neutron:
             times = [_new_term_ms(site, neutron) for _ in range(site.runs)]
     yield Figure("New leader", 30_000, statistics.median(times), floor, ABSORB_TIMES_FLOOR)
+
+
+def diagnose(bench):
+    """calico-neutron status and explain, on a healthy cloud of 100,000 ports and 1,000 hosts."""
+    with bench.site(ports=100_000, hosts=1000) as site, _healthy_neutron(site) as neutron:
+        for words in (["status"], ["explain", site.cloud.ports[0]]):
+            command = neutron_command(*words, "--config-file", neutron.conf_path)
+            reading, floor = site.beside_floor(functools.partial(_without_complaint, command))
+            yield Figure(f"{words[0]}, whole process", 100_000, reading.ms, floor)
 
 
 def rename(bench):
@@ -133,6 +137,26 @@ def _neutron(site):
     with Neutron(*servers, overrides=overrides, api_workers=1) as neutron:
         eventually(lambda: "Absorbed" in neutron.log(), 120)
         yield neutron
+
+
+@contextlib.contextmanager
+def _healthy_neutron(site):
+    """Every host's Felix is alive, and has reported every port up."""
+    hosts = [Felix(site.etcd, host) for host in site.cloud.hosts]
+    reports = zip(itertools.cycle(hosts), map(_port(site), range(len(site.cloud.ports))))
+    site.etcd.put_many({felix.status_key(port): {"status": "up"} for felix, port in reports})
+    with _neutron(site) as neutron:
+        for felix in hosts:
+            felix.heartbeat()
+        eventually(lambda: len(site.database.execute("SELECT id FROM agents")) == len(hosts), 300)
+        yield neutron
+
+
+def _without_complaint(command):
+    reading = measure(command)
+    if reading.returncode:
+        raise RuntimeError(f"{command} exited with {reading.returncode}")
+    return reading
 
 
 def _await_no_pending_work(site):

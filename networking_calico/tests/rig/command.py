@@ -30,12 +30,16 @@ def resync_command(*args):
     return [str(word) for word in (script("calico-resync"), *args)]
 
 
+def neutron_command(*args):
+    return [str(word) for word in (script("calico-neutron"), *args)]
+
+
 def calico_resync(*args, **options):
     return _run(resync_command(*args), **options)
 
 
 def calico_neutron(*args, **options):
-    return _run([str(word) for word in (script("calico-neutron"), *args)], **options)
+    return _run(neutron_command(*args), **options)
 
 
 def _run(command, env=None, timeout=300):
