@@ -1,6 +1,5 @@
 """Run one resync as the command line asks."""
 
-import concurrent.futures
 import contextlib
 import dataclasses
 import gc
@@ -13,7 +12,6 @@ import threading
 from oslo_config import cfg
 from oslo_log import log
 
-from networking_calico import background
 from networking_calico.commands import configuration, output, signals
 from networking_calico.commands.resync import repairs
 from networking_calico.commands.resync.arguments import EXIT_DRIFT, EXIT_FAILED, EXIT_OK, Arguments
@@ -34,7 +32,6 @@ from networking_calico.sources.projects import ProjectDirectory
 LOG = log.getLogger(__name__)
 
 _OBJECTS_BETWEEN_COLLECTIONS = 100_000
-_QUICK_CONNECTION_SECONDS = 0.5
 
 
 def run(arguments: Arguments, stop: threading.Event) -> int:
@@ -72,8 +69,6 @@ def run(arguments: Arguments, stop: threading.Event) -> int:
 def _resync(conf: cfg.ConfigOpts, arguments: Arguments, stop: threading.Event) -> Report:
     settings = settings_from(conf, arguments)
     engine = engine_from(conf)
-    # PyMySQL 1.2 takes 40 ms to load the system's CAs. A failure is met again at the first read.
-    connecting = background.start(lambda: engine.connect().close())
     database = Database(lambda: engine)
     store = Store(Client(settings.etcd, assembly.ETCD_RETRY_SECONDS, stop))
     projects = ProjectDirectory(keystone_from(conf), assembly.KEYSTONE_WAIT_SECONDS)
@@ -85,7 +80,6 @@ def _resync(conf: cfg.ConfigOpts, arguments: Arguments, stop: threading.Event) -
     gc.freeze()
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     request = Request(arguments.selection, arguments.dry_run, arguments.as_text)
-    concurrent.futures.wait([connecting], _QUICK_CONNECTION_SECONDS)
     with progress.shown_on(sys.stderr):
         is_full_repair = request.selection.everything and not request.dry_run
         record = repairs.prepare(database, store, settings.keyspace) if is_full_repair else None
