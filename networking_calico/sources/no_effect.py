@@ -80,7 +80,7 @@ _FAILED_BINDINGS = Query(
     sa.select(s.bindings.c.port_id, s.bindings.c.host, s.ports.c.device_owner)
     # An outer join makes the server filter the bindings first, which is ten times as quick.
     .outerjoin_from(s.bindings, s.ports, s.ports.c.id == s.bindings.c.port_id)
-    .where(s.bindings.c.vif_type == "binding_failed", s.bindings.c.status == "ACTIVE")
+    .where(s.bindings.c.vif_type == "binding_failed", s.has_active_status)
 )
 
 

@@ -96,9 +96,7 @@ def ports_named(snapshot: Snapshot, name: str) -> set[str]:
 def ports_on_hosts(snapshot: Snapshot, hosts: Collection[str]) -> Iterator[tuple[str, str]]:
     """Each port that is bound to one of the hosts, or is migrating to one, with that host."""
     bindings = s.bindings.c
-    active = select(bindings.host, bindings.port_id, bindings.profile).where(
-        bindings.status == "ACTIVE"
-    )
+    active = select(bindings.host, bindings.port_id, bindings.profile).where(s.has_active_status)
     yield from ((port_id, host) for host, port_id, _ in snapshot.rows(Query(active), hosts))
     moving = active.where(bindings.profile.contains("migrating_to"))
     for host, port_id, profile in snapshot.fetch(moving) if hosts else ():

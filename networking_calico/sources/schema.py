@@ -30,7 +30,8 @@ ports = _table(
     "id name project_id network_id mac_address admin_state_up status device_id device_owner",
 )
 bindings = _table("ml2_port_bindings", "port_id host profile status vif_type")
-is_active_binding = and_(bindings.c.port_id == ports.c.id, bindings.c.status == "ACTIVE")
+has_active_status = bindings.c.status == "ACTIVE"
+is_active_binding = and_(bindings.c.port_id == ports.c.id, has_active_status)
 binding_levels = _table("ml2_port_binding_levels", "port_id host driver")
 allocations = _table("ipallocations", "port_id ip_address subnet_id")
 address_pairs = _table("allowedaddresspairs", "port_id ip_address")
