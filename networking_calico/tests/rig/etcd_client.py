@@ -8,7 +8,11 @@ from networking_calico.tests.rig.keys import ENDPOINTS
 from networking_calico.tests.rig.loopback import http_session
 
 TIMEOUT = 60
+# Compacting away a million keys takes minutes.
+COMPACTION_TIMEOUT = 600
 MAX_TXN_OPS = 128
+# etcd gives up on a write after 7 s.
+KEYS_PER_DELETE = 20_000
 
 
 class EtcdError(RuntimeError):
@@ -79,13 +83,21 @@ class EtcdClient(abc.ABC):
         self._call("kv/deleterange", key=_encode(key))
 
     def delete_prefix(self, prefix):
-        self._call("kv/deleterange", **_span(prefix))
+        """Up to `KEYS_PER_DELETE` keys go in one revision."""
+        rest = _span(prefix)
+        page = {"keys_only": True, "limit": KEYS_PER_DELETE}
+        while (found := self._call("kv/range", **rest, **page)).get("more"):
+            last = found["kvs"][-1]["key"]
+            self._call("kv/deleterange", key=rest["key"], range_end=last)
+            rest["key"] = last
+        self._call("kv/deleterange", **rest)
 
     def wipe(self):
         self.delete_prefix("")
 
     def compact(self, rev=None):
-        self._call("kv/compaction", revision=rev or self.revision(), physical=True)
+        revision = rev or self.revision()
+        self._call("kv/compaction", timeout=COMPACTION_TIMEOUT, revision=revision, physical=True)
 
     def grant(self, ttl):
         return int(self._call("lease/grant", TTL=ttl)["ID"])
@@ -119,14 +131,14 @@ class EtcdClient(abc.ABC):
                 if events and int(events[-1]["kv"]["mod_revision"]) >= until:
                     return
 
-    def _call(self, path, **request):
+    def _call(self, path, timeout=TIMEOUT, **request):
         with http_session() as session:
-            return self._post(session, path, request).json()
+            return self._post(session, path, request, timeout).json()
 
-    def _post(self, session, path, request):
+    def _post(self, session, path, request, timeout=TIMEOUT):
         url, options = self._connection()
         response = session.post(
-            f"{url}/v3/{path}", json=request, timeout=TIMEOUT, stream=True, **options
+            f"{url}/v3/{path}", json=request, timeout=timeout, stream=True, **options
         )
         if not response.ok:
             raise EtcdError(f"{path}: {response.status_code} {response.text}")
