@@ -2,15 +2,20 @@
 
 Linux starts a child's peak memory at its parent's. So the command is not our child, but that of a
 bare interpreter which runs this file.
+
+The peak is that of the command, plus the most that a fork of it was seen to hold of its own.
 """
 
 import os
+import select
 import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
 from typing import NamedTuple
+
+SAMPLE_SECONDS = 0.05
 
 
 class Reading(NamedTuple):
@@ -28,11 +33,32 @@ def measure(command, stdout=subprocess.DEVNULL, stderr=None):
 
 
 def _run(report, *command):
+    older = _processes()
     started = time.perf_counter()
-    _, status, usage = os.wait4(os.posix_spawn(command[0], command, os.environ), 0)
+    pid = os.posix_spawn(command[0], command, os.environ)
+    ended, forks_kib = os.pidfd_open(pid), 0
+    while not select.select([ended], [], [], SAMPLE_SECONDS)[0]:
+        held = (_private_kib(each, parent=pid) for each in _processes() - older)
+        forks_kib = max(forks_kib, sum(held))
+    _, status, usage = os.wait4(pid, 0)
     ms = (time.perf_counter() - started) * 1000
-    peak_mb = usage.ru_maxrss * 1024 / 1e6
+    peak_mb = (usage.ru_maxrss + forks_kib) * 1024 / 1e6
     Path(report).write_text(f"{os.waitstatus_to_exitcode(status)} {ms} {peak_mb}")
+
+
+def _processes():
+    return set(filter(str.isdigit, os.listdir("/proc")))
+
+
+def _private_kib(pid, parent):
+    """0 for another's child, and for one that has just ended."""
+    try:
+        if f"\nPPid:\t{parent}\n" not in Path(f"/proc/{pid}/status").read_text():
+            return 0
+        lines = Path(f"/proc/{pid}/smaps_rollup").read_text().splitlines()
+    except (FileNotFoundError, ProcessLookupError):
+        return 0
+    return sum(int(line.split()[1]) for line in lines if line.startswith("Private_"))
 
 
 if __name__ == "__main__":
