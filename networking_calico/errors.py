@@ -16,5 +16,5 @@ class UnavailableError(Error):
 class StoppedError(Error):
     """The work was asked to stop."""
 
-    def __init__(self) -> None:
-        super().__init__("interrupted before the work was finished; run it again")
+    def __str__(self) -> str:
+        return "interrupted before the work was finished; run it again"

@@ -20,7 +20,7 @@ T = TypeVar("T")
 
 
 class Client:
-    """Safe to share between threads, but not across a fork: replies would get mixed up.
+    """Safe to share between threads, and across a fork only just after ``disconnect``.
 
     A request may be sent more than once, so every write must be conditional or harmless to repeat.
     Each member is tried once. If etcd has answered this client before, they are then tried again
@@ -88,6 +88,11 @@ class Client:
         first, results = self._on_any_member(send)
         yield first
         yield from results
+
+    def disconnect(self) -> None:
+        """Close the idle connections. The next call makes a new one, and needs no new login."""
+        for member in self._members:
+            member.disconnect()
 
     def _on_any_member(self, send: Callable[[Member, str], T]) -> T:
         members, start = self._members, self._preferred

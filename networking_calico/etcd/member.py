@@ -83,6 +83,9 @@ class Member:
                 if not _has_cause(error, urllib3.exceptions.ReadTimeoutError):
                     raise self._unreachable(error) from None
 
+    def disconnect(self) -> None:
+        self._gateway.session.close()
+
     def _receive(self, response: requests.Response, **options: Any) -> None:
         """Sees each response before etcd3gw does, whose own errors leave out the status."""
         if response.status_code != 200:

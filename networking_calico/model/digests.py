@@ -2,7 +2,7 @@
 
 A resource and a stored value with one digest mean the same. The reverse need not hold: the order of
 fields plays no part, but that of a list's members does. Digests are Python's keyed hashes, so they
-mean nothing outside the process, and a tenant can't choose text that collides.
+mean nothing outside the process and its forks, and a tenant can't choose text that collides.
 """
 
 import json

@@ -6,12 +6,14 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Collection, Container, Iterable, Iterator
+from concurrent.futures import Future
 
 from networking_calico import background
 from networking_calico.errors import Error, InputError
 from networking_calico.etcd.errors import DeniedError
 from networking_calico.model import keys
 from networking_calico.resync.change_log import ChangeLog
+from networking_calico.resync.etcd_side import Reading
 from networking_calico.resync.guard import RefusedError
 from networking_calico.resync.locator import Locator
 from networking_calico.resync.outcome import Outcome
@@ -62,11 +64,14 @@ class Resync:
         self._pause = pause or stop.wait
         self._log = ChangeLog(self._keyspace)
 
-    def run(self, request: Request) -> Report:
-        """Only a name that stands for no one object is raised. Other faults are in the report."""
+    def run(self, request: Request, begun: Future[Reading] | None = None) -> Report:
+        """Only a name that stands for no one object is raised. Other faults are in the report.
+
+        ``begun`` is etcd's side of a full resync's scan, if the caller has started to read it.
+        """
         outcomes: Iterator[Outcome]
         if request.selection.everything:
-            outcomes = self._everything(request)
+            outcomes = self._everything(request, begun)
         else:
             try:
                 selection = self._locator.with_ids(request.selection)
@@ -99,8 +104,8 @@ class Resync:
             yield outcome
         yield from self._take(self._pages(work), request, len(work))
 
-    def _everything(self, request: Request) -> Iterator[Outcome]:
-        drift = self._scanner.scan()
+    def _everything(self, request: Request, begun: Future[Reading] | None) -> Iterator[Outcome]:
+        drift = self._scanner.scan(begun.result() if begun else None)
         # The settings let a waiting Felix start, so they come last, and never after an error.
         pages = itertools.chain(self._pages(drift.work), [_SETTINGS])
         try:

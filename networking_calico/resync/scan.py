@@ -17,11 +17,12 @@ from typing import Any, NamedTuple
 
 from networking_calico import background
 from networking_calico.errors import Error, StoppedError
-from networking_calico.etcd.errors import DeniedError
+from networking_calico.etcd.errors import RevisionGoneError
 from networking_calico.etcd.store import Store
 from networking_calico.model import digests
-from networking_calico.model.keys import Area, EtcdKey, Keyspace, Kind
-from networking_calico.resync import timing
+from networking_calico.model.keys import EtcdKey, Keyspace
+from networking_calico.resync import etcd_side, timing
+from networking_calico.resync.etcd_side import Page, Reading
 from networking_calico.resync.guard import Totals
 from networking_calico.resync.outcome import Outcome
 from networking_calico.resync.pages import Work
@@ -41,8 +42,6 @@ _OBJECTS_PER_PAGE = {
     Phase.POLICY: 500,
     Phase.ENDPOINTS: 2500,
 }
-# These may be a thousand times the size of an endpoint.
-_VALUES_PER_PAGE = {Kind.POLICY: 250, Kind.NETWORK_SET: 250}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -96,12 +95,20 @@ class Scanner:
         self._stop = stop
         self._progress = progress
 
-    @again_if_compacted
-    def scan(self) -> Drift:
+    def scan(self, begun: Reading | None = None) -> Drift:
         """Note etcd's revision, then read Neutron and, meanwhile, etcd as of that revision."""
-        revision = self._store.revision()
+        if begun:
+            with contextlib.suppress(RevisionGoneError):
+                return self._scan(begun)
+        return self._scan_afresh()
+
+    @again_if_compacted
+    def _scan_afresh(self) -> Drift:
+        return self._scan(etcd_side.begin(self._store, self._keyspace))
+
+    def _scan(self, reading: Reading) -> Drift:
         abandoned, timed = threading.Event(), timing.Stopwatch()
-        etcd_read = background.start(self._read_etcd, revision, abandoned)
+        etcd_read = background.start(self._read_etcd, reading.pages, abandoned)
         try:
             wanted = {phase: self._read_neutron(phase, etcd_read, timed) for phase in READERS}
             stored = etcd_read.result()
@@ -111,20 +118,17 @@ class Scanner:
             raise
         finally:
             abandoned.set()
-        return self._compare(revision, wanted, stored, timed)
+        return self._compare(reading.revision, wanted, stored, timed)
 
     def keys_in_sync(self, drift: Drift) -> Iterator[str]:
         """The keys that the scan found correct. It kept none, so this lists them again."""
         stale = set(drift.work.keys)
-        for area in self._own_areas():
+        for area in etcd_side.own_areas(self._keyspace):
             suspects = drift.work.ids[PHASE_OF[area.kind]]
-            with _unless_denied(area):
+            with etcd_side.unless_denied(area):
                 for key in self._store.list_keys(area.prefix, drift.revision):
                     if key not in stale and self._keyspace.parse(key).owner not in suspects:
                         yield key
-
-    def _own_areas(self) -> list[Area]:
-        return [area for area in self._keyspace.areas if not area.shared]
 
     def _between_pages(self, abandoned: threading.Event | None = None) -> None:
         if self._stop.is_set() or (abandoned and abandoned.is_set()):
@@ -132,19 +136,15 @@ class Scanner:
         # Under eventlet this lets the process's other threads run, the leader's among them.
         time.sleep(0)
 
-    def _read_etcd(self, revision: int, abandoned: threading.Event) -> _Stored:
+    def _read_etcd(self, pages: Iterator[Page], abandoned: threading.Event) -> _Stored:
         found: dict[Phase, dict[int, int]] = {phase: {} for phase in READERS}
-        timed = timing.Stopwatch()
-        for area in self._own_areas():
-            phase, limit = PHASE_OF[area.kind], _VALUES_PER_PAGE.get(area.kind, 0)
-            own = found[phase]
-            with timed(phase, timing.ETCD_READ), _unless_denied(area):
-                for page in self._store.scan(area.prefix, revision, limit):
-                    for key, stored in page.items():
-                        own[hash(key)] = digests.of_stored(area.kind, stored.value)
-                    self._progress("Reading etcd", sum(map(len, found.values())), None)
-                    self._between_pages(abandoned)
-        return _Stored(found, timed.spans)
+        spans = []
+        for page in pages:
+            found[page.span.phase] |= page.digests
+            spans.append(page.span)
+            self._progress("Reading etcd", sum(map(len, found.values())), None)
+            self._between_pages(abandoned)
+        return _Stored(found, tuple(spans))
 
     def _read_neutron(
         self, phase: Phase, etcd_read: concurrent.futures.Future[_Stored], timed: timing.Stopwatch
@@ -220,7 +220,7 @@ class Scanner:
     def _stale_keys(
         self, phase: Phase, unclaimed: Mapping[int, int], revision: int
     ) -> Iterator[EtcdKey]:
-        for area in self._own_areas():
+        for area in etcd_side.own_areas(self._keyspace):
             if unclaimed and PHASE_OF[area.kind] is phase:
                 keys = self._store.list_keys(area.prefix, revision)
                 yield from (self._keyspace.parse(key) for key in keys if hash(key) in unclaimed)
@@ -235,11 +235,6 @@ class Scanner:
                         owners = {each.owner for each in parsed}
                         ours = relations.existing(snapshot, OBJECT_TYPE_OF[phase], owners)
                     yield from (each for each in parsed if each.owner in ours)
-
-
-def _unless_denied(area: Area) -> contextlib.suppress:
-    """A role that predates sets may not see them. If any is needed, writing it will say so."""
-    return contextlib.suppress(*[DeniedError] * (area.kind is Kind.NETWORK_SET))
 
 
 def _claim(wanted: _Wanted, unclaimed: dict[int, int]) -> tuple[set[str], int, set[str]]:

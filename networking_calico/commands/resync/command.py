@@ -13,9 +13,10 @@ from oslo_config import cfg
 from oslo_log import log
 
 from networking_calico.commands import configuration, output, signals
-from networking_calico.commands.resync import repairs
+from networking_calico.commands.resync import second_core
 from networking_calico.commands.resync.arguments import EXIT_DRIFT, EXIT_FAILED, EXIT_OK, Arguments
 from networking_calico.commands.resync.progress import ProgressLine
+from networking_calico.commands.resync.repairs import Repair
 from networking_calico.config import Settings, load_settings
 from networking_calico.etcd.client import Client
 from networking_calico.etcd.store import Store
@@ -70,7 +71,8 @@ def _resync(conf: cfg.ConfigOpts, arguments: Arguments, stop: threading.Event) -
     settings = settings_from(conf, arguments)
     engine = engine_from(conf)
     database = Database(lambda: engine)
-    store = Store(Client(settings.etcd, assembly.ETCD_RETRY_SECONDS, stop))
+    client = Client(settings.etcd, assembly.ETCD_RETRY_SECONDS, stop)
+    store = Store(client)
     projects = ProjectDirectory(keystone_from(conf), assembly.KEYSTONE_WAIT_SECONDS)
     reconciler = assembly.assemble(settings, database, store, projects, inside_neutron=False)
     progress = ProgressLine()
@@ -80,12 +82,20 @@ def _resync(conf: cfg.ConfigOpts, arguments: Arguments, stop: threading.Event) -
     gc.freeze()
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     request = Request(arguments.selection, arguments.dry_run, arguments.as_text)
-    with progress.shown_on(sys.stderr):
-        is_full_repair = request.selection.everything and not request.dry_run
-        record = repairs.prepare(database, store, settings.keyspace) if is_full_repair else None
-        report = resync.run(request)
-    if record:
-        record(report)
+    begun = repair = None
+    with contextlib.ExitStack() as child:
+        if request.selection.everything:
+            begun = child.enter_context(second_core.reading_etcd(client, settings.keyspace))
+        with progress.shown_on(sys.stderr):
+            if request.selection.everything and not request.dry_run:
+                repair = Repair(database, store, settings.keyspace)
+            if repair and repair.is_of_a_reset:
+                # The reset may have come after that read began.
+                child.close()
+                begun = None
+            report = resync.run(request, begun)
+    if repair:
+        repair.record(report)
     return report
 
 

@@ -119,11 +119,14 @@ class MariaDBDatabase(Database):
                 connection.exec_driver_sql(source.exec_driver_sql(show).one()[1])
 
     @contextlib.contextmanager
-    def reads_held_up(self):
-        """Lock a table that is read after the ports. Yields a wait for a reader's connection ID."""
+    def reads_held_up(self, table="allowedaddresspairs"):
+        """Lock a table, by default one that is read after the ports.
+
+        Yields a wait for a reader's connection ID.
+        """
         sql = "SELECT id FROM information_schema.processlist WHERE state LIKE 'Waiting for table%'"
         with self.engine.connect() as connection:
-            connection.exec_driver_sql("LOCK TABLES allowedaddresspairs WRITE")
+            connection.exec_driver_sql(f"LOCK TABLES {table} WRITE")
             yield lambda: eventually(lambda: self.execute(sql), timeout=120)[0]["id"]
 
 
