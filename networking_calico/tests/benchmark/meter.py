@@ -47,7 +47,7 @@ def _run(report, *command):
 
 
 def _processes():
-    return set(filter(str.isdigit, os.listdir("/proc")))
+    return {each.name for each in Path("/proc").iterdir() if each.name.isdigit()}
 
 
 def _private_kib(pid, parent):
