@@ -8,6 +8,7 @@ from typing import NamedTuple
 from networking_calico import background
 from networking_calico.etcd import errors, wire
 from networking_calico.etcd.client import Client
+from networking_calico.etcd.cursor import Cursor
 from networking_calico.model.keys import CLUSTER_INFORMATION_KEY
 from networking_calico.model.resources import Json, Stored
 
@@ -57,9 +58,8 @@ class Store:
 
     def scan(self, prefix: str, revision: int, page_size: int = 0) -> Iterator[dict[str, Stored]]:
         """Yield what is under a prefix as of a revision, a page at a time; 0 means now."""
-        limit = page_size or _PAGE_OF_VALUES
-        request = {**wire.prefix_range(prefix), "revision": revision, "limit": limit}
-        return map(_pairs, self._pages(request))
+        request = {"revision": revision, "limit": page_size or _PAGE_OF_VALUES}
+        return map(_pairs, self._pages(prefix, request))
 
     def list_keys(self, prefix: str, revision: int = 0) -> Iterator[str]:
         for page in self.pages_of_keys(prefix, revision):
@@ -67,20 +67,27 @@ class Store:
 
     def pages_of_keys(self, prefix: str, revision: int) -> Iterator[list[str]]:
         request = {"revision": revision, "keys_only": True, "limit": _PAGE_OF_KEYS}
-        for page in self._pages(wire.prefix_range(prefix) | request):
+        for page in self._pages(prefix, request):
             if pairs := page.get("kvs"):
                 yield list(map(wire.key_of, pairs))
 
-    def _pages(self, request: Json) -> Iterator[Json]:
-        """The next page is fetched while the caller works on this one."""
-        # With a sort order, etcd would load the whole range for every page.
-        page = self._page(request)
-        while page.get("more"):
-            pairs = page["kvs"]
-            rest = {"key": wire.pack(wire.key_of(pairs[-1]) + "\0"), "limit": len(pairs)}
-            following = background.start(self._page, request | rest)
+    def _pages(self, prefix: str, request: Json) -> Iterator[Json]:
+        """The next page is fetched while the caller works on this one. A page may be empty."""
+
+        def fetch(at: Cursor, limit: int) -> Json:
+            # With a sort order, etcd would load the whole range for every page.
+            bounds = {"key": wire.pack(at.start), "range_end": wire.pack(at.ends[0])}
+            return self._page(request | bounds | {"limit": limit})
+
+        cursor, limit = Cursor.over(wire.bytes_of(prefix)), request["limit"]
+        page = fetch(cursor, limit)
+        while following := _after(cursor, page):
+            cursor = following
+            if page.get("more"):
+                limit = len(page["kvs"])  # Fewer than before, if so many were too large.
+            next_page = background.start(fetch, cursor, limit)
             yield page
-            page = following.result()
+            page = next_page.result()
         yield page
 
     def _page(self, request: Json) -> Json:
@@ -188,6 +195,14 @@ class Store:
         if isinstance(error, errors.TooManyOperationsError):
             self._max_operations = min(self._max_operations, count // 2)
         return count // 2
+
+
+def _after(cursor: Cursor, page: Json) -> Cursor | None:
+    if not page.get("more"):
+        return cursor.after_range()
+    pairs = page["kvs"]
+    first, last = wire.raw_key_of(pairs[0]), wire.raw_key_of(pairs[-1])
+    return cursor.after_page(first, last, int(page["count"]) / len(pairs))
 
 
 def _pairs(reply: Json) -> dict[str, Stored]:

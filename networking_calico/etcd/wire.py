@@ -2,17 +2,26 @@
 
 import binascii
 
+from networking_calico.etcd.cursor import end_of
 from networking_calico.model.resources import Json, Stored
 
 
-def pack(data: str | bytes) -> str:
+def bytes_of(text: str) -> bytes:
     # Keys in our prefixes need not be UTF-8; surrogate escapes let us delete those too.
-    raw = data.encode(errors="surrogateescape") if isinstance(data, str) else data
+    return text.encode(errors="surrogateescape")
+
+
+def pack(data: str | bytes) -> str:
+    raw = bytes_of(data) if isinstance(data, str) else data
     return binascii.b2a_base64(raw, newline=False).decode()
 
 
+def raw_key_of(pair: Json) -> bytes:
+    return binascii.a2b_base64(pair["key"])
+
+
 def key_of(pair: Json) -> str:
-    return binascii.a2b_base64(pair["key"]).decode(errors="surrogateescape")
+    return raw_key_of(pair).decode(errors="surrogateescape")
 
 
 def stored_of(pair: Json) -> Stored:
@@ -24,7 +33,7 @@ def revision_of(reply: Json) -> int:
 
 
 def prefix_range(prefix: str) -> Json:
-    return {"key": pack(prefix), "range_end": pack(prefix[:-1] + chr(ord(prefix[-1]) + 1))}
+    return {"key": pack(prefix), "range_end": pack(end_of(bytes_of(prefix)))}
 
 
 def unchanged(key: str, revision: int) -> Json:

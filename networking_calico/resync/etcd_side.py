@@ -12,8 +12,8 @@ from networking_calico.model.keys import Area, Keyspace, Kind
 from networking_calico.resync import timing
 from networking_calico.resync.scope import PHASE_OF
 
-# A page takes about ten times its size in memory. But for each page, etcd walks the index of all
-# the keys that remain. A policy or a set may be a thousand times the size of an endpoint.
+# A page takes about ten times its size in memory, and a policy or a set may be a thousand times the
+# size of an endpoint.
 _VALUES_PER_PAGE = {Kind.ENDPOINT: 2000, Kind.POLICY: 250, Kind.NETWORK_SET: 250}
 
 
