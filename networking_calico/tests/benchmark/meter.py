@@ -3,7 +3,8 @@
 Linux starts a child's peak memory at its parent's. So the command is not our child, but that of a
 bare interpreter which runs this file.
 
-The peak is that of the command, plus the most that a fork of it was seen to hold of its own.
+While the command has a fork, its memory counts as its own peak so far, plus the most that the fork
+has been seen to hold of its own.
 """
 
 import os
@@ -36,13 +37,14 @@ def _run(report, *command):
     older = _processes()
     started = time.perf_counter()
     pid = os.posix_spawn(command[0], command, os.environ)
-    ended, forks_kib = os.pidfd_open(pid), 0
+    ended, forks_kib, together_kib = os.pidfd_open(pid), 0, 0
     while not select.select([ended], [], [], SAMPLE_SECONDS)[0]:
-        held = (_private_kib(each, parent=pid) for each in _processes() - older)
-        forks_kib = max(forks_kib, sum(held))
+        if held := sum(_private_kib(each, parent=pid) for each in _processes() - older):
+            forks_kib = max(forks_kib, held)
+            together_kib = max(together_kib, _kib(f"/proc/{pid}/status", "VmHWM") + forks_kib)
     _, status, usage = os.wait4(pid, 0)
     ms = (time.perf_counter() - started) * 1000
-    peak_mb = (usage.ru_maxrss + forks_kib) * 1024 / 1e6
+    peak_mb = max(usage.ru_maxrss, together_kib) * 1024 / 1e6
     Path(report).write_text(f"{os.waitstatus_to_exitcode(status)} {ms} {peak_mb}")
 
 
@@ -55,10 +57,14 @@ def _private_kib(pid, parent):
     try:
         if f"\nPPid:\t{parent}\n" not in Path(f"/proc/{pid}/status").read_text():
             return 0
-        lines = Path(f"/proc/{pid}/smaps_rollup").read_text().splitlines()
+        return _kib(f"/proc/{pid}/smaps_rollup", "Private_")
     except (FileNotFoundError, ProcessLookupError):
         return 0
-    return sum(int(line.split()[1]) for line in lines if line.startswith("Private_"))
+
+
+def _kib(path, field):
+    lines = Path(path).read_text().splitlines()
+    return sum(int(line.split()[1]) for line in lines if line.startswith(field))
 
 
 if __name__ == "__main__":
