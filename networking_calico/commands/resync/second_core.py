@@ -12,7 +12,7 @@ from concurrent.futures import Future
 from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
 
-from networking_calico.errors import Error, StoppedError
+from networking_calico.errors import Error
 from networking_calico.etcd.client import Client
 from networking_calico.etcd.store import Store
 from networking_calico.model.keys import Keyspace
@@ -29,10 +29,8 @@ def reading_etcd(client: Client, keyspace: Keyspace) -> Iterator[Future[Reading]
             revision, pages = etcd_side.begin(Store(client), keyspace)
             client.disconnect()
             begun.set_result(Reading(revision, stack.enter_context(_from_child(pages))))
-        except KeyboardInterrupt:
-            begun.set_exception(StoppedError())
-        except Exception as error:  # noqa: BLE001 - handed to whoever asks for the result
-            begun.set_exception(error)
+        except (Exception, KeyboardInterrupt) as fault:  # noqa: BLE001 - the resync reports it
+            begun.set_exception(fault)
         yield begun
 
 
@@ -73,7 +71,7 @@ def _received(receiver: Connection, child: BaseProcess) -> Iterator[Page]:
             yield message
     except (EOFError, OSError):
         raise Error(
-            f"process {child.pid}, which was reading etcd, has died; if the log has no traceback, "
+            f"process {child.pid}, which was reading etcd, has died; if stderr has no traceback, "
             "check that the machine has not run out of memory"
         ) from None
     if message is not None:
