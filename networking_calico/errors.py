@@ -16,5 +16,6 @@ class UnavailableError(Error):
 class StoppedError(Error):
     """The work was asked to stop."""
 
+    # Not set in __init__, because unpickling would pass the message back to it.
     def __str__(self) -> str:
         return "interrupted before the work was finished; run it again"

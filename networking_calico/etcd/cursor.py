@@ -1,7 +1,8 @@
 """Which range to ask for next, when a prefix is read in pages.
 
 For each page etcd walks its index to the end of the range, whatever the limit. Always asking for
-"the rest" would take quadratic time: minutes, for a million keys.
+"the rest" would take minutes for a million keys. Nearer ends spare most of that walk if the keys
+are spread over many hosts, and about half if they are on one. It still grows faster than the keys.
 """
 
 from typing import NamedTuple

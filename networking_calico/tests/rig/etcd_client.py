@@ -8,7 +8,7 @@ from networking_calico.tests.rig.keys import ENDPOINTS
 from networking_calico.tests.rig.loopback import http_session
 
 TIMEOUT = 60
-# Compacting away a million keys takes minutes.
+# Compacting away a million keys may outlast TIMEOUT.
 COMPACTION_TIMEOUT = 600
 MAX_TXN_OPS = 128
 # etcd gives up on a write after 7 s.
