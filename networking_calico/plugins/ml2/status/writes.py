@@ -30,11 +30,13 @@ def write_status(port: BoundPort, status: str) -> None:
     setattr(admin, _PORT_AS_READ, port)
     if status == ACTIVE:
         our_block = (admin, port.id, resources.PORT, provisioning_blocks.L2_AGENT_ENTITY)
+        # In a transaction of its own. That of provisioning_complete would go on seeing a block
+        # which another writer has just lifted, and leave the port DOWN.
+        provisioning_blocks.remove_provisioning_component(*our_block)
+        # provisioning_complete would turn Nova's notifier back on during a migration.
         if not port.migrating_to:
             provisioning_blocks.provisioning_complete(*our_block)
             return
-        # provisioning_complete would turn Nova's notifier back on.
-        provisioning_blocks.remove_provisioning_component(*our_block)
         if is_blocked(port.id):
             return
     # During a migration, Nova would take any event as the target's.

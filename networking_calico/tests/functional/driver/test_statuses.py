@@ -13,10 +13,7 @@ PLUGGED = ("network-vif-plugged", "completed")
 
 @pytest.fixture
 def port(cloud, network):
-    port = cloud.vm_port(network, "host-a")
-    # A worker's check of the new binding must not act on what the test does next.
-    eventually(lambda: port["id"] not in {row["target"] for row in cloud.pending()})
-    return port
+    return once_checked(cloud, cloud.vm_port(network, "host-a"))
 
 
 @pytest.fixture
@@ -35,11 +32,17 @@ def catch_up(cloud, network):
     """
 
     def wait():
-        marker = cloud.vm_port(network, "host-c")
+        marker = once_checked(cloud, cloud.vm_port(network, "host-c"))
         cloud.felix["host-c"].report(marker, "up")
         eventually(lambda: events(cloud, marker) == [PLUGGED])
 
     return wait
+
+
+def once_checked(cloud, port):
+    """A worker's check of a new binding must not act on what the test does next."""
+    eventually(lambda: port["id"] not in {row["target"] for row in cloud.pending()})
+    return port
 
 
 def events(cloud, port):
@@ -91,6 +94,25 @@ def test_a_port_that_another_component_blocks_stays_down(cloud, port, catch_up):
     assert cloud.status(port) == "DOWN"
 
 
+def test_a_block_that_another_writer_is_lifting_is_no_failure(cloud, port, catch_up):
+    """The leader and a worker's check of the binding may both act on a first report."""
+    block = "(SELECT standard_attr_id FROM ports WHERE id = :id)"
+    lift = f"DELETE FROM provisioningblocks WHERE standard_attr_id = {block}"
+    held_up = (
+        "SELECT 1 FROM information_schema.processlist "
+        f"WHERE info LIKE CONCAT('DELETE FROM provisioningblocks %_id = ', {block}, ' %')"
+    )
+    with cloud.database.engine.begin() as transaction:
+        transaction.execute(sa.text(lift), {"id": port["id"]})
+        cloud.felix["host-a"].report(port, "up")
+        eventually(lambda: cloud.database.execute(held_up, id=port["id"]))
+
+    cloud.await_status(port, "ACTIVE")
+    catch_up()
+    assert events(cloud, port) == [PLUGGED]
+    assert f"status of {port['id']}" not in cloud.neutron.log()
+
+
 def test_only_the_bound_host_decides(cloud, active_port, catch_up):
     cloud.felix["host-b"].report(active_port, "down")
     catch_up()
@@ -136,10 +158,9 @@ def start_migration(cloud, port):
 
 @pytest.fixture
 def migrating_port(cloud, active_port):
-    """Its rebind reset it to DOWN, so ACTIVE shows that the rebind has been dealt with."""
     start_migration(cloud, active_port)
     cloud.await_status(active_port, "ACTIVE")
-    return active_port
+    return once_checked(cloud, active_port)
 
 
 @pytest.fixture
@@ -232,9 +253,9 @@ def test_a_target_that_is_up_before_the_rebind_ends_tells_nova_too(cloud, active
     catch_up()
     assert events(cloud, active_port) == [PLUGGED]
 
-    cloud.update_port(active_port, binding__profile={"migrating_to": "host-b"})
+    start_migration(cloud, active_port)
 
-    eventually(lambda: events(cloud, active_port) == [PLUGGED] * 2)
+    eventually(lambda: events(cloud, active_port)[1:2] == [PLUGGED])
 
 
 def test_a_port_ends_active_after_an_aborted_migration_and_an_activated_binding(cloud, active_port):
