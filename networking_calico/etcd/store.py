@@ -61,6 +61,10 @@ class Store:
         request = {"revision": revision, "limit": page_size or _PAGE_OF_VALUES}
         return map(_pairs, self._pages(prefix, request))
 
+    def count(self, prefix: str, revision: int) -> int:
+        request = {**wire.prefix_range(prefix), "revision": revision, "count_only": True}
+        return int(self._client.call("kv/range", request).get("count", 0))
+
     def list_keys(self, prefix: str, revision: int = 0) -> Iterator[str]:
         for page in self.pages_of_keys(prefix, revision):
             yield from page

@@ -27,14 +27,20 @@ class Totals:
     groups: int = 0
     groups_without_policy: frozenset[str] = frozenset()
 
-    def raise_if_unsafe(self, max_percent: int, count_elsewhere: CountByRegion) -> None:
+    def raise_if_unsafe(
+        self,
+        max_percent: int,
+        count_elsewhere: CountByRegion,
+        count_more_missing: Callable[[], int] = lambda: 0,
+    ) -> None:
         """``count_elsewhere`` says for how many of some groups each other region has a policy.
 
-        It asks etcd, so it is called only when its answer could matter.
+        ``count_more_missing`` counts the keys that ``missing`` leaves out. Both ask a server, so
+        they are called only when their answers could matter.
         """
         if max_percent < OFF:
             self._check_deletes(max_percent)
-            self._check_region(count_elsewhere)
+            self._check_region(count_elsewhere, count_more_missing)
 
     def _check_deletes(self, max_percent: int) -> None:
         if self.stale >= _SOME_KEYS and self.stale == self.owned:
@@ -50,14 +56,18 @@ class Totals:
             "deletes are right, run calico-resync --allow-mass-delete"
         )
 
-    def _check_region(self, count_elsewhere: CountByRegion) -> None:
+    def _check_region(
+        self, count_elsewhere: CountByRegion, count_more_missing: Callable[[], int]
+    ) -> None:
         """A mistyped region deletes nothing: it shows as a cloud whose policies are elsewhere."""
-        if self.missing < _SOME_KEYS or len(self.groups_without_policy) * 2 <= self.groups:
+        if len(self.groups_without_policy) * 2 <= self.groups:
             return
         for region, count in count_elsewhere(self.groups_without_policy).most_common(1):
-            if count * 2 > self.groups:
+            if count * 2 <= self.groups:
+                return
+            if (missing := self.missing + count_more_missing()) >= _SOME_KEYS:
                 raise RefusedError(
-                    f"refusing to create {self.missing} keys, because etcd has the policies of "
+                    f"refusing to create {missing} keys, because etcd has the policies of "
                     f"{count} of this cloud's {self.groups} security groups under region "
                     f"{region!r}, so nothing is written. The likely cause is the wrong region in "
                     "[calico] openstack_region, or the wrong database in [database] connection. "

@@ -109,7 +109,11 @@ class Resync:
         # The settings let a waiting Felix start, so they come last, and never after an error.
         pages = itertools.chain(self._pages(drift.work), [_SETTINGS])
         try:
-            drift.totals.raise_if_unsafe(self._max_delete_percent, self._policies_in_other_regions)
+            drift.totals.raise_if_unsafe(
+                self._max_delete_percent,
+                self._policies_in_other_regions,
+                lambda: self._scanner.count_keys_of_ports() if drift.has_unread_ports else 0,
+            )
         except RefusedError:
             for page in pages if request.lists_changes else ():
                 yield Outcome(changes=self._reconciler.preview(page).changes)

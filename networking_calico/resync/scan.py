@@ -13,7 +13,7 @@ import itertools
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from networking_calico import background
 from networking_calico.errors import Error, StoppedError
@@ -32,8 +32,9 @@ from networking_calico.resync.reconciler import again_if_compacted
 from networking_calico.resync.scope import OBJECT_TYPE_OF, PHASE_OF, Phase
 from networking_calico.resync.translation import Translation
 from networking_calico.sources import relations
-from networking_calico.sources.database import Database
+from networking_calico.sources.database import Database, IdRange, Snapshot
 
+_T = TypeVar("_T")
 Progress = Callable[[str, int, int | None], None]  # an activity, how much is done, and of how much
 
 _OBJECTS_PER_PAGE = {
@@ -53,6 +54,7 @@ class Drift:
     in_sync: Outcome  # the counts and the warnings of all other objects
     totals: Totals
     keyless: set[str]  # ports that have none of the keys that they call for
+    has_unread_ports: bool  # if so, ``totals`` leaves out the keys that ports call for
 
 
 class _Stored(NamedTuple):
@@ -69,6 +71,7 @@ class _Wanted:
         self.digests = array.array("q")
         self.warnings: list[Notice] = []
         self.undecided: set[str] = set()  # objects that only the reconciler can judge
+        self.unread: list[str] = []  # objects with no key in etcd to be compared with
 
     def add(self, owner: str, key: str, digest: int) -> None:
         self.owners.append(owner)
@@ -110,7 +113,12 @@ class Scanner:
         abandoned, timed = threading.Event(), timing.Stopwatch()
         etcd_read = background.start(self._read_etcd, reading.pages, abandoned)
         try:
-            wanted = {phase: self._read_neutron(phase, etcd_read, timed) for phase in READERS}
+            wanted = {
+                phase: self._list_ports(timed)
+                if phase is Phase.ENDPOINTS and self._ports_have_no_key(reading.revision)
+                else self._read_neutron(phase, etcd_read, timed)
+                for phase in READERS
+            }
             stored = etcd_read.result()
         except Error:
             abandoned.set()
@@ -129,6 +137,14 @@ class Scanner:
                 for key in self._store.list_keys(area.prefix, drift.revision):
                     if key not in stale and self._keyspace.parse(key).owner not in suspects:
                         yield key
+
+    def count_keys_of_ports(self) -> int:
+        """How many keys the ports call for, which a scan that has left them unread can't say."""
+        count = 0
+        for ports in self._pages(Phase.ENDPOINTS, READERS[Phase.ENDPOINTS], timing.Stopwatch()):
+            self._digest(Phase.ENDPOINTS, ports, wanted := _Wanted())
+            count += len(wanted.owners)
+        return count
 
     def _between_pages(self, abandoned: threading.Event | None = None) -> None:
         if self._stop.is_set() or (abandoned and abandoned.is_set()):
@@ -150,17 +166,36 @@ class Scanner:
         self, phase: Phase, etcd_read: concurrent.futures.Future[_Stored], timed: timing.Stopwatch
     ) -> _Wanted:
         wanted = _Wanted()
+        for records in self._pages(phase, READERS[phase], timed):
+            with timed(phase, timing.COMPARE):
+                self._digest(phase, records, wanted)
+            if etcd_read.done():
+                etcd_read.result()
+        return wanted
+
+    def _ports_have_no_key(self, revision: int) -> bool:
+        areas = (self._keyspace.endpoints, self._keyspace.migrations)
+        return not any(self._store.count(area.prefix, revision) for area in areas)
+
+    def _list_ports(self, timed: timing.Stopwatch) -> _Wanted:
+        """With nothing to compare them with, every port goes to the reconciler, which reads it."""
+        wanted = _Wanted()
+        for ids in self._pages(Phase.ENDPOINTS, _existing_ports, timed):
+            wanted.unread += ids
+        return wanted
+
+    def _pages(
+        self, phase: Phase, read: Callable[[Snapshot, IdRange], _T], timed: timing.Stopwatch
+    ) -> Iterator[_T]:
+        """Each page is read in a transaction of its own."""
         object_type, after = OBJECT_TYPE_OF[phase], None
         while True:
             with timed(phase, timing.NEUTRON_READ), self._database.snapshot() as snapshot:
                 ids = relations.next_page(snapshot, object_type, after, _OBJECTS_PER_PAGE[phase])
-                records = READERS[phase](snapshot, ids)
-            with timed(phase, timing.COMPARE):
-                self._digest(phase, records, wanted)
+                page = read(snapshot, ids)
+            yield page
             if (after := ids.last) is None:
-                return wanted
-            if etcd_read.done():
-                etcd_read.result()
+                return
             self._between_pages()
 
     def _digest(self, phase: Phase, records: Mapping[str, Any], wanted: _Wanted) -> None:
@@ -215,7 +250,8 @@ class Scanner:
             groups_without_policy=frozenset(keyless[Phase.POLICY]),
         )
         in_sync = Outcome(counts, warnings=tuple(warnings), spans=stored.spans + timed.spans)
-        return Drift(revision, Work(suspects, stale), in_sync, totals, keyless[Phase.ENDPOINTS])
+        work, has_unread_ports = Work(suspects, stale), bool(wanted[Phase.ENDPOINTS].unread)
+        return Drift(revision, work, in_sync, totals, keyless[Phase.ENDPOINTS], has_unread_ports)
 
     def _stale_keys(
         self, phase: Phase, unclaimed: Mapping[int, int], revision: int
@@ -237,12 +273,17 @@ class Scanner:
                     yield from (each for each in parsed if each.owner in ours)
 
 
+def _existing_ports(snapshot: Snapshot, ids: IdRange) -> set[str]:
+    return relations.existing(snapshot, "port", ids)
+
+
 def _claim(wanted: _Wanted, unclaimed: dict[int, int]) -> tuple[set[str], int, set[str]]:
     """Take each wanted key out of ``unclaimed``.
 
     Returns the objects that may differ, how many keys are missing, and the objects that have none.
     """
-    suspects, missing, keyless, last_with_key = set(wanted.undecided), 0, set(), None
+    suspects, keyless = wanted.undecided.union(wanted.unread), set(wanted.unread)
+    missing, last_with_key = 0, None
     # An object's resources are next to each other.
     for owner, key_hash, digest in zip(
         wanted.owners, wanted.key_hashes, wanted.digests, strict=True

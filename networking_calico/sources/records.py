@@ -15,8 +15,9 @@ from networking_calico.model.records import (
     SecurityGroup,
     Subnet,
 )
+from networking_calico.sources import relations
 from networking_calico.sources import schema as s
-from networking_calico.sources.database import Ids, Query, Snapshot
+from networking_calico.sources.database import IdRange, Ids, Query, Snapshot
 
 
 def _columns(table: Any, names: str) -> list[Any]:
@@ -93,6 +94,9 @@ _PAIRS = _query(s.address_pairs, "port_id ip_address")
 _FLOATING_IPS = _query(s.floating_ips, "fixed_port_id fixed_ip_address floating_ip_address")
 _BANDWIDTH_LIMITS = _query(s.bandwidth_limits, "qos_policy_id direction max_kbps max_burst_kbps")
 _PACKET_RATE_LIMITS = _query(s.packet_rate_limits, "qos_policy_id direction max_kpps")
+# Sending a port's ID with each query costs about half as much as reading a port for nothing.
+_MOST_READ_FOR_EACH_WANTED = 1.5
+_FEWEST_FOR_A_RANGE = 100
 
 
 def read_subnets(snapshot: Snapshot, ids: Ids) -> dict[str, Subnet]:
@@ -166,6 +170,23 @@ def estimate_policies(snapshot: Snapshot, ids: Collection[str]) -> dict[str, Pol
 
 def read_ports(snapshot: Snapshot, ids: Ids) -> dict[str, Port]:
     """Ports of every owner, bound or not."""
+    if ids is None or isinstance(ids, IdRange) or not (around := _tight_range(snapshot, ids)):
+        return _read_ports(snapshot, ids)
+    found = {each: port for each, port in _read_ports(snapshot, around).items() if each in ids}
+    # The database's order need not be Python's, so the range may have missed a port.
+    return found | _read_ports(snapshot, set(ids) - found.keys())
+
+
+def _tight_range(snapshot: Snapshot, ids: Collection[str]) -> IdRange | None:
+    """The range from the first of many ports to the last, if it holds few others."""
+    if len(ids) < _FEWEST_FOR_A_RANGE or not all(map(str.isascii, ids)):
+        return None
+    around = IdRange(after=min(ids)[:-1], last=max(ids))
+    too_many = int(len(ids) * _MOST_READ_FOR_EACH_WANTED)
+    return None if relations.nth_id(snapshot, "port", around, too_many) else around
+
+
+def _read_ports(snapshot: Snapshot, ids: Ids) -> dict[str, Port]:
     rows = snapshot.rows(_PORTS, ids)
     if not rows:
         return {}

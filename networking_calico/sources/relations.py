@@ -7,7 +7,7 @@ from sqlalchemy import exists, select, union_all
 
 from networking_calico.model.bindings import migration_target
 from networking_calico.sources import schema as s
-from networking_calico.sources.database import IdRange, Query, Snapshot
+from networking_calico.sources.database import IdRange, Ids, Query, Snapshot
 
 
 def _pairs(given: Any, found: Any) -> Query:
@@ -59,17 +59,22 @@ def follow(snapshot: Snapshot, relation: Query, ids: Collection[str]) -> set[str
     return {found for _, found in snapshot.rows(relation, ids)}
 
 
-def existing(snapshot: Snapshot, object_type: str, ids: Collection[str]) -> set[str]:
+def existing(snapshot: Snapshot, object_type: str, ids: Ids) -> set[str]:
     query = Query(select(_TABLES[object_type].c.id))
     return {found for (found,) in snapshot.rows(query, ids)}
 
 
 def next_page(snapshot: Snapshot, object_type: str, after: str | None, size: int) -> IdRange:
     """The range of the next ``size`` objects. The last page has no upper limit."""
+    return IdRange(after, nth_id(snapshot, object_type, IdRange(after, None), size))
+
+
+def nth_id(snapshot: Snapshot, object_type: str, among: IdRange, n: int) -> str | None:
+    """Counts from 1. None if the range has fewer objects."""
     ids = _TABLES[object_type].c.id
-    rest = Query(select(ids).order_by(ids)).for_range(IdRange(after, None))
-    found = snapshot.fetch(rest.offset(size - 1).limit(1))
-    return IdRange(after, found[0][0] if found else None)
+    in_order = Query(select(ids).order_by(ids)).for_range(among)
+    found = snapshot.fetch(in_order.offset(n - 1).limit(1))
+    return found[0][0] if found else None
 
 
 def ids_by_name(

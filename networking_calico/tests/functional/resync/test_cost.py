@@ -1,5 +1,7 @@
 """The number of SQL statements and of etcd requests: so many a page, and none a port."""
 
+import re
+
 import pytest
 import sqlalchemy
 
@@ -41,21 +43,30 @@ def cost_of_hook(site, scope):
     return counted
 
 
-@pytest.mark.parametrize(("ports", "pages", "batches"), [(10, 1, 1), (1200, 2, 10)])
-def test_a_full_resync_reads_in_bulk_and_writes_in_batches(site, ports, pages, batches):
+@pytest.mark.parametrize(
+    ("ports", "pages", "selects_a_read", "batches"),
+    # One more statement finds that many ports can be read as a range.
+    [(10, 1, SELECTS_FOR_PORTS, 1), (1200, 2, SELECTS_FOR_PORTS + 1, 10)],
+)
+def test_a_full_resync_reads_in_bulk_and_writes_in_batches(
+    site, ports, pages, selects_a_read, batches
+):
     site.seed(ports)
     site.resync()
 
     scan_selects, scan_requests = map(len, cost_of_resync(site))
     # A statement finds each type's page, 13 read them, and 11 look for what deserves a warning.
-    # etcd is asked for its revision, for 6 prefixes, and for its revision again and the settings.
-    assert (scan_selects, scan_requests) == (4 + 13 + 11, 1 + 6 + 2)
+    # etcd is asked for its revision, whether it has endpoints, for 6 prefixes, and for its revision
+    # again and the settings.
+    assert (scan_selects, scan_requests) == (4 + 13 + 11, 2 + 6 + 2)
 
     site.etcd.delete_prefix(ENDPOINTS)
     selects, requests = map(len, cost_of_resync(site))
-    assert selects - scan_selects == pages * 2 * SELECTS_FOR_PORTS
-    # A page asks only for the revision, because the scan has found its keys absent.
-    assert requests - scan_requests == pages + batches
+    # The scan now only lists the ports. A page reads them before its write, and after.
+    assert selects - scan_selects == 1 - SELECTS_FOR_PORTS + pages * 2 * selects_a_read
+    # The scan also asks whether etcd has migrations. A page asks only for the revision, because the
+    # scan has found its keys absent.
+    assert requests - scan_requests == 1 + pages + batches
 
 
 def test_a_scope_of_over_a_thousand_ports_reads_no_whole_table(site):
@@ -64,7 +75,7 @@ def test_a_scope_of_over_a_thousand_ports_reads_no_whole_table(site):
     selects, _ = cost_of_resync(site, "--network", cloud.networks[0], "--include-sgs-for-ports")
 
     assert site.etcd.count(ENDPOINTS) == 1200
-    assert [select for select in selects if " IN (" not in select] == []
+    assert [select for select in selects if not re.search(r" IN \(| > .* <= ", select)] == []
 
 
 @pytest.mark.parametrize("ports", [10, 1200])

@@ -120,6 +120,17 @@ def test_a_region_that_is_mistyped_or_left_out_is_refused(cloud_in_east, region)
     assert cloud_in_east.resync("--dry-run")["error"] == cloud_in_east.resync()["error"]
 
 
+@pytest.mark.parametrize(("vms", "error"), [(5, "refusing to create 10 keys"), (4, None)])
+def test_only_ports_that_call_for_a_key_count_against_a_region(cloud_in_east, vms, error):
+    for port in range(vms, 10):
+        cloud_in_east.update_port(port, device_owner="network:dhcp")
+    cloud_in_east.configure(calico={"openstack_region": "esat"})
+
+    result = cloud_in_east.resync()
+
+    assert (result["error"] and result["error"].partition(",")[0]) == error
+
+
 def test_a_renamed_region_is_written_when_allowed_and_the_old_keys_stay(cloud_in_east):
     old_keys = cloud_in_east.etcd.revisions()
     cloud_in_east.configure(calico={"openstack_region": "orient"})

@@ -69,13 +69,14 @@ def test_a_signal_to_both_processes_is_an_interruption(site, number):
 def test_a_fault_that_only_the_child_meets_is_reported_by_its_cause(site_with_own_etcd):
     site = in_sync(site_with_own_etcd())
 
-    with contextlib.ExitStack() as ports_held_up:
-        ports_held_up.enter_context(site.database.reads_held_up())
+    with contextlib.ExitStack() as parent_held_up:
+        # The scan's first table, which it reads before it asks etcd for anything.
+        parent_held_up.enter_context(site.database.reads_held_up("subnets"))
         with command_held_up(site, lambda child: site.etcd.enable_auth("u", "secret")) as process:
             [child] = psutil.Process(process.pid).children()
             eventually(lambda: child.status() == psutil.STATUS_ZOMBIE, 120)
             site.etcd.ctl("auth", "disable")
-            ports_held_up.close()
+            parent_held_up.close()
             stdout, _ = process.communicate(timeout=120)
 
     assert (process.returncode, "etcd wants a login" in json.loads(stdout)["error"]) == (1, True)

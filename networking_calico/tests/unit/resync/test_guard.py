@@ -52,3 +52,17 @@ def test_a_region_is_wrong_when_one_other_has_most_of_four_policies(
 
     assert ("under region 'east'" in message) is refused
     assert bool(message) is refused
+
+
+@pytest.mark.parametrize(("elsewhere", "counts"), [({"east": 3}, 1), ({"east": 2}, 0), ({}, 0)])
+def test_the_other_missing_keys_are_counted_only_if_they_could_matter(elsewhere, counts):
+    counted = []
+
+    def count_more():
+        counted.append(None)
+        return 5
+
+    totals = guard.Totals(missing=4, groups=4, groups_without_policy=frozenset("abcd"))
+    totals.raise_if_unsafe(50, lambda _: Counter(elsewhere), count_more)
+
+    assert len(counted) == counts
