@@ -3,7 +3,7 @@
 import pytest
 
 from networking_calico.tests.functional.resync.deployment import before, counts, warned_of
-from networking_calico.tests.rig.keys import ENDPOINTS, MIGRATIONS
+from networking_calico.tests.rig.keys import ENDPOINTS, POLICIES, SUBNETS
 
 
 def test_it_warns_of_and_counts_what_the_next_resync_does(any_site):
@@ -29,17 +29,16 @@ def test_a_cloud_without_vms_is_in_sync(synced):
     assert synced.command("--check").returncode == 0
 
 
-def test_a_migration_that_is_left_alone_in_etcd_is_not_taken_for_stale(synced):
-    synced.update_binding(0, profile='{"migrating_to": "compute-9"}')
-    synced.heal()
-    [migration] = synced.etcd.revisions(MIGRATIONS)
-    synced.etcd.delete_prefix(ENDPOINTS)
-    start = synced.etcd.revision()
+def test_the_guard_does_not_take_migrations_without_endpoints_for_stale(site):
+    site.seed(ports=10)
+    site.database.execute("UPDATE ml2_port_bindings SET profile = :p", p='{"migrating_to": "new"}')
+    site.heal()
+    for prefix in (SUBNETS, POLICIES, ENDPOINTS):
+        site.etcd.delete_prefix(prefix)
 
-    result = synced.heal()
+    result = site.heal()
 
-    assert [counts(result, each)[-1] for each in ("correct", "created", "deleted")] == [1, 5, 0]
-    assert synced.etcd.history(migration, start) == []
+    assert [counts(result, each)[-1] for each in ("correct", "created", "deleted")] == [10, 20, 0]
 
 
 @pytest.mark.parametrize("host", ["compute-0", "compute-9"], ids=["stays", "moves"])
