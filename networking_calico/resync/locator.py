@@ -2,9 +2,10 @@
 
 import dataclasses
 import itertools
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from networking_calico import background
 from networking_calico.errors import InputError
 from networking_calico.etcd.store import Store
 from networking_calico.model import addresses, labels, resources
@@ -39,12 +40,22 @@ _MEMBERS = (
 )
 
 
+class _InNeutron(NamedTuple):
+    """What Neutron has of a selection."""
+
+    ids: dict[Phase, set[str]]  # all that it stands for, but for ``on_hosts``
+    on_hosts: set[str]  # ports
+    subnets: Collection[Subnet]  # those that are named
+    known: set[str]  # IDs and host names, of any type
+    servers: Collection[str]  # IDs that were given as ports'
+
+
 class _InEtcd(NamedTuple):
     """What etcd has of a selection."""
 
     subnets: set[str]
     ports: set[str]
-    keys: set[str]
+    keys: set[str]  # those of the hosts
     known: set[str]  # IDs and host names, of any type
     spans: tuple[timing.Span, ...]
 
@@ -62,13 +73,56 @@ class Locator:
 
     def with_ids(self, selection: Selection) -> Selection:
         """Replace each name by its object's ID, and spell each ID as Neutron does."""
-        with self._database.snapshot() as snapshot:
-            return _with_ids(snapshot, selection)
+        ids = {
+            field: self._ids_of(object_type, getattr(selection, field))
+            for field, object_type in _OBJECT_TYPES.items()
+        }
+        ids["servers"] = [as_uuid(each) or each for each in selection.servers]
+        # Keystone writes its IDs without hyphens.
+        ids["projects"] = [
+            (as_uuid(each) or "").replace("-", "") or each for each in selection.projects
+        ]
+        distinct = {field: tuple(dict.fromkeys(own)) for field, own in ids.items()}
+        return dataclasses.replace(selection, **distinct)  # type: ignore[arg-type]
 
     def locate(self, chosen: Selection) -> tuple[Work, Outcome]:
         """``chosen`` holds IDs. The outcome warns of those that neither side knows."""
+        # The keys of named ports can be found while the database is still being connected to.
+        neutron_read = background.start(self._in_neutron, chosen)
+        timed, named = timing.Stopwatch(), set(chosen.ports)
+        with timed(Phase.ENDPOINTS, timing.ETCD_READ):
+            keys = self._keys_of(named)
+        found = neutron_read.result()
+        stored = self._in_etcd(chosen, found.subnets)
+        ports = found.ids[Phase.ENDPOINTS] | stored.ports
+        with timed(Phase.ENDPOINTS, timing.ETCD_READ):
+            keys |= self._keys_of(ports - named)
+
+        ids = found.ids | {
+            Phase.SUBNETS: found.ids[Phase.SUBNETS] | stored.subnets,
+            Phase.ENDPOINTS: ports | found.on_hosts,
+        }
+        known = found.known | stored.known
+        known |= named.intersection(self._keyspace.parse(key).owner for key in keys)
+        warnings = tuple(_unknown(chosen, known, found.servers))
+        outcome = Outcome(warnings=warnings, spans=stored.spans + timed.spans)
+        return Work(ids, keys | stored.keys), outcome
+
+    def _ids_of(self, object_type: str, values: Sequence[str]) -> list[str]:
+        ids = {value: uuid for value in values if (uuid := as_uuid(value))}
+        named: dict[str, list[str]] = {}
+        if others := set(values) - ids.keys():
+            with self._database.snapshot() as snapshot:
+                ids |= {each: each for each in relations.existing(snapshot, object_type, others)}
+                named = relations.ids_by_name(snapshot, object_type, others - ids.keys())
+        return [ids.get(value) or _only(object_type, value, named) for value in values]
+
+    def _keys_of(self, port_ids: Collection[str]) -> set[str]:
+        return {target.id for target in self._reader.find_keys_of(port_ids)}
+
+    def _in_neutron(self, chosen: Selection) -> _InNeutron:
         with self._database.snapshot() as snapshot:
-            ids, known = _in_neutron(snapshot, chosen)
+            ids, known = _with_members(snapshot, chosen)
             placed = list(relations.ports_on_hosts(snapshot, set(chosen.hosts)))
             known.update(host for _, host in placed)
             known.update(statuses.read_heartbeats(snapshot) if chosen.hosts else ())
@@ -79,17 +133,9 @@ class Locator:
             sets = relations.follow(snapshot, relations.ADDRESS_GROUPS_OF_GROUP, groups)
             subnets = records.read_subnets(snapshot, set(chosen.subnets)).values()
             servers = dict(snapshot.rows(relations.PORTS_OF_SERVER, set(chosen.ports) - known))
+        return _InNeutron(ids | {Phase.NETWORK_SETS: sets}, on_hosts, subnets, known, servers)
 
-        stored = self._in_etcd(chosen, ids[Phase.ENDPOINTS], subnets)
-        ids[Phase.SUBNETS] |= stored.subnets
-        ids[Phase.ENDPOINTS] |= stored.ports | on_hosts
-        warnings = tuple(_unknown(chosen, known | stored.known, servers))
-        work = Work({**ids, Phase.NETWORK_SETS: sets}, stored.keys)
-        return work, Outcome(warnings=warnings, spans=stored.spans)
-
-    def _in_etcd(
-        self, chosen: Selection, ports_in_neutron: set[str], subnets: Iterable[Subnet]
-    ) -> _InEtcd:
+    def _in_etcd(self, chosen: Selection, subnets: Iterable[Subnet]) -> _InEtcd:
         timed = timing.Stopwatch()
         with timed(Phase.SUBNETS, timing.ETCD_READ):
             stored_subnets = self._stored_subnets(chosen)
@@ -105,14 +151,12 @@ class Locator:
             for subnet_id, value in stored_subnets.items()
             if subnet_id in chosen.subnets
         ]
-        ports = set()
+        ports, keys = set(), set()
         with timed(Phase.ENDPOINTS, timing.ETCD_READ):
             of_servers = self._stored_ports_of_servers(set(chosen.servers))
             for port_id, *owners in itertools.chain(self._stored_ports(chosen, ranges), of_servers):
                 ports.add(port_id)
                 known.update(owners)
-            keys = {target.id for target in self._reader.find_keys_of(ports | ports_in_neutron)}
-            known |= set(chosen.ports).intersection(self._keyspace.parse(key).owner for key in keys)
             # A host's keys are found by their prefix, so its ports need no listing of the cloud's.
             for host in chosen.hosts:
                 for prefix in self._keyspace.prefixes_of_host(host):
@@ -164,25 +208,6 @@ class Locator:
                     yield owner, resources.decode(stored.value) or {}
 
 
-def _with_ids(snapshot: Snapshot, selection: Selection) -> Selection:
-    resolved = {}
-    for field, object_type in _OBJECT_TYPES.items():
-        values = getattr(selection, field)
-        ids = {value: uuid for value in values if (uuid := as_uuid(value))}
-        ids |= {
-            each: each for each in relations.existing(snapshot, object_type, {*values} - {*ids})
-        }
-        named = relations.ids_by_name(snapshot, object_type, {*values} - {*ids})
-        resolved[field] = tuple(
-            dict.fromkeys(ids.get(value) or _only(object_type, value, named) for value in values)
-        )
-    resolved["servers"] = tuple(dict.fromkeys(as_uuid(each) or each for each in selection.servers))
-    # Keystone writes its IDs without hyphens.
-    projects = ((as_uuid(each) or "").replace("-", "") or each for each in selection.projects)
-    resolved["projects"] = tuple(dict.fromkeys(projects))
-    return dataclasses.replace(selection, **resolved)  # type: ignore[arg-type]
-
-
 def _only(object_type: str, name: str, named: dict[str, list[str]]) -> str:
     ids = named.get(name, [])
     if len(ids) == 1:
@@ -194,7 +219,7 @@ def _only(object_type: str, name: str, named: dict[str, list[str]]) -> str:
     raise InputError(f"{len(ids)} {noun}s are named {name!r}; give an ID instead: {some}")
 
 
-def _in_neutron(snapshot: Snapshot, chosen: Selection) -> tuple[dict[Phase, set[str]], set[str]]:
+def _with_members(snapshot: Snapshot, chosen: Selection) -> tuple[dict[Phase, set[str]], set[str]]:
     """The objects that the selection stands for, hosts aside, and its IDs that Neutron knows."""
     ids = {
         Phase.SUBNETS: set(chosen.subnets),

@@ -168,3 +168,23 @@ def test_thousands_of_ids_work(any_site):
 
     assert counts(result, "created") == [0, 0, 299]
     assert warned_of(result).keys() == set(unknown)
+
+
+def test_stale_keys_go_whether_their_port_is_named_or_found_through_a_network(synced):
+    stale = [synced.key_of(port, "old-host") for port in (0, 1, 2)]
+    synced.etcd.put_many({key: {} for key in stale})
+
+    result = synced.resync("--port", synced.cloud.ports[0], "--network", "network-1")
+
+    assert (result["ok"], result["warnings"]) == (True, [])
+    assert [synced.etcd.get(key) for key in stale] == [None, None, {}]
+
+
+def test_a_named_port_is_left_alone_while_the_database_is_down(synced, mariadb):
+    revision = synced.etcd.revision()
+    mariadb.kill()
+
+    result = synced.resync("--port", synced.cloud.ports[0])
+
+    assert "can't connect to Neutron's database" in result["error"]
+    assert synced.etcd.revision() == revision
