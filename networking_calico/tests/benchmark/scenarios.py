@@ -4,6 +4,7 @@ A scenario yields Figures, and its docstring is its line in `--help`. One in AT_
 a Site of each size in `--ports`. One in ON_THEIR_OWN is handed the Bench, and seeds what it needs.
 """
 
+import math
 from typing import NamedTuple
 
 from networking_calico.tests.benchmark import with_neutron
@@ -15,6 +16,7 @@ REBUILD_TIMES_FLOOR = 15
 PORT_TIMES_FLOOR = 1.5
 PORT_PROCESS_TIMES_FLOOR = {3000: 15}
 PEAK_MB = {100_000: 200, 1_000_000: 500}
+PROJECTS_PER_KEYSTONE_PAGE = 1000
 
 
 class _Sample(NamedTuple):
@@ -84,7 +86,9 @@ def projects(bench):
     few, many = (sample.timings["rebuild"][0].keystone_requests for sample in (small, large))
     work = "Many projects, Keystone"
     yield Figure(work, small.size, few, unit="requests", of="projects")
-    yield Figure(work, large.size, many, target=few, unit="requests", of="projects")
+    few_pages, many_pages = (math.ceil(s.size / PROJECTS_PER_KEYSTONE_PAGE) for s in (small, large))
+    one_listing = few - few_pages + many_pages
+    yield Figure(work, large.size, many, target=one_listing, unit="requests", of="projects")
 
 
 AT_EACH_SIZE = {run.__name__: run for run in (resync, rebuild, port, rewrite)}
