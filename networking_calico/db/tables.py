@@ -1,4 +1,4 @@
-"""The one definition of our tables. docs/formats.rst describes them; keep it in step.
+"""Our tables as they are now. A change also needs a revision, and a line in docs/formats.rst.
 
 None has a foreign key, or a unique key but its primary one, so they add no lock order to Neutron's.
 Times are seconds since the epoch by the database's clock, the one clock that all servers share.
@@ -59,6 +59,13 @@ resyncs = _table(
     sa.Column("changes", sa.BigInteger, nullable=False),
     sa.Column("error", sa.Text, nullable=False),
 )
+turns = _table(
+    "calico_turns",
+    sa.Column("name", sa.String(32), primary_key=True, server_default=""),
+    sa.Column("turn", sa.BigInteger, nullable=False, server_default="0"),
+)
+# What the commands use. They also run before an upgrade, on the tables of an earlier format.
+OF_FORMAT_2 = (pending.name, markers.name, resyncs.name)
 
 
 def storable(message: str) -> str:

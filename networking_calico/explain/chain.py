@@ -37,7 +37,7 @@ class Explainer:
         if not port_ids:
             return []
         stored_keys = list(self._reconciler.reader.find_keys_of(set(port_ids)))
-        has_tables = self._database.has_tables(tables.METADATA.tables)
+        has_tables = self._database.has_tables(tables.OF_FORMAT_2)
         deaf, own_policies = self._deaf_hosts() if has_tables else set(), self._own_policies()
         chains = []
         for port_id in port_ids:

@@ -113,7 +113,7 @@ def no_tables() -> Check:
     cure = (
         "run 'neutron-db-manage --subproject networking-calico upgrade heads', and restart Neutron"
     )
-    summary = "the driver's tables are missing, so a change is lost if its process dies"
+    summary = "the driver's tables are missing, so no change can be recorded"
     return Check("pending", Level.CRITICAL, summary, cure)
 
 

@@ -92,7 +92,7 @@ def _connect(settings: Settings, url: str) -> Client:
 def _read_neutron(database: Database, keyspace: Keyspace) -> _InNeutron:
     with database.snapshot() as snapshot:
         hosts = statuses.count_vm_ports(snapshot), statuses.read_heartbeats(snapshot)
-    if not database.has_tables(tables.METADATA.tables):
+    if not database.has_tables(tables.OF_FORMAT_2):
         return _InNeutron(*hosts, None, None)
     return _InNeutron(*hosts, Queue(database).overview(), last_resync.read(database, keyspace))
 

@@ -29,7 +29,7 @@ class Repair:
         self._has_tables, self._before = False, State()
         # The resync itself is about to report a server that can't be reached, or an interruption.
         with contextlib.suppress(Error, KeyboardInterrupt):
-            self._has_tables = database.has_tables(tables.METADATA.tables)
+            self._has_tables = database.has_tables(tables.OF_FORMAT_2)
             if self._has_tables:
                 self._before = self._marker.peek()
 

@@ -8,10 +8,9 @@ from typing import Generic, TypeVar
 
 from neutron_lib.db import api as db_api
 from oslo_config import cfg
-from oslo_log import log
 
 from networking_calico.config import load_settings, read_again
-from networking_calico.db import creation
+from networking_calico.db.upgrade import upgrade_tables
 from networking_calico.etcd.client import Client
 from networking_calico.etcd.store import Store
 from networking_calico.etcd.tls import tls_context
@@ -23,8 +22,6 @@ from networking_calico.sources.database import Database
 from networking_calico.sources.engine import engine_from
 from networking_calico.sources.keystone import keystone_from
 from networking_calico.sources.projects import ProjectDirectory
-
-LOG = log.getLogger(__name__)
 
 T = TypeVar("T")
 
@@ -51,7 +48,7 @@ class PerProcess(Generic[T]):
 
 
 class Connections:
-    """Checks the configuration, and creates our tables, at once.
+    """Checks the configuration, and upgrades our tables, at once.
 
     Whatever it hands out belongs to the calling process.
     """
@@ -69,7 +66,7 @@ class Connections:
         self._keystone_conf = read_again(conf)
         keystone_from(self._keystone_conf)
         tls_context(self.settings.etcd)
-        self.has_tables = _ensure_tables()
+        upgrade_tables(db_api.get_context_manager().writer.get_engine())
         self._marker = PerProcess(
             lambda: Marker(self.database, Store(self.client()), self.settings.keyspace)
         )
@@ -78,7 +75,7 @@ class Connections:
         return self._marker.get()
 
     def check_for_reset(self) -> State:
-        return self.marker().check() if self.has_tables else State()
+        return self.marker().check()
 
     def client(self, timeout: float = _SHORT_ETCD_TIMEOUT_SECONDS) -> Client:
         etcd = self.settings.etcd
@@ -97,18 +94,3 @@ class Connections:
     def _reconciler(self, database: Database, store: Store, keystone_wait: float) -> Reconciler:
         projects = ProjectDirectory(keystone_from(self._keystone_conf), keystone_wait)
         return assembly.assemble(self.settings, database, store, projects, inside_neutron=True)
-
-
-def _ensure_tables() -> bool:
-    try:
-        creation.ensure_tables(db_api.get_context_manager().writer.get_engine())
-    except creation.NoTablesError as error:
-        LOG.error(
-            "Calico driver can't create its tables: %s. Hooks still write to etcd, but a change is "
-            "lost if its process dies first, and a wiped or restored etcd goes unnoticed. Run "
-            "'neutron-db-manage --subproject networking-calico upgrade heads' as a database user "
-            "who may create tables, then restart Neutron",
-            error,
-        )
-        return False
-    return True

@@ -49,9 +49,10 @@ class CalicoMechanismDriver(mech_agent.SimpleAgentMechanismDriverBase):
         orm.configure_mappers()
 
     def get_workers(self) -> list[Any]:
-        workers: list[Any] = [LeaderWorker(self._connections)]
-        if self._pending_work.is_durable:
-            workers.append(PendingWorker(self._connections, self._pending_work))
+        workers: list[Any] = [
+            LeaderWorker(self._connections),
+            PendingWorker(self._connections, self._pending_work),
+        ]
         settings = self._connections.settings
         if settings.startup_resync or settings.recovery_resync:
             workers.append(ResyncWorker(self._connections, self._pending_work))

@@ -4,11 +4,9 @@ import functools
 import threading
 from collections.abc import Collection
 
-import sqlalchemy as sa
 from oslo_log import log
 
 from networking_calico import background
-from networking_calico.db import tables
 from networking_calico.etcd.store import Store
 from networking_calico.pending.backlog_log import BacklogLog
 from networking_calico.pending.budgets import Budgets
@@ -24,7 +22,6 @@ from networking_calico.plugins.ml2.worker import ThreadWorker
 from networking_calico.resets import deaf_hosts, monitor
 from networking_calico.resets.write_marker import WriteMarker
 from networking_calico.resync.audit import SECURITY_GROUPS_OFF
-from networking_calico.sources.database import Database
 
 LOG = log.getLogger(__name__)
 
@@ -32,14 +29,10 @@ _POLL_SECONDS = 0.5
 
 
 class PendingWork:
-    """Without our tables, each process keeps its rows in memory."""
-
     def __init__(self, connections: Connections) -> None:
         self._connections = connections
-        self.is_durable = connections.has_tables
         self._processor = PerProcess(self._new_processor)
         self._hooks = PerProcess(lambda: Hooks(self.processor()))
-        self._takers_started = PerProcess(threading.Lock)
 
     def processor(self) -> Processor:
         return self._processor.get()
@@ -49,9 +42,6 @@ class PendingWork:
 
     def add(self, rows: Collection[Row]) -> None:
         self.processor().queue.add(rows)
-        # No worker can see rows in memory, so this process takes them itself.
-        if not self.is_durable and self._takers_started.get().acquire(blocking=False):
-            self.start_takers(threading.Event())
 
     def start_takers(self, stopping: threading.Event) -> None:
         processor, connections = self.processor(), self._connections
@@ -67,10 +57,8 @@ class PendingWork:
 
     def _new_processor(self) -> Processor:
         connections = self._connections
-        database = connections.database if self.is_durable else _tables_in_memory()
+        database = connections.database
         parts = (connections.hook_reconciler(), Queue(database), Budgets(database), BacklogLog())
-        if not self.is_durable:
-            return Processor(*parts)
         return Processor(*parts, cover_writes=WriteMarker(connections.marker()).cover)
 
 
@@ -103,16 +91,3 @@ class PendingWorker(ThreadWorker):
                 return
         LOG.info("Calico driver takes pending work")
         self._pending_work.start_takers(stopping)
-
-
-def _tables_in_memory() -> Database:
-    # The data lives in the pool's one connection, which threads use in turn.
-    engine = sa.create_engine(
-        "sqlite://",
-        poolclass=sa.pool.QueuePool,
-        pool_size=1,
-        max_overflow=0,
-        connect_args={"check_same_thread": False},
-    )
-    tables.METADATA.create_all(engine)
-    return Database(lambda: engine)

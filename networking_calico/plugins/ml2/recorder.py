@@ -141,8 +141,7 @@ class Recorder:
         if targets:
             request_id = _request_id()
             rows = [_row(target, request_id) for target in sorted(targets)]
-            if self._pending_work.is_durable:
-                queue.insert(session.connection(), rows)
+            queue.insert(session.connection(), rows)
             recording.written |= targets
             recording.rows += rows
 
@@ -163,8 +162,6 @@ class Recorder:
         for warning in sorted(recording.warnings):
             LOG.warning("Calico driver warning for %s", printable(str(warning)))
         try:
-            if recording.rows and not self._pending_work.is_durable:
-                self._pending_work.add(recording.rows)
             if rows := [row for row in recording.rows if row.is_claimed]:
                 self._pending_work.hooks().run(lambda: rows, rows)
         except Exception:

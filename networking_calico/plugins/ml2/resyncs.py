@@ -37,7 +37,7 @@ class ResyncWorker(ThreadWorker):
             repeat(
                 "startup resync", job.start_up, 0, lambda s: job.has_started_up or stopping.wait(s)
             )
-        if settings.recovery_resync and self._connections.has_tables:
+        if settings.recovery_resync:
             repeat("recovery resync", job.recover, monitor.STEP_SECONDS, stopping.wait)
 
 
@@ -92,7 +92,7 @@ class _Resyncs:
         has_run = isinstance(report.error, UnsettledError | None)
         if has_run:
             self._pending_work.add([new_row(target) for target in report.retry])
-        if self._connections.has_tables and not isinstance(report.error, _NO_RESULT):
+        if not isinstance(report.error, _NO_RESULT):
             where = (self._connections.database, self._connections.settings.keyspace)
             last_resync.record(*where, occasion.lower(), report.writes, report.error)
             if has_run:

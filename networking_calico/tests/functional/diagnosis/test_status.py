@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from networking_calico.db import creation
+from networking_calico.db import upgrade
 from networking_calico.tests import CHECKOUT
 from networking_calico.tests.functional.diagnosis.conftest import Healthy
 from networking_calico.tests.rig.command import calico_neutron
@@ -98,7 +98,7 @@ def test_missing_tables_are_critical(healthy):
 
     code, found = problems(healthy)
 
-    creation.ensure_tables(healthy.database.engine)
+    upgrade.upgrade_tables(healthy.database.engine)
     assert (code, "neutron-db-manage" in found["pending"]) == (CRITICAL, True)
 
 

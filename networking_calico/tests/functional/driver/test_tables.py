@@ -1,24 +1,27 @@
-"""Our tables: made by the driver, made by neutron-db-manage, or not to be had."""
+"""Our tables, as the driver and neutron-db-manage make them from each earlier format."""
+
+import multiprocessing
 
 import pytest
 import sqlalchemy as sa
 
-from networking_calico.db import creation, tables
-from networking_calico.tests.functional.driver.cloud import Cloud
+from networking_calico.db import tables
+from networking_calico.db.upgrade import VERSION_TABLE, upgrade_tables
 from networking_calico.tests.rig.conf import write_conf
 from networking_calico.tests.rig.process import run, script
-from networking_calico.tests.rig.waiting import eventually
 
-OURS = {*tables.METADATA.tables, creation.VERSION_TABLE}
+OURS = {*tables.METADATA.tables, VERSION_TABLE}
+HEADS = {"calico_2_contract", "calico_3_expand"}
 
 
 @pytest.fixture
-def from_the_last_release(database):
+def format_1(database):
     """A database that has none of our tables."""
     for name in OURS:
         database.execute(f"DROP TABLE {name}")
     yield database
-    creation.ensure_tables(database.engine)
+    database.execute(f"DROP TABLE IF EXISTS {VERSION_TABLE}")
+    upgrade_tables(database.engine)
 
 
 @pytest.fixture
@@ -28,48 +31,97 @@ def db_manage(folder, database):
     return lambda *args: run(*command, "--subproject", "networking-calico", *args)
 
 
-def test_neutron_db_manage_makes_them_as_they_are_defined(from_the_last_release, db_manage):
+@pytest.fixture
+def format_2(format_1, db_manage):
+    """As format 2's "upgrade --expand" left it, with no stamp on the contract branch."""
+    db_manage("upgrade", "calico_2_expand")
+    format_1.execute(f"DELETE FROM {VERSION_TABLE} WHERE version_num = 'calico_2_contract'")
+    return format_1
+
+
+def stamps(database):
+    return {row["version_num"] for row in database.execute(f"SELECT * FROM {VERSION_TABLE}")}
+
+
+def columns(database):
+    inspector = sa.inspect(database.engine)
+    return {
+        (table, column["name"]): (str(column["type"]), column["nullable"], column["default"])
+        for table in tables.METADATA.tables.keys() & set(database.tables())
+        for column in inspector.get_columns(table)
+    }
+
+
+def test_the_revisions_make_the_tables_as_they_are_defined(format_1, db_manage, mariadb_databases):
+    as_defined = mariadb_databases.scratch()
+    tables.METADATA.create_all(as_defined.engine)
+
     db_manage("upgrade", "--expand")
 
-    inspector = sa.inspect(from_the_last_release.engine)
-    for name, table in tables.METADATA.tables.items():
-        assert [each["name"] for each in inspector.get_columns(name)] == table.c.keys()
+    assert columns(format_1) == columns(as_defined)
+    inspector = sa.inspect(format_1.engine)
+    for name in tables.METADATA.tables:
         assert inspector.get_foreign_keys(name) == inspector.get_indexes(name) == []
     db_manage("check_migration")
+    db_manage("has_offline_migrations")
     assert "CREATE TABLE IF NOT EXISTS calico_pending" in db_manage("upgrade", "heads", "--sql")
 
 
-def test_the_driver_makes_them_and_leaves_nothing_to_migrate(
-    from_the_last_release, own_neutron, db_manage
+def test_a_start_upgrades_format_2_keeps_its_rows_and_asks_for_no_shutdown(
+    format_2, own_neutron, db_manage
 ):
-    own_neutron().start()
+    before = columns(format_2)
+    format_2.insert("calico_write_budgets", [{"project_id": "p", "repaid_at": 7}])
 
-    assert set(from_the_last_release.tables()) >= OURS
+    own_neutron().api_server.start()
+
+    after = columns(format_2)
+    assert before.items() < after.items()
+    assert [name for name, (*_, default) in after.items() - before.items() if not default] == []
+    assert format_2.execute("SELECT repaid_at FROM calico_write_budgets") == [{"repaid_at": 7}]
+    assert stamps(format_2) == HEADS
     db_manage("has_offline_migrations")
 
 
-def test_without_them_neutron_starts_and_hooks_write_and_retry(
-    from_the_last_release, own_neutron, etcd, mariadb
+def test_many_processes_can_upgrade_at_once(format_1):
+    context = multiprocessing.get_context("fork")
+    together = context.Barrier(8)
+
+    def upgrade():
+        together.wait()
+        upgrade_tables(format_1.engine)
+
+    processes = [context.Process(target=upgrade) for _ in range(together.parties)]
+    for process in processes:
+        process.start()
+    for process in processes:
+        process.join()
+
+    assert {process.exitcode for process in processes} == {0}
+    assert set(format_1.tables()) >= OURS
+    assert stamps(format_1) == HEADS
+
+
+def test_the_stamp_of_a_later_format_stays(format_1):
+    upgrade_tables(format_1.engine)
+    format_1.execute(f"UPDATE {VERSION_TABLE} SET version_num = REPLACE(version_num, '3', '9')")
+
+    upgrade_tables(format_1.engine)
+
+    assert stamps(format_1) == {"calico_2_contract", "calico_9_expand"}
+
+
+def test_a_user_who_may_not_upgrade_them_stops_neutron_and_stamps_nothing(
+    format_2, own_neutron, mariadb
 ):
-    database = from_the_last_release
-    database.execute(
-        f"GRANT SELECT, INSERT, UPDATE, DELETE ON {database.name}.* "
+    format_2.execute(
+        f"GRANT SELECT, INSERT, UPDATE, DELETE ON {format_2.name}.* "
         f"TO plain@'{mariadb.host}' IDENTIFIED BY 'plain'"
     )
-    url = sa.engine.make_url(database.url).set(username="plain", password="plain")
+    url = sa.engine.make_url(format_2.url).set(username="plain", password="plain")
     sections = {"database": {"connection": url.render_as_string(hide_password=False)}}
-    neutron = own_neutron(overrides=sections)
-    neutron.start()
-    cloud = Cloud(neutron, etcd, database)
-    cloud.bring_up_hosts()
 
-    port = cloud.vm_port(cloud.network())
-    assert list(cloud.endpoints(port)) == ["host-a"]
-    etcd.stop()
-    cloud.api.delete("port", port["id"])
-    etcd.start()
+    printed = own_neutron(overrides=sections).failure_to_start()
 
-    eventually(lambda: not cloud.endpoints(port))
-    [error, *_] = (line for line in neutron.log().splitlines() if "can't create its tables" in line)
-    assert (" ERROR " in error, "neutron-db-manage" in error) == (True, True)
-    assert OURS.isdisjoint(database.tables())
+    assert "neutron-db-manage --subproject networking-calico upgrade heads" in printed
+    assert stamps(format_2) == {"calico_2_expand"}

@@ -1,6 +1,6 @@
 import pytest
 
-from networking_calico.db import creation
+from networking_calico.db import upgrade
 from networking_calico.etcd.store import Store
 from networking_calico.pending.backlog_log import BacklogLog
 from networking_calico.pending.budgets import Budgets
@@ -23,7 +23,7 @@ class Server:
     """What one process of Neutron's has for pending work, on a Deployment."""
 
     def __init__(self, deployment):
-        creation.ensure_tables(deployment.database.engine)
+        upgrade.upgrade_tables(deployment.database.engine)
         self._rows = deployment.database
         run = deployment.prepare()
         self.engine, self.database = run.engine, run.database

@@ -8,7 +8,7 @@ import signal
 import psutil
 import pytest
 
-from networking_calico.db import creation, tables
+from networking_calico.db import upgrade, tables
 from networking_calico.model.keys import Keyspace
 from networking_calico.resets.marker import Marker, Side
 from networking_calico.tests.functional.resync.deployment import counts
@@ -20,7 +20,7 @@ MANY_PORTS = 6500
 
 
 def in_sync(site, ports=MANY_PORTS):
-    creation.ensure_tables(site.database.engine)
+    upgrade.upgrade_tables(site.database.engine)
     site.seed(ports)
     assert site.resync()["ok"]
     return site
