@@ -1,6 +1,7 @@
 """The ``[calico]`` options, checked once into frozen settings."""
 
 import dataclasses
+import ipaddress
 import re
 import socket
 import urllib.parse
@@ -10,6 +11,7 @@ from oslo_config import cfg
 
 from networking_calico import options
 from networking_calico.errors import InputError
+from networking_calico.model.addresses import Network
 from networking_calico.model.keys import Keyspace
 from networking_calico.model.qos import DirectionOptions, QosOptions
 
@@ -40,6 +42,7 @@ class Settings:
     qos: QosOptions
     dns_domain: str | None  # None when no dns extension driver is on
     uses_network_sets: bool
+    tenant_ranges: tuple[Network, ...]
     refuses_overlaps: bool
     has_security_groups: bool
     startup_resync: bool
@@ -79,6 +82,7 @@ def load_settings(conf: cfg.ConfigOpts) -> Settings:
         qos=QosOptions(_qos_options(values, "ingress"), _qos_options(values, "egress")),
         dns_domain=(read_option(conf, "DEFAULT", "dns_domain") or "") if has_dns else None,
         uses_network_sets=values["address_groups"].lower() == "networksets",
+        tenant_ranges=tuple(map(_tenant_range, _members(values["tenant_ranges"]))),
         refuses_overlaps=values["refuse_overlapping_subnets"],
         has_security_groups=_has_security_groups(conf),
         startup_resync=values["startup_resync"].lower() == "always",
@@ -139,6 +143,22 @@ def _has_security_groups(conf: cfg.ConfigOpts) -> bool:
     return read_option(conf, "securitygroup", option.dest) is not False
 
 
+def _members(listed: list[str]) -> list[str]:
+    """oslo.config takes quotes off a whole list, but not off its members."""
+    return [member.strip("\"'") for member in listed if member]
+
+
+def _tenant_range(text: str) -> Network:
+    """Strict, because 10.1.0.0/8 may be a slip for /16, and would grant far more."""
+    try:
+        return ipaddress.ip_network(text)
+    except ValueError as error:
+        raise InputError(
+            f"[calico] tenant_ranges: {error}; give prefixes such as 10.64.0.0/12, with commas "
+            "between them"
+        ) from None
+
+
 def _qos_options(values: dict[str, Any], direction: str) -> DirectionOptions:
     return DirectionOptions(
         burst_bits=values[f"{direction}_burst_bits"],
@@ -170,8 +190,7 @@ def _etcd_settings(values: dict[str, Any]) -> EtcdSettings:
 
 
 def _etcd_urls(values: dict[str, Any], scheme: str) -> tuple[str, ...]:
-    # oslo.config takes quotes off a whole list, but not off its members.
-    listed = [endpoint.strip("\"'") for endpoint in values["etcd_endpoints"] if endpoint]
+    listed = _members(values["etcd_endpoints"])
     option = "etcd_endpoints" if listed else "etcd_host"
     endpoints = listed or [values["etcd_host"]]
     # Before any member is quoted in a message: a comma may have split a password over two.

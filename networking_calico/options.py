@@ -119,12 +119,20 @@ def _mapping() -> list[cfg.Opt]:
             "NetworkSet, which the selectors of your own GlobalNetworkPolicies may then match. "
             "Give every server the same value, and then run a full resync.",
         ),
+        cfg.ListOpt(
+            "tenant_ranges",
+            default=[],
+            help="Prefixes, IPv4 and IPv6, within which any project may make subnets. Otherwise a "
+            "project can take a subnet only from a subnet pool that is shared with everyone. "
+            "Administrators and services are not limited. List only ranges that nothing outside "
+            "the cloud uses, because a project can send from, and receive for, any address here.",
+        ),
         cfg.Opt(
             "refuse_overlapping_subnets",
             type=_BooleanOrEmpty(),
-            default=False,
+            default=True,
             help="Whether to refuse a new subnet that overlaps one on another network. Calico "
-            "routes all networks in one address space.",
+            "routes all networks in one address space, so only one VM can have each address.",
         ),
     ]
 

@@ -14,7 +14,7 @@ from networking_calico.resets import deaf_hosts
 from networking_calico.resets.marker import Marker
 from networking_calico.resync.reconciler import Reconciler
 from networking_calico.resync.scope import Scope, Target, TargetKind, scope_of
-from networking_calico.sources import records, relations, statuses
+from networking_calico.sources import claims, records, relations, statuses
 from networking_calico.sources.database import Database
 
 
@@ -57,6 +57,7 @@ class Explainer:
         with self._database.snapshot() as snapshot:
             port = records.read_ports(snapshot, {port_id}).get(port_id)
             bound = statuses.read_bound_ports(snapshot, {port_id}).get(port_id)
+            rivals = claims.rivals_of_ports(snapshot, {port_id}).get(port_id, ())
             subnet_ids = relations.follow(snapshot, relations.SUBNETS_OF_PORT, {port_id})
             subnets = records.read_subnets(snapshot, subnet_ids)
             groups = records.read_groups(
@@ -66,7 +67,7 @@ class Explainer:
             remotes = {rule.remote_group_id for rule in rules if rule.remote_group_id}
             names = records.read_group_names(snapshot, remotes.union(groups))
 
-        scope = stored_keys | scope_of(TargetKind.PORT, [port_id])
+        scope = stored_keys | scope_of(TargetKind.PORT, [port_id, *rivals])
         scope |= scope_of(TargetKind.SUBNET, subnets) | scope_of(TargetKind.GROUP, groups)
         if self._reconciler.reader.uses_network_sets:
             named = filter(None, (rule.remote_address_group_id for rule in rules))
@@ -76,7 +77,6 @@ class Explainer:
             raise plan.error
 
         audit, host = self._reconciler.audit, port.host if port else ""
-        clashes = audit.clashes({port_id})
         waited_for = scope | {Target(TargetKind.STATUS, port_id)}
         return Facts(
             port_id=port_id,
@@ -84,13 +84,13 @@ class Explainer:
             bound=bound,
             plan=plan,
             has_correct_endpoint=any(
-                self._keyspace.parse(key).kind is keys.Kind.ENDPOINT for key in plan.correct
+                (each.kind, each.owner) == (keys.Kind.ENDPOINT, port_id)
+                for each in map(self._keyspace.parse, plan.correct)
             ),
             subnets=subnets,
             groups=groups,
             group_names=names,
-            clashes=[each.reason for each in clashes],
-            other_warnings=[str(each) for each in audit.warnings({port_id}) if each not in clashes],
+            other_warnings=[str(each) for each in audit.warnings({port_id})],
             has_heartbeat=host in deaf_hosts.read_heartbeats(self._store, self._keyspace, [host]),
             may_be_deaf=host in deaf,
             reports=self._reports(port) if port else {},

@@ -34,12 +34,11 @@ class Facts:
     port_id: str
     port: Port | None
     bound: BoundPort | None  # None unless this driver has bound it
-    plan: Outcome  # the reconciler's preview of the port, its subnets and its groups
+    plan: Outcome  # the reconciler's preview of the port, its rivals, subnets and groups
     has_correct_endpoint: bool
     subnets: Mapping[str, Subnet]
     groups: Mapping[str, SecurityGroup]
     group_names: Mapping[str, str]
-    clashes: Sequence[str]
     other_warnings: Sequence[str]
     has_heartbeat: bool
     may_be_deaf: bool
@@ -70,7 +69,7 @@ def chain_of(facts: Facts) -> Iterator[Link]:
         yield _subnet(facts, subnet)
     yield from _groups(facts, port)
     yield _pending(facts)
-    if port.migrating_to or facts.changes(Kind.MIGRATION):
+    if port.migrating_to or facts.changes(Kind.MIGRATION, owner=port.id):
         yield _migration(facts, port)
     if facts.bound:
         yield _report(facts, facts.bound)
@@ -97,8 +96,9 @@ def _port(facts: Facts, port: Port) -> Link:
             f"openstack port set --host {shlex.quote(port.host)} {port.id}"
         )
         return Link("port", f"Calico has not bound it on {port.host}", details, cure)
-    if facts.clashes:
-        return Link("port", facts.clashes[0], details, "give one of the ports another address")
+    if port.losses:
+        cure = "give this port another address in place of that one"
+        return Link("port", port.losses[0].in_words(port.id), details, cure)
     return Link("port", f"of server {port.device_id}, bound on {port.host}", details)
 
 
@@ -165,7 +165,7 @@ def _pending(facts: Facts) -> Link:
 
 
 def _migration(facts: Facts, port: Port) -> Link:
-    if changes := facts.changes(Kind.MIGRATION):
+    if changes := facts.changes(Kind.MIGRATION, owner=port.id):
         return _drift("migration", changes, (), f"calico-resync --port {port.id}")
     status = facts.reports.get(felix.ReportKey(port.migrating_to, port.device_id, port.id))
     there = f"says {_SAYS[status]}" if status else "has not reported yet"

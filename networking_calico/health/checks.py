@@ -70,6 +70,17 @@ def alarms(raised: Collection[str] | None) -> Check:
     return Check("alarms", Level.CRITICAL, f"etcd has raised {', '.join(sorted(raised))}", cure)
 
 
+def etcd_access(open_urls: Collection[str]) -> Check:
+    if not open_urls:
+        return Check("etcd access", Level.OK, "on loopback, or behind a password or a certificate")
+    summary = (
+        f"etcd asks for neither a password nor a certificate at {some_of(open_urls)}, so a VM that "
+        "can reach it can rewrite every policy"
+    )
+    cure = "turn on etcd's authentication or --client-cert-auth, and firewall it from VMs"
+    return Check("etcd access", Level.WARNING, summary, cure)
+
+
 def leader(
     name: str | None,
     in_etcd: Mapping[str, Heartbeat],

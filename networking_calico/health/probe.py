@@ -10,13 +10,13 @@ from concurrent.futures import Future
 from typing import NamedTuple, TypeVar
 
 from networking_calico import background
-from networking_calico.config import Settings
+from networking_calico.config import EtcdSettings, Settings
 from networking_calico.db import tables
 from networking_calico.errors import Error, UnavailableError
 from networking_calico.etcd.client import Client
 from networking_calico.etcd.errors import DeniedError
 from networking_calico.etcd.store import Store
-from networking_calico.health import checks
+from networking_calico.health import checks, exposure
 from networking_calico.health.checks import Check, Health, Level
 from networking_calico.model.keys import Keyspace
 from networking_calico.pending.queue import Overview, Queue
@@ -45,7 +45,14 @@ class _InNeutron(NamedTuple):
 def examine(settings: Settings, database: Database) -> Health:
     deadline, keyspace = time.monotonic() + DEADLINE_SECONDS, settings.keyspace
     reading = background.start(_read_neutron, database, keyspace)
-    probes = {url: background.start(_connect, settings, url) for url in settings.etcd.urls}
+    each_alone = {
+        url: dataclasses.replace(settings.etcd, urls=(url,), timeout=_ETCD_TIMEOUT_SECONDS)
+        for url in settings.etcd.urls
+    }
+    probes = {url: background.start(_connect, etcd) for url, etcd in each_alone.items()}
+    strangers = {
+        url: background.start(exposure.open_urls, etcd) for url, etcd in each_alone.items()
+    }
     members = {url: _by(deadline, probe, f"etcd at {url}") for url, probe in probes.items()}
     faults = {url: str(each) if isinstance(each, Error) else None for url, each in members.items()}
     client = next((each for each in members.values() if isinstance(each, Client)), None)
@@ -59,6 +66,10 @@ def examine(settings: Settings, database: Database) -> Health:
     found = [Check("database", Level.OK, "it answers"), checks.members(faults)]
     figures = _figures_of(in_neutron)
     if client:
+        tried = (_by(deadline, strangers[url], url) for url in answers if answers[url])
+        found.append(
+            checks.etcd_access({url for urls in tried if isinstance(urls, set) for url in urls})
+        )
         reading_both = background.start(_examine_both, database, client, keyspace, in_neutron)
         if isinstance(both := _by(deadline, reading_both, "the database or etcd"), Error):
             found.append(Check("reading", Level.CRITICAL, str(both), "run this again"))
@@ -82,9 +93,9 @@ def _by(deadline: float, future: Future[T], server: str) -> T | Error:
         return error
 
 
-def _connect(settings: Settings, url: str) -> Client:
-    """A client of that one member, which has just served a read."""
-    client = Client(dataclasses.replace(settings.etcd, urls=(url,), timeout=_ETCD_TIMEOUT_SECONDS))
+def _connect(etcd: EtcdSettings) -> Client:
+    """A client that has just served a read."""
+    client = Client(etcd)
     Store(client).revision()
     return client
 

@@ -6,6 +6,9 @@ import netaddr
 
 Network = ipaddress.IPv4Network | ipaddress.IPv6Network
 
+# Neutron's placeholder for a subnet that waits for IPv6 prefix delegation. Any number may have it.
+UNDELEGATED_PREFIX = "::/64"
+
 
 def parse_prefix(text: str) -> Network | None:
     """The masked prefix; None for text that Felix would refuse or read in another family."""
@@ -18,6 +21,12 @@ def parse_prefix(text: str) -> Network | None:
     if isinstance(network, ipaddress.IPv6Network) and network.network_address.ipv4_mapped:
         return None
     return network
+
+
+def single(text: str) -> str | None:
+    """The usual spelling of an address, or of a prefix of one address. None for any other text."""
+    prefix = parse_prefix(text)
+    return str(prefix.network_address) if prefix and prefix.num_addresses == 1 else None
 
 
 def host_prefix(address: str) -> str:

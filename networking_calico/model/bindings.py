@@ -4,6 +4,8 @@ import json
 
 from networking_calico.model.records import Port
 
+NETWORK_TYPES = ("local", "flat")  # those that Calico binds
+
 _WORKLOAD_OWNERS = ("compute:", "kuryr:container")
 
 

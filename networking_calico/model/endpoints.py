@@ -53,9 +53,12 @@ class EndpointTranslator:
         annotations = {NETWORK_ANNOTATION: port.network_id}
         if self._dns_domain is not None:
             annotations[FQDN_ANNOTATION] = _fqdn(port, self._dns_domain)
+        spec = self._spec(_without_losses(port, problems) if port.losses else port, problems)
+        if not spec["ipNetworks"]:
+            return []
         endpoint = Resource(
             self._keyspace.endpoint(name, port.id),
-            self._spec(port, problems),
+            spec,
             self._keyspace.namespace,
             self._shared_labels(port, problems),
             annotations,
@@ -160,18 +163,29 @@ def _unnameable(host: str, device_id: str) -> str:
     )
 
 
+def _without_losses(port: Port, problems: list[str]) -> Port:
+    problems += (loss.in_words(port.id) for loss in port.losses)
+    lost = {loss.address for loss in port.losses}
+    return port._replace(
+        fixed_ips=tuple(each for each in port.fixed_ips if each[0] not in lost),
+        address_pairs=tuple(
+            each for each in port.address_pairs if addresses.single(each) not in lost
+        ),
+        floating_ips=tuple(each for each in port.floating_ips if each[1] not in lost),
+    )
+
+
 def _single_address_pairs(port: Port, problems: list[str]) -> list[str]:
     # The DHCP agent skips whatever is in allowedIps, so a fixed IP must never be listed there.
-    fixed = {addresses.parse_prefix(address) for address, _ in port.fixed_ips}
+    fixed = {addresses.single(address) for address, _ in port.fixed_ips}
     pairs = set()
     for text in port.address_pairs:
-        prefix = addresses.parse_prefix(text)
-        if prefix is None or prefix.num_addresses > 1:
+        if (address := addresses.single(text)) is None:
             problems.append(
                 f"allowed address pair {text!r} is left out: Calico takes only single addresses"
             )
-        elif prefix not in fixed:
-            pairs.add(str(prefix))
+        elif address not in fixed:
+            pairs.add(addresses.host_prefix(address))
     return sorted(pairs)
 
 

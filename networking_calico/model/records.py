@@ -4,6 +4,7 @@ A record holds everything in Neutron that the object's resources depend on. So t
 give equal resources, which is how the reconciler checks its own writes.
 """
 
+import enum
 from typing import NamedTuple
 
 _MOST_BYTES_A_RULE = 300
@@ -64,6 +65,31 @@ class QosLimit(NamedTuple):
     max_kpps: int = 0
 
 
+class Role(str, enum.Enum):
+    """How a port has an address."""
+
+    FIXED = "a fixed IP"
+    FLOATING = "a floating IP"
+    PAIR = "an address pair"
+
+
+class Loss(NamedTuple):
+    """An address of a port's that goes to another port."""
+
+    address: str
+    role: Role
+    winner: str  # that port's ID
+    winners_role: Role
+    reason: str
+
+    def in_words(self, port_id: str) -> str:
+        return (
+            f"{self.address}, {self.role.value} of port {port_id}, is left out: Calico has one "
+            f"address space, and it is also {self.winners_role.value} of port {self.winner}, "
+            f"which keeps it because {self.reason}"
+        )
+
+
 class Port(NamedTuple):
     """A port with its ACTIVE binding. Every tuple is sorted."""
 
@@ -87,6 +113,7 @@ class Port(NamedTuple):
     qos: tuple[QosLimit, ...] = ()  # of the port's policy, else of its network's
     # (host, migrating_to) of any further ACTIVE binding. Neutron's API makes none, but SQL may.
     other_bindings: tuple[tuple[str, str], ...] = ()
+    losses: tuple[Loss, ...] = ()
 
     @property
     def hosts(self) -> tuple[str, ...]:

@@ -1,12 +1,13 @@
 """A subnet's key, which Calico's DHCP agent reads."""
 
+from networking_calico.model.addresses import UNDELEGATED_PREFIX
 from networking_calico.model.keys import Keyspace
 from networking_calico.model.records import Subnet
 from networking_calico.model.resources import Json, Resource
 
 
 def translate_subnet(keyspace: Keyspace, subnet: Subnet, problems: list[str]) -> list[Resource]:
-    if not subnet.enable_dhcp:
+    if not subnet.enable_dhcp or subnet.cidr == UNDELEGATED_PREFIX:
         return []
     if not subnet.network_id:
         problems.append("it has no network, which would crash the DHCP agents; it is left out")

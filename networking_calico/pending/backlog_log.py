@@ -22,6 +22,13 @@ _LINES_PER_OUTAGE = 20
 # Faults that are closer together than this are one outage.
 _CALM_SECONDS = 60
 _STUCK_SECONDS = 60
+# These only accompany the row of the object that was changed.
+_NOT_WORTH_NAMING = (
+    TargetKind.KEY,
+    TargetKind.PORTS_OF_ADDRESS,
+    TargetKind.RIVALS_OF_PORT,
+    TargetKind.RIVALS_IN_NETWORK,
+)
 
 
 class RequestChangeLog(ChangeLog):
@@ -59,7 +66,7 @@ class BacklogLog:
                     continue
                 self._last_fault = time.monotonic()
                 is_news = not row.last_error and row.target not in self._named
-                if is_news and row.target.kind is not TargetKind.KEY:
+                if is_news and row.target.kind not in _NOT_WORTH_NAMING:
                     self._name(row, reasons[row.target])
 
     def succeeded(self, late: int = 0) -> None:

@@ -13,7 +13,6 @@ from networking_calico.pending.backlog_log import BacklogLog, RequestChangeLog
 from networking_calico.pending.budgets import Budgets
 from networking_calico.pending.queue import CLAIM_SECONDS, PACED_KINDS, Queue, Row, new_id
 from networking_calico.resync.outcome import Outcome
-from networking_calico.resync.plan import Change
 from networking_calico.resync.reader import FAN_OUTS
 from networking_calico.resync.reconciler import NO_KEYSTONE, Reconciler
 from networking_calico.resync.scope import Phase, Scope, Target, TargetKind, ids_in, object_of
@@ -100,10 +99,17 @@ class Processor:
         reader = self.reconciler.reader
         changes = {row.target: row for row in sorted(rows, key=lambda row: row.attempts)}
         awaited = self.reconciler.translation.awaited(ids_in(changes, TargetKind.PORTS_OF_PROJECT))
+        scopes = reader.expand(
+            [
+                target
+                for target in changes
+                if not (target.kind is TargetKind.PORTS_OF_PROJECT and target.id in awaited)
+            ]
+        )
+        # An object that has a row here already needs no second one.
         scopes = {
-            target: reader.expand(Scope([target]))
-            for target in changes
-            if not (target.kind is TargetKind.PORTS_OF_PROJECT and target.id in awaited)
+            target: scope.difference(changes) if target.kind in FAN_OUTS else scope
+            for target, scope in scopes.items()
         }
         sizes = reader.policy_sizes(_sized_ids(Scope().union(*scopes.values())))
 
@@ -123,7 +129,12 @@ class Processor:
         if waiting := [row for row in rows if row.target not in scopes]:
             self.settle(waiting, {row.target: NO_KEYSTONE for row in waiting})
 
-        moved = {target for target in scopes if target in large or target.kind in FAN_OUTS}
+        # A fan-out to nothing is deleted with the other rows, after the API call has returned.
+        moved = {
+            target
+            for target, scope in scopes.items()
+            if scope and (target in large or target.kind in FAN_OUTS)
+        }
         for_now: list[Row] = []
         for_later: list[Row] = []
         for target in moved:
@@ -161,7 +172,7 @@ class Processor:
         return for_now
 
     def _reconcile(self, rows: Sequence[Row], on_written: Callable[[], object]) -> Outcome:
-        if not rows:
+        if not (rows := [row for row in rows if row.target.kind not in FAN_OUTS]):
             return Outcome()
         reconciler, keyspace = self.reconciler, self.reconciler.keyspace
         scope = Scope(row.target for row in rows)
@@ -191,9 +202,6 @@ class Processor:
             for warning in outcome.shared_warnings:
                 if self.backlog_log.reminders.is_due(warning.reason):
                     change_log.warning(warning.as_notice())
-        if ports := {each.etcd_key.owner for each in outcome.changes if _gives_addresses(each)}:
-            for clash in self.reconciler.audit.clashes(ports):
-                change_log.warning(clash)
 
     def _charge(self, outcome: Outcome) -> None:
         written: Counter[str] = Counter()
@@ -206,13 +214,6 @@ class Processor:
 
 def _sized_ids(targets: Iterable[Target]) -> set[str]:
     return {target.id for target in targets if target.kind in PACED_KINDS}
-
-
-def _gives_addresses(change: Change) -> bool:
-    if change.etcd_key.kind is not Kind.ENDPOINT or change.new is None:
-        return False
-    fields = {difference.field for difference in change.differences}
-    return change.old is None or not fields.isdisjoint(("spec.ipNetworks", "spec.ipNATs"))
 
 
 def new_row(target: Target, request_id: str = "", delay: int = 0) -> Row:

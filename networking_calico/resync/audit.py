@@ -1,12 +1,11 @@
 """Warnings that no comparison would give: etcd is right, but doesn't do what was asked."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 
 from networking_calico.model import bindings
-from networking_calico.model.clashes import find_clashes
 from networking_calico.resync.plan import Notice
-from networking_calico.sources import claims, no_effect, records
-from networking_calico.sources.database import Database, Snapshot
+from networking_calico.sources import no_effect, records
+from networking_calico.sources.database import Database
 
 SECURITY_GROUPS_OFF = Notice(
     "option",
@@ -26,7 +25,6 @@ class Audit:
     def warnings(self, port_ids: Collection[str] | None) -> list[Notice]:
         found = [] if self._has_security_groups else [SECURITY_GROUPS_OFF]
         with self._database.snapshot() as snapshot:
-            found += _clashes(snapshot, port_ids)
             for case, object_id in no_effect.read_cases(snapshot, port_ids):
                 found.append(Notice(case.object_type, object_id, case.reason))
             for port_id, host, owner in no_effect.read_failed_bindings(snapshot, port_ids):
@@ -35,20 +33,9 @@ class Audit:
                     found.append(Notice("port", port_id, reason))
         return found
 
-    def clashes(self, port_ids: Collection[str]) -> list[Notice]:
-        with self._database.snapshot() as snapshot:
-            return list(_clashes(snapshot, port_ids))
-
     def ports_without_endpoint(self, port_ids: Collection[str]) -> list[Notice]:
         """For ports that an operator has named. In a whole cloud, such ports are ordinary."""
         with self._database.snapshot() as snapshot:
             ports = records.read_ports(snapshot, port_ids).values() if port_ids else ()
         reasons = ((port.id, bindings.why_no_endpoint(port)) for port in ports)
         return [Notice("port", each, f"it has no endpoint: {why}") for each, why in reasons if why]
-
-
-def _clashes(snapshot: Snapshot, port_ids: Collection[str] | None) -> Iterator[Notice]:
-    for clash in find_clashes(claims.read_claims(snapshot, port_ids)):
-        holders = [claim.port_id for claim in clash.claims]
-        if concerned := [each for each in holders if port_ids is None or each in port_ids]:
-            yield Notice("port", concerned[0], str(clash))

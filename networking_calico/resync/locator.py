@@ -21,7 +21,7 @@ from networking_calico.resync.plan import Notice
 from networking_calico.resync.reader import Reader
 from networking_calico.resync.report import UNKNOWN
 from networking_calico.resync.scope import SELECTABLE, Phase, Selection
-from networking_calico.sources import records, relations, statuses
+from networking_calico.sources import claims, records, relations, statuses
 from networking_calico.sources.database import Database, Snapshot
 
 # The fields of a Selection that also take names.
@@ -127,6 +127,9 @@ class Locator:
             known.update(host for _, host in placed)
             known.update(statuses.read_heartbeats(snapshot) if chosen.hosts else ())
             on_hosts = {port for port, _ in placed}
+            # A port has its address only once no other endpoint does.
+            rivals = claims.rivals_of_ports(snapshot, ids[Phase.ENDPOINTS] | on_hosts).values()
+            ids[Phase.ENDPOINTS] |= set().union(*rivals) - on_hosts
             ports = ids[Phase.ENDPOINTS] | on_hosts if chosen.include_sgs_for_ports else ()
             ids[Phase.POLICY] |= relations.follow(snapshot, relations.GROUPS_OF_PORT, ports)
             groups = ids[Phase.POLICY] if self._reader.uses_network_sets else ()

@@ -19,8 +19,8 @@ from networking_calico.resync.scope import (
     object_of,
     scope_of,
 )
-from networking_calico.sources import records, relations
-from networking_calico.sources.database import Database, Ids, Snapshot
+from networking_calico.sources import claims, records, relations
+from networking_calico.sources.database import Database, Ids, Query, Snapshot
 
 READERS: dict[Phase, Callable[[Snapshot, Ids], dict[str, Any]]] = {
     Phase.SUBNETS: records.read_subnets,
@@ -28,13 +28,25 @@ READERS: dict[Phase, Callable[[Snapshot, Ids], dict[str, Any]]] = {
     Phase.POLICY: records.read_groups,
     Phase.ENDPOINTS: records.read_ports,
 }
+
+
+def _following(relation: Query) -> Callable[[Snapshot, Collection[str]], dict[str, set[str]]]:
+    return lambda snapshot, ids: relations.members(snapshot, relation, ids)
+
+
 FAN_OUTS = {
-    TargetKind.PORTS_OF_NETWORK: (TargetKind.PORT, relations.PORTS_OF_NETWORK),
-    TargetKind.PORTS_OF_SUBNET: (TargetKind.PORT, relations.PORTS_OF_SUBNET),
-    TargetKind.PORTS_OF_GROUP: (TargetKind.PORT, relations.PORTS_OF_GROUP),
-    TargetKind.PORTS_OF_QOS_POLICY: (TargetKind.PORT, relations.PORTS_OF_QOS_POLICY),
-    TargetKind.PORTS_OF_PROJECT: (TargetKind.PORT, relations.PORTS_OF_PROJECT),
-    TargetKind.GROUPS_OF_ADDRESS_GROUP: (TargetKind.GROUP, relations.GROUPS_OF_ADDRESS_GROUP),
+    TargetKind.PORTS_OF_NETWORK: (TargetKind.PORT, _following(relations.PORTS_OF_NETWORK)),
+    TargetKind.PORTS_OF_SUBNET: (TargetKind.PORT, _following(relations.PORTS_OF_SUBNET)),
+    TargetKind.PORTS_OF_GROUP: (TargetKind.PORT, _following(relations.PORTS_OF_GROUP)),
+    TargetKind.PORTS_OF_QOS_POLICY: (TargetKind.PORT, _following(relations.PORTS_OF_QOS_POLICY)),
+    TargetKind.PORTS_OF_PROJECT: (TargetKind.PORT, _following(relations.PORTS_OF_PROJECT)),
+    TargetKind.PORTS_OF_ADDRESS: (TargetKind.PORT, claims.ports_of_addresses),
+    TargetKind.RIVALS_OF_PORT: (TargetKind.PORT, claims.rivals_of_ports),
+    TargetKind.RIVALS_IN_NETWORK: (TargetKind.PORT, claims.rivals_in_networks),
+    TargetKind.GROUPS_OF_ADDRESS_GROUP: (
+        TargetKind.GROUP,
+        _following(relations.GROUPS_OF_ADDRESS_GROUP),
+    ),
 }
 # For more ports than this, listing the few LiveMigrations is cheaper than asking for each port's.
 _MANY_PORTS = 32
@@ -125,20 +137,22 @@ class Reader:
                     found[phase] = read(snapshot, ids[phase]) if ids.get(phase) else {}
         return Records(found, timed.spans)
 
-    def expand(self, scope: Scope) -> Scope:
-        """Replace each fan-out by the objects that it stands for."""
-        fan_outs = {target for target in scope if target.kind in FAN_OUTS}
-        if not fan_outs:
-            return scope
-        expanded = scope - fan_outs
+    def expand(self, targets: Collection[Target]) -> dict[Target, Scope]:
+        """The objects that each fan-out stands for. Any other target stands for itself."""
+        scopes = {target: Scope([target]) for target in targets}
+        if not any(target.kind in FAN_OUTS for target in targets):
+            return scopes
         with self._database.snapshot() as snapshot:
-            for fan_out, (kind, relation) in FAN_OUTS.items():
-                found = relations.follow(snapshot, relation, ids_in(fan_outs, fan_out))
-                expanded |= scope_of(kind, found)
-        if self.uses_network_sets:
-            changed = ids_in(fan_outs, TargetKind.GROUPS_OF_ADDRESS_GROUP)
-            expanded |= scope_of(TargetKind.ADDRESS_GROUP, changed)
-        return expanded
+            for fan_out, (kind, find) in FAN_OUTS.items():
+                ids = ids_in(targets, fan_out)
+                found = find(snapshot, ids) if ids else {}
+                scopes |= {
+                    Target(fan_out, each): scope_of(kind, found.get(each, ())) for each in ids
+                }
+        for target in targets:
+            if self.uses_network_sets and target.kind is TargetKind.GROUPS_OF_ADDRESS_GROUP:
+                scopes[target] |= {Target(TargetKind.ADDRESS_GROUP, target.id)}
+        return scopes
 
     def policy_sizes(self, group_ids: Collection[str]) -> dict[str, records.PolicySize]:
         if not group_ids:

@@ -35,6 +35,10 @@ class TargetKind(str, enum.Enum):
     PORTS_OF_QOS_POLICY = "ports of qos policy"
     PORTS_OF_PROJECT = "ports of project"
     GROUPS_OF_ADDRESS_GROUP = "groups of address group"
+    # When a port gains or loses an address, others that have the same one may lose or gain it.
+    PORTS_OF_ADDRESS = "ports of address"
+    RIVALS_OF_PORT = "rivals of port"
+    RIVALS_IN_NETWORK = "rivals in network"
     # Only pending work has this kind: it is written to Neutron, not to etcd.
     STATUS = "status of port"
 

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import exists, func, select
 
+from networking_calico.model.addresses import UNDELEGATED_PREFIX
 from networking_calico.model.bindings import migration_target
 from networking_calico.model.records import (
     AddressGroup,
@@ -15,7 +16,7 @@ from networking_calico.model.records import (
     SecurityGroup,
     Subnet,
 )
-from networking_calico.sources import relations
+from networking_calico.sources import claims, relations
 from networking_calico.sources import schema as s
 from networking_calico.sources.database import IdRange, Ids, Query, Snapshot
 
@@ -86,7 +87,9 @@ _FIXED_IPS = Query(
         *_columns(s.allocations, "port_id ip_address"),
         func.coalesce(s.subnets.c.gateway_ip, ""),
         # An outer join makes the server start from the ports, not from their few subnets.
-    ).select_from(s.allocations.outerjoin(s.subnets, s.subnets.c.id == s.allocations.c.subnet_id))
+    )
+    .select_from(s.allocations.outerjoin(s.subnets, s.subnets.c.id == s.allocations.c.subnet_id))
+    .where(func.coalesce(s.subnets.c.cidr, "") != UNDELEGATED_PREFIX)
 )
 _PORT_GROUPS = _query(s.port_groups, "port_id security_group_id")
 _GROUP_NAMES = _query(s.groups, "id name")
@@ -225,6 +228,8 @@ def _read_ports(snapshot: Snapshot, ids: Ids) -> dict[str, Port]:
         )
         # Of the joined tables, only that of bindings can have several rows for a port.
         ports[port_id] = _with_both_bindings(ports[port_id], port) if port_id in ports else port
+    for port_id, losses in claims.read_losses(snapshot, ids, ports.values()).items():
+        ports[port_id] = ports[port_id]._replace(losses=losses)
     return ports
 
 

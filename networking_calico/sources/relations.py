@@ -1,5 +1,6 @@
 """Which objects belong to which, and which have a name."""
 
+from collections import defaultdict
 from collections.abc import Collection, Iterator
 from typing import Any
 
@@ -36,6 +37,7 @@ SUBNETS_OF_PORT = _pairs(s.allocations.c.port_id, s.allocations.c.subnet_id)
 SUBNETS_OF_PROJECT = _pairs(s.subnets.c.project_id, s.subnets.c.id)
 GROUPS_OF_PROJECT = _pairs(s.groups.c.project_id, s.groups.c.id)
 PORTS_OF_SERVER = _pairs(s.ports.c.device_id, s.ports.c.id)
+PORTS_OF_FLOATING_PORT = _pairs(s.floating_ips.c.floating_port_id, s.floating_ips.c.fixed_port_id)
 PORTS_OF_MAC = _pairs(s.ports.c.mac_address, s.ports.c.id)
 # A floating IP also has a port of its own, which no operator means.
 _IS_NOT_FLOATING = ~exists().where(s.floating_ips.c.floating_port_id == s.allocations.c.port_id)
@@ -57,6 +59,14 @@ _NAMES_PER_PAGE = 20_000
 
 def follow(snapshot: Snapshot, relation: Query, ids: Collection[str]) -> set[str]:
     return {found for _, found in snapshot.rows(relation, ids)}
+
+
+def members(snapshot: Snapshot, relation: Query, ids: Collection[str]) -> dict[str, set[str]]:
+    """What ``follow`` finds, for each ID that has any."""
+    found = defaultdict(set)
+    for given, member in snapshot.rows(relation, ids):
+        found[given].add(member)
+    return dict(found)
 
 
 def existing(snapshot: Snapshot, object_type: str, ids: Ids) -> set[str]:

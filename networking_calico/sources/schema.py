@@ -1,6 +1,10 @@
 """The columns that we read of Neutron's tables. A test holds them against Neutron's own models."""
 
-from sqlalchemy.sql.expression import TableClause, and_, column, table
+from sqlalchemy.sql.expression import TableClause, and_, column, exists, table
+
+from networking_calico.model.addresses import UNDELEGATED_PREFIX
+
+EVERYONE = "*"  # as the target of a share
 
 
 def _table(name: str, columns: str) -> TableClause:
@@ -8,10 +12,17 @@ def _table(name: str, columns: str) -> TableClause:
     return table(name, *map(column, columns.split()))
 
 
+attributes = _table("standardattributes", "id created_at")
+
 networks = _table("networks", "id name admin_state_up")
+segments = _table("networksegments", "network_id network_type")
+network_shares = _table("networkrbacs", "object_id target_project")
+pool_prefixes = _table("subnetpoolprefixes", "subnetpool_id cidr")
+pool_shares = _table("subnetpoolrbacs", "object_id target_project")
 subnets = _table(
     "subnets",
-    "id name project_id network_id cidr gateway_ip enable_dhcp ipv6_ra_mode ipv6_address_mode",
+    "id name project_id network_id cidr gateway_ip enable_dhcp ipv6_ra_mode ipv6_address_mode "
+    "subnetpool_id standard_attr_id",
 )
 routes = _table("subnetroutes", "subnet_id destination nexthop")
 dns_servers = _table("dnsnameservers", "subnet_id address order")
@@ -27,7 +38,8 @@ group_addresses = _table("address_associations", "address_group_id address")
 
 ports = _table(
     "ports",
-    "id name project_id network_id mac_address admin_state_up status device_id device_owner",
+    "id name project_id network_id mac_address admin_state_up status device_id device_owner "
+    "standard_attr_id",
 )
 bindings = _table("ml2_port_bindings", "port_id host profile status vif_type")
 has_active_status = bindings.c.status == "ACTIVE"
@@ -40,7 +52,15 @@ port_groups = _table("securitygroupportbindings", "port_id security_group_id")
 port_dns = _table("portdnses", "port_id dns_name current_dns_domain")
 floating_ips = _table(
     "floatingips",
-    "id fixed_port_id fixed_ip_address floating_ip_address floating_port_id router_id status",
+    "id project_id fixed_port_id fixed_ip_address floating_ip_address floating_port_id router_id "
+    "status",
+)
+allocations_with_floating_ips = allocations.outerjoin(
+    floating_ips, floating_ips.c.floating_port_id == allocations.c.port_id
+)
+port_has_address = exists().where(
+    allocations.c.port_id == ports.c.id,
+    ~exists().where(subnets.c.id == allocations.c.subnet_id, subnets.c.cidr == UNDELEGATED_PREFIX),
 )
 
 port_qos = _table("qos_port_policy_bindings", "port_id policy_id")

@@ -22,7 +22,7 @@ _BOUND_PORTS = Query(
         s.ports.c.admin_state_up,
         s.bindings.c.host,
         s.bindings.c.profile,
-        exists().where(s.allocations.c.port_id == s.ports.c.id),
+        s.port_has_address,
         exists().where(
             _is_level_of_port,
             s.binding_levels.c.host == s.bindings.c.host,

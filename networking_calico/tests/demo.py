@@ -9,6 +9,7 @@ import textwrap
 import time
 import uuid
 
+from networking_calico.tests.rig.api import ApiError
 from networking_calico.tests.rig.command import calico_neutron, calico_resync, resync_command
 from networking_calico.tests.rig.database import MariaDBDatabases
 from networking_calico.tests.rig.etcd import Etcd
@@ -45,6 +46,7 @@ def main():
         demo = Demo(neutron, etcd)
         demo.bring_up_a_host()
         demo.boot_a_vm()
+        demo.refuse_an_address()
         demo.repair_with_the_command()
         demo.recover_from_a_wipe()
         if keep:
@@ -94,6 +96,18 @@ class Demo:
         self.felix.report(self.port, "up")
         eventually(lambda: self.api.show("port", self.port["id"])["status"] == "ACTIVE")
         show(f"port web-1: {self.port['status']} -> ACTIVE")
+
+    def refuse_an_address(self):
+        heading("A member of another project asks for a subnet that holds that VM's address")
+        member = self.api.as_new_project()
+        network = member.create("network", name="mine")
+        try:
+            member.create("subnet", network_id=network["id"], ip_version=4, cidr="10.65.0.0/28")
+        except ApiError as error:
+            message = json.loads(error.body)["NeutronError"]["message"]
+            show(textwrap.fill(f"HTTP {error.status}: {message}", 96))
+        else:
+            raise SystemExit("The subnet was not refused")
 
     def repair_with_the_command(self):
         heading("Damage to etcd: the endpoint is lost, a firewall is opened, a stale key is left")

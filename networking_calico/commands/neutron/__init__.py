@@ -25,6 +25,12 @@ exit codes:
   2  nothing matches
   3  bad arguments or configuration
 """
+_REVIEW_EXITS = """\
+exit codes:
+  0  there are none
+  1  there are some, or the database can't be read
+  3  bad arguments or configuration
+"""
 
 
 class _Parser(argparse.ArgumentParser):
@@ -58,7 +64,7 @@ def _what(text: str) -> str:
 def _parser() -> argparse.ArgumentParser:
     parser = _Parser(
         prog=PROGRAM,
-        description="Check Calico's Neutron driver, or explain a port. It writes nothing.",
+        description="Check Calico's Neutron driver, a port, or the addresses. It writes nothing.",
         allow_abbrev=False,
     )
     flags.add_version(parser)
@@ -66,6 +72,12 @@ def _parser() -> argparse.ArgumentParser:
     for name, summary, exits, formats in (
         ("status", "is it healthy now?", _STATUS_EXITS, ["text", "json", "prometheus"]),
         ("explain", "why is this VM offline?", _EXPLAIN_EXITS, ["text", "json"]),
+        (
+            "review",
+            "what could a tenant not make today?",
+            _REVIEW_EXITS,
+            ["text", "json"],
+        ),
     ):
         question = questions.add_parser(
             name,

@@ -21,6 +21,8 @@ from networking_calico.explain.search import find_ports
 from networking_calico.health import probe
 from networking_calico.health import views as health_views
 from networking_calico.resync import assembly
+from networking_calico.review import views as review_views
+from networking_calico.review.findings import review
 from networking_calico.sources.database import Database
 from networking_calico.sources.engine import engine_from
 from networking_calico.sources.keystone import keystone_from
@@ -38,6 +40,8 @@ def run(parsed: argparse.Namespace, sources: ConfigSources) -> int:
         conf = configuration.load_conf(sources)
         if parsed.question == "status":
             text, code = _status(conf, parsed.format)
+        elif parsed.question == "review":
+            text, code = _review(conf, parsed.format)
         else:
             text, code = _explain(conf, parsed.what, parsed.format)
     output.deliver(text, parsed.output, sys.stdout)
@@ -74,6 +78,13 @@ def _explain(conf: cfg.ConfigOpts, what: str, form: str) -> tuple[str, int]:
     if not chains:
         return text, _EXIT_NO_MATCH
     return text, _EXIT_BROKEN if any(chain.first_broken for chain in chains) else _EXIT_WELL
+
+
+def _review(conf: cfg.ConfigOpts, form: str) -> tuple[str, int]:
+    settings, engine = load_settings(conf), engine_from(conf)
+    found = review(Database(lambda: engine), settings)
+    text = review_views.as_text(found) if form == "text" else _as_json(review_views.as_json(found))
+    return text, _EXIT_BROKEN if found else _EXIT_WELL
 
 
 def _as_json(document: object) -> str:

@@ -56,15 +56,27 @@ PART_OF = {
     s.bandwidth_limits: (TargetKind.PORTS_OF_QOS_POLICY, "qos_policy_id"),
     s.packet_rate_limits: (TargetKind.PORTS_OF_QOS_POLICY, "qos_policy_id"),
 }
+# The tables that decide which port gets an address that several have. For each: the fan-out to
+# those ports, the column with its ID, and the columns that matter.
+_DECIDING = {
+    s.ports: (TargetKind.RIVALS_OF_PORT, "id", ("admin_state_up", "device_id", "device_owner")),
+    s.bindings: (TargetKind.RIVALS_OF_PORT, "port_id", ("host", "status")),
+    s.allocations: (TargetKind.RIVALS_OF_PORT, "port_id", ("ip_address",)),
+    s.address_pairs: (TargetKind.RIVALS_OF_PORT, "port_id", ("ip_address",)),
+    s.floating_ips: (TargetKind.PORTS_OF_ADDRESS, "floating_ip_address", ("fixed_port_id",)),
+    s.subnets: (TargetKind.RIVALS_IN_NETWORK, "network_id", ("cidr",)),
+    s.segments: (TargetKind.RIVALS_IN_NETWORK, "network_id", ("network_type",)),
+    s.network_shares: (TargetKind.RIVALS_IN_NETWORK, "object_id", ("target_project",)),
+}
 _WITHOUT_EFFECT = {case.id_column.table: case for case in no_effect.CASES}
-TABLES = {table.name: table for table in (*PART_OF, *_WITHOUT_EFFECT)}
+TABLES = {table.name: table for table in (*PART_OF, *_DECIDING, *_WITHOUT_EFFECT)}
 # Columns that we read, but that are no part of the object's resources.
 _IGNORED = {
     s.ports: {"name", "status"},
     s.bindings: {"vif_type"},
     s.floating_ips: {"router_id", "status"},
     s.networks: {"admin_state_up"},
-    s.subnets: {"name"},
+    s.subnets: {"name", "subnetpool_id"},
     s.groups: {"name"},
 }
 # Columns that are part of other objects' resources.
@@ -86,6 +98,14 @@ CASCADES = (
         TargetKind.ADDRESS_GROUP,
         s.rules.c.remote_address_group_id,
     ),
+    *(
+        (parent, reference, TargetKind.PORTS_OF_ADDRESS, address)
+        for parent, reference, address in (
+            (s.subnets, s.allocations.c.subnet_id, s.allocations.c.ip_address),
+            (s.ports, s.allocations.c.port_id, s.allocations.c.ip_address),
+            (s.ports, s.address_pairs.c.port_id, s.address_pairs.c.ip_address),
+        )
+    ),
 )
 # The columns that an endpoint's key is made of, or that decide whether there is one.
 _NAMING = {s.ports: ("device_id", "device_owner"), s.bindings: ("host", "profile", "status")}
@@ -99,6 +119,8 @@ _PLACEMENT = (
 def targets_of(change: RowChange) -> Iterator[Target]:
     """What the row's own values say."""
     table = TABLES[change.table]
+    if table in _DECIDING:
+        yield from _rivals(table, change)
     if table not in PART_OF:
         return
     kind, id_column = PART_OF[table]
@@ -115,6 +137,15 @@ def targets_of(change: RowChange) -> Iterator[Target]:
         yield Target(TargetKind.ADDRESS_GROUP, address_group_id)
     if _may_reset_status(table, change):
         yield Target(TargetKind.STATUS, object_id)
+
+
+def port_behind(target: Target, change: RowChange) -> str:
+    """The port whose change the target follows from, or ``""`` if it is not about one port."""
+    if target.kind in (TargetKind.PORT, TargetKind.STATUS, TargetKind.RIVALS_OF_PORT):
+        return target.id
+    if target.kind is TargetKind.PORTS_OF_ADDRESS:
+        return change.values.get("id" if change.table == s.ports.name else "port_id") or ""
+    return ""
 
 
 def warning_of(change: RowChange) -> Notice | None:
@@ -154,6 +185,15 @@ def targets_before(
                 target = bindings.migration_target(profile, host)
                 keys = keyspace.port_keys(port_id, device_id, host, target)
                 yield from (Target(TargetKind.KEY, key) for key in keys)
+
+
+def _rivals(table: "sa.TableClause", change: RowChange) -> Iterator[Target]:
+    kind, id_column, columns = _DECIDING[table]
+    if change.touches(*columns) and change.values.get(id_column):
+        yield Target(kind, str(change.values[id_column]))
+    # The port no longer leads to an address that it has given up.
+    if change.is_delete and "ip_address" in change.values:
+        yield Target(TargetKind.PORTS_OF_ADDRESS, str(change.values["ip_address"]))
 
 
 def _found(connection: "sa.Connection", kind: TargetKind, statement: Any) -> list[Target]:

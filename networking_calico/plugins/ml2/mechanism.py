@@ -3,15 +3,15 @@
 from typing import Any
 
 from neutron.plugins.ml2.drivers import mech_agent
-from neutron_lib import constants
 from neutron_lib.api.definitions import portbindings
 from oslo_config import cfg
 from oslo_log import log
 from sqlalchemy import orm
 
 from networking_calico.errors import Error
-from networking_calico.model import addresses, felix
-from networking_calico.plugins.ml2 import floating_ips, overlaps
+from networking_calico.model import addresses, bindings, felix
+from networking_calico.plugins.ml2 import floating_ips
+from networking_calico.plugins.ml2.admission import Admission
 from networking_calico.plugins.ml2.connections import Connections
 from networking_calico.plugins.ml2.leader import LeaderWorker
 from networking_calico.plugins.ml2.pending_work import PendingWork, PendingWorker
@@ -41,6 +41,8 @@ class CalicoMechanismDriver(mech_agent.SimpleAgentMechanismDriverBase):
         self._pending_work = PendingWork(connections)
         self._qos_driver = QosDriver()
         Recorder(connections.settings, self._pending_work).subscribe()
+        self._admission = Admission(connections.settings)
+        self._admission.subscribe()
         status_writes.subscribe()
         floating_ips.subscribe()
         # Neutron tries to bind a port ten times in a row.
@@ -59,7 +61,7 @@ class CalicoMechanismDriver(mech_agent.SimpleAgentMechanismDriverBase):
         return workers
 
     def get_allowed_network_types(self, agent: Any = None) -> list[str]:
-        return [constants.TYPE_LOCAL, constants.TYPE_FLAT]
+        return list(bindings.NETWORK_TYPES)
 
     def get_mappings(self, agent: Any) -> dict[str, str]:
         return {}
@@ -73,8 +75,21 @@ class CalicoMechanismDriver(mech_agent.SimpleAgentMechanismDriverBase):
         return {**self.vif_details, "mac_address": host_side_mac}
 
     def create_subnet_precommit(self, context: Any) -> None:
-        if self._connections.settings.refuses_overlaps:
-            overlaps.refuse_if_overlapping(context.plugin_context.session, context.current)
+        self._admission.check_subnet(context)
+
+    def update_subnet_precommit(self, context: Any) -> None:
+        self._admission.check_subnet(context)
+
+    def delete_subnet_precommit(self, context: Any) -> None:
+        self._admission.check_subnet_deletion(context)
+
+    def create_port_precommit(self, context: Any) -> None:
+        self._admission.check_port(context)
+        super().create_port_precommit(context)
+
+    def update_port_precommit(self, context: Any) -> None:
+        self._admission.check_port(context)
+        super().update_port_precommit(context)
 
     def bind_port(self, context: Any) -> None:
         # MariaDB finds an agent whatever its letter case, but Felix would not find its endpoints.

@@ -41,7 +41,8 @@ _WITHOUT_HOOK_AT_COMMIT = (TargetKind.STATUS, TargetKind.GROUPS_OF_ADDRESS_GROUP
 class _Recording:
     """One transaction's."""
 
-    unwritten: set[Target] = dataclasses.field(default_factory=set)  # of the flush under way
+    # Of the flush under way, each with the ID of the port whose change it follows from, if any.
+    unwritten: set[tuple[Target, str]] = dataclasses.field(default_factory=set)
     written: set[Target] = dataclasses.field(default_factory=set)
     rows: list[Row] = dataclasses.field(default_factory=list)
     # For ports that the transaction has made, reassigned or deleted: whether that concerns Calico.
@@ -121,7 +122,9 @@ class Recorder:
         recording: _Recording = session.info.setdefault(_INFO_KEY, _Recording())
         targets = {*dependencies.targets_of(change), *found}
         recording.unwritten |= {
-            target for target in targets if target.kind is not self._ignored_kind
+            (target, dependencies.port_behind(target, change))
+            for target in targets
+            if target.kind is not self._ignored_kind
         }
         if warning := dependencies.warning_of(change):
             recording.warnings.add(warning)
@@ -135,8 +138,11 @@ class Recorder:
     def _write_rows(self, session: orm.Session, *_: object) -> None:
         if not (recording := session.info.get(_INFO_KEY)):
             return
-        new = recording.unwritten - recording.written
-        targets = {target for target in new if _concerns_calico(target, session, recording)}
+        targets = {
+            target
+            for target, port_id in recording.unwritten
+            if target not in recording.written and _concerns_calico(port_id, session, recording)
+        }
         recording.unwritten = set()
         if targets:
             request_id = _request_id()
@@ -188,13 +194,13 @@ def _session_of(instance: Any) -> orm.Session:
     return session
 
 
-def _concerns_calico(target: Target, session: orm.Session, recording: _Recording) -> bool:
+def _concerns_calico(port_id: str, session: orm.Session, recording: _Recording) -> bool:
     """False for the ports of routers and the like, where the session can tell."""
-    if target.kind not in (TargetKind.PORT, TargetKind.STATUS):
+    if not port_id:
         return True
-    if target.id in recording.matters:
-        return recording.matters[target.id]
-    port = session.identity_map.get(session.identity_key(models_v2.Port, target.id))
+    if port_id in recording.matters:
+        return recording.matters[port_id]
+    port = session.identity_map.get(session.identity_key(models_v2.Port, port_id))
     owner = port and sa.inspect(port).dict.get("device_owner")
     # Another request may have given an unowned port to a VM since this one read it.
     return not owner or bindings.is_workload(owner)

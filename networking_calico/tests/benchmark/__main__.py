@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from networking_calico.tests.benchmark import chart, machine, scenarios
+from networking_calico.tests.benchmark import chart, comparison, machine, scenarios
 from networking_calico.tests.benchmark.bench import open_bench
 from networking_calico.tests.benchmark.figures import table
 
@@ -11,9 +11,12 @@ from networking_calico.tests.benchmark.figures import table
 def main():
     args = parse_arguments()
     with open_bench(args.runs) as bench:
-        figures = list(scenarios.measure(bench, args.scenarios, args.ports))
+        if args.against:
+            figures = list(comparison.measure(bench, args.against, args.ports))
+        else:
+            figures = list(scenarios.measure(bench, args.scenarios, args.ports))
     print(table(figures))
-    print(f"\nMedians of {args.runs} runs, each beside a run of the floor.")
+    print(f"\nMedians of {args.runs} runs, each beside a run of {args.against or 'the floor'}.")
     print(machine.describe())
     if args.chart:
         args.chart.write_text(chart.svg(figures), encoding="utf-8")
@@ -42,7 +45,14 @@ def parse_arguments():
     parser.add_argument(
         "--chart", type=Path, metavar="PATH", help="draw time against ports, as SVG"
     )
+    parser.add_argument(
+        "--against",
+        metavar="COMMIT",
+        help="in place of the scenarios, time resyncs and an API update beside that commit's",
+    )
     args = parser.parse_args()
+    if args.against and (args.scenarios or args.chart):
+        parser.error("--against takes neither scenarios nor --chart")
     args.scenarios = args.scenarios or list(scenarios.ALL)
     for name in args.scenarios:
         if name not in scenarios.ALL:

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import os
 import statistics
 import sys
 import tempfile
@@ -97,7 +98,7 @@ class Site:
             ("endpoints", counter): len(self.cloud.ports),
         }
 
-    def resync(self, *args, expect):
+    def resync(self, *args, expect, env=None):
         """Run the command. `expect` has each `(phase, counter)` that is not 0, and its value.
 
         None accepts any counts, for a cloud that changes meanwhile.
@@ -106,7 +107,7 @@ class Site:
         self.keystone.requests.clear()
         out_path, log_path = self.folder / "result.json", self.folder / "resync.log"
         with out_path.open("w") as out, log_path.open("w") as log:
-            reading = measure(command, stdout=out, stderr=log)
+            reading = measure(command, stdout=out, stderr=log, env={**os.environ, **(env or {})})
         result = Outcome(reading.returncode, out_path.read_text(), log_path.read_text()).result
         counters = {
             (name, counter): phase[counter]

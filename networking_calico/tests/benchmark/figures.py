@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-_HEADINGS = ("Work", "Size", "Median", "Floor", "Ratio", "Target", "")
+_HEADINGS = ("Work", "Size", "Median", "Beside", "Ratio", "Target", "")
 
 
 class Figure(NamedTuple):

@@ -25,10 +25,10 @@ class Reading(NamedTuple):
     peak_mb: float
 
 
-def measure(command, stdout=subprocess.DEVNULL, stderr=None):
+def measure(command, stdout=subprocess.DEVNULL, stderr=None, env=None):
     with tempfile.NamedTemporaryFile("r") as report:
         meter = [sys.executable, "-I", "-S", __file__, report.name]
-        subprocess.run([*meter, *command], stdout=stdout, stderr=stderr, check=True)
+        subprocess.run([*meter, *command], stdout=stdout, stderr=stderr, env=env, check=True)
         returncode, ms, peak_mb = report.read().split()
     return Reading(int(returncode), float(ms), float(peak_mb))
 

@@ -189,19 +189,20 @@ def _poll(is_done):
         time.sleep(0.004)
 
 
+def edit_ms(site, api, port_id, number):
+    """Time a change that the driver has to write to etcd, if the port is a VM's."""
+    pairs = [{"ip_address": f"192.0.2.{1 + number % 200}"}]
+    ms = _ms(api.update, "port", port_id, allowed_address_pairs=pairs)
+    # The check after the write must not slow the next call, which is the yardstick.
+    _await_no_pending_work(site)
+    api.show("port", port_id)
+    return ms
+
+
 def _update_and_report(site, api):
     size, vm, ignored = len(site.cloud.ports), _port(site)(0), _port(site)(1)
     api.update("port", ignored["id"], device_owner="benchmark:ignored")
     felix = _bring_up(site, api, site.cloud.hosts[0])
-
-    def edit(port, number):
-        """A change that the driver has to write to etcd."""
-        pairs = [{"ip_address": f"192.0.2.{1 + number % 2}"}]
-        ms = _ms(api.update, "port", port["id"], allowed_address_pairs=pairs)
-        # The check after the write must not slow the next call, which is the yardstick.
-        _await_no_pending_work(site)
-        api.show("port", port["id"])
-        return ms
 
     with site.database.engine.connect().execution_options(isolation_level="AUTOCOMMIT") as watcher:
 
@@ -218,7 +219,15 @@ def _update_and_report(site, api):
             delay = _ms(report, "up", "ACTIVE")
             api.show("port", vm["id"])
             revision = site.etcd.revision()
-            runs.append((edit(vm, number), edit(ignored, number), delay))
+            runs.append(
+                (
+                    *(
+                        edit_ms(site, api, each["id"], number + offset)
+                        for offset, each in ((0, vm), (100, ignored))
+                    ),
+                    delay,
+                )
+            )
             if site.etcd.revision() == revision:
                 raise RuntimeError("The update did not reach etcd")
     mirrored, unmirrored, delay = map(statistics.median, zip(*runs, strict=True))

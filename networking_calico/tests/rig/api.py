@@ -1,4 +1,6 @@
-"""A client of Neutron's REST API, as an administrator."""
+"""A client of Neutron's REST API, as an administrator unless it is given roles."""
+
+import uuid
 
 from networking_calico.tests.rig.loopback import http_session
 
@@ -13,6 +15,7 @@ _IRREGULAR_PATHS = {
     "bandwidth_limit_rule": "qos/policies/{parent}/bandwidth_limit_rules",
     "packet_rate_limit_rule": "qos/policies/{parent}/packet_rate_limit_rules",
     "port_forwarding": "floatingips/{parent}/port_forwardings",
+    "rbac_policy": "rbac-policies",
     "binding": "ports/{parent}/bindings",
 }
 
@@ -24,6 +27,7 @@ class ApiError(RuntimeError):
             f"{request.method} {request.path_url}: {response.status_code} {response.text}"
         )
         self.status = response.status_code
+        self.body = response.text
 
 
 class Api:
@@ -35,9 +39,16 @@ class Api:
     fields say otherwise.
     """
 
-    def __init__(self, url, project_id=PROJECT_ID):
+    def __init__(self, url, project_id=PROJECT_ID, headers=_HEADERS):
         self.url = url
         self.project_id = project_id
+        self._headers = headers
+
+    def as_new_project(self, roles="member,reader"):
+        """A client with the headers that Keystone's middleware makes of such a user's token."""
+        project_id = uuid.uuid4().hex
+        headers = {"X-Project-Id": project_id, "X-User-Id": uuid.uuid4().hex, "X-Roles": roles}
+        return Api(self.url, project_id, headers)
 
     def create(self, kind, parent=None, **fields):
         body = _colons(fields) if parent else self._owned(fields)
@@ -66,7 +77,7 @@ class Api:
         url = f"{self.url}/v2.0/{path.lstrip('/')}"
         with http_session() as session:
             response = session.request(
-                method, url, params=query, json=body, headers=_HEADERS, timeout=TIMEOUT
+                method, url, params=query, json=body, headers=self._headers, timeout=TIMEOUT
             )
         if not 200 <= response.status_code < 300:
             raise ApiError(response)

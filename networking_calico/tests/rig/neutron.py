@@ -1,6 +1,7 @@
 """A real Neutron, of whichever release is installed in this virtualenv."""
 
 import importlib.metadata
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -49,6 +50,7 @@ class Neutron(DaemonGroup):
         *,
         wsgi=None,
         api_workers=2,
+        env=None,
     ):
         self.release = installed_release()
         self.wsgi = self.release > LAST_RELEASE_WITH_NEUTRON_SERVER if wsgi is None else wsgi
@@ -57,6 +59,7 @@ class Neutron(DaemonGroup):
         self._folder = Path(folder)
         self._port = Port()
         self._api_workers = api_workers
+        self._env = env or {}
         self.url = f"http://{HOST}:{self._port.number}"
         self.api = Api(self.url)
         self.conf_path = self._folder / "neutron.conf"
@@ -94,7 +97,7 @@ class Neutron(DaemonGroup):
             "DEFAULT": {
                 "core_plugin": "calico",
                 "auth_strategy": "noauth",
-                "api_paste_config": Path(sys.prefix, "etc/neutron/api-paste.ini"),
+                "api_paste_config": self._write_pipeline(),
                 "transport_url": "fake:/",
                 "state_path": self._folder,
                 "bind_host": HOST,
@@ -113,6 +116,17 @@ class Neutron(DaemonGroup):
                 **{f"quota_{resource}": -1 for resource in _QUOTAS},
             },
         }
+
+    def _write_pipeline(self):
+        """Neutron's own, with callers who need not be administrators, and with our healthcheck."""
+        text = Path(sys.prefix, "etc/neutron/api-paste.ini").read_text()
+        text = re.sub(r"(?m)^(noauth = .*) catch_errors", r"\1 catch_errors tokens", text)
+        text = re.sub(r"(?m)^backends = .*", r"\g<0>, calico", text)
+        text += f"\n[filter:tokens]\npaste.filter_factory = {__package__}.tokens:filter_factory\n"
+        self._folder.mkdir(parents=True, exist_ok=True)
+        path = self._folder / "api-paste.ini"
+        path.write_text(text)
+        return path
 
     def _neutron_server(self):
         command = [script("neutron-server"), "--config-file", self.conf_path]
@@ -147,6 +161,7 @@ class Neutron(DaemonGroup):
             "TMPDIR": str(self._folder),
             # A proxy in the environment must not come between Neutron and the stand-ins.
             "no_proxy": HOST,
+            **self._env,
         }
         return Daemon(command, self._folder / log_name, ready, env)
 

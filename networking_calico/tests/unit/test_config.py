@@ -50,6 +50,8 @@ def test_options_without_a_value_have_their_defaults(load, lines):
     assert settings.etcd == EtcdSettings(("http://127.0.0.1:2379",), timeout=60)
     assert settings.keyspace.namespace == "openstack"
     assert settings.qos.ingress == settings.qos.egress == DirectionOptions(4294967296, 0, 5, 0)
+    assert settings.tenant_ranges == ()
+    assert settings.refuses_overlaps
     assert settings.startup_resync
     assert settings.max_delete_percent == 50
     assert settings.elector_name == socket.gethostname()
@@ -201,3 +203,18 @@ def test_dns_names_are_on_with_exactly_those_of_neutrons_drivers_that_make_them(
     assert {"dns", "port_security"} <= drivers
     for driver in drivers:
         assert domain_with(driver) == ("cloud.example" if "dns" in driver else None)
+
+
+@pytest.mark.parametrize(
+    "value", ["10.0.0.0/8,fd00::/8", '"10.0.0.0/8, FD00::/8"', "'10.0.0.0/8' , 'fd00::/8',"]
+)
+def test_tenant_ranges_may_be_spaced_or_quoted(load, value):
+    ranges = load(f"tenant_ranges = {value}").tenant_ranges
+
+    assert list(map(str, ranges)) == ["10.0.0.0/8", "fd00::/8"]
+
+
+@pytest.mark.parametrize("value", ["10.1.0.0/8", "10.0.0.0/8 fd00::/8", "10.0.0.0-10.0.0.9", "all"])
+def test_a_tenant_range_that_is_no_prefix_is_named(load, value):
+    with pytest.raises(InputError, match=f"tenant_ranges: .*{value}"):
+        load(f"tenant_ranges = {value}")

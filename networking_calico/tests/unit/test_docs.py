@@ -10,7 +10,7 @@ from networking_calico.db import tables
 from networking_calico.tests import CHECKOUT
 from networking_calico.tests.generated import MAKERS
 
-PAGES = [CHECKOUT / "README.rst", *sorted(CHECKOUT.glob("docs/*.rst"))]
+PAGES = [CHECKOUT / "README.rst", CHECKOUT / "CHANGELOG.rst", *sorted(CHECKOUT.glob("docs/*.rst"))]
 
 
 def words(text):
@@ -29,8 +29,9 @@ def test_generated_files_are_not_stale(name):
         (resync.main, [], ["docs/resync.rst", "debian/calico-resync.1"]),
         (neutron.main, ["status"], ["docs/diagnosing.rst", "debian/calico-neutron.1"]),
         (neutron.main, ["explain"], ["docs/diagnosing.rst", "debian/calico-neutron.1"]),
+        (neutron.main, ["review"], ["docs/diagnosing.rst", "debian/calico-neutron.1"]),
     ],
-    ids=["calico-resync", "status", "explain"],
+    ids=["calico-resync", "status", "explain", "review"],
 )
 def test_every_flag_is_documented(main, question, pages, capsys):
     with pytest.raises(SystemExit):

@@ -8,8 +8,10 @@ from networking_calico.tests.functional.databases.neutron import (
     resets_noticed,
     running_cloud,
 )
+from networking_calico.tests.functional.driver.races import make_overlapping_subnets_at_once
 from networking_calico.tests.functional.resync.deployment import Deployment
 from networking_calico.tests.rig.keys import POLICIES
+from networking_calico.tests.rig.neutron import Neutron
 from networking_calico.tests.rig.proxy import DRIVERS_MARKER, Proxy
 from networking_calico.tests.rig.waiting import eventually
 
@@ -58,3 +60,24 @@ def test_revoked_rules_close_though_the_driver_reads_on_the_node_that_is_behind(
 
         eventually(lambda: all(rule.is_closed() for rule in rules))
         assert resets_noticed(cloud) == 0
+
+
+def test_of_ten_overlapping_subnets_made_at_once_on_two_writers_one_is_made(
+    folder, galera, galera_database, etcd
+):
+    with contextlib.ExitStack() as stack:
+        apis = []
+        for node in galera.nodes:
+            overrides = {"database": {"connection": galera_database.url_on_port(node.port)}}
+            neutron = Neutron(
+                folder / str(node.port), galera_database, etcd, overrides=overrides, api_workers=1
+            )
+            stack.callback(neutron.close)
+            neutron.api_server.start()
+            apis.append(neutron.api)
+
+        # The first round has to insert the row on which the second takes turns.
+        for first_address in ("198.20.0.0", "198.21.0.0"):
+            statuses = make_overlapping_subnets_at_once(apis[0], first_address, apis[1])
+
+            assert statuses == [201] + [409] * 9

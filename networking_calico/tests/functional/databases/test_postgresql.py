@@ -11,6 +11,7 @@ from networking_calico.tests.functional.databases.neutron import (
     resets_noticed,
     running_cloud,
 )
+from networking_calico.tests.functional.driver.races import make_overlapping_subnets_at_once
 from networking_calico.tests.functional.resync.deployment import Deployment
 from networking_calico.tests.rig.database import PostgreSQLDatabases
 from networking_calico.tests.rig.etcd import Etcd
@@ -117,3 +118,20 @@ def test_a_wiped_etcd_is_noticed_once_and_refilled(cloud):
 
     eventually(rule.is_open, timeout=60)
     assert resets_noticed(cloud) == resets + 1
+
+
+def test_of_ten_overlapping_subnets_made_at_once_one_is_made(cloud):
+    # The first round has to insert the row on which the second takes turns.
+    for first_address in ("198.20.0.0", "198.21.0.0"):
+        assert make_overlapping_subnets_at_once(cloud.api, first_address) == [201] + [409] * 9
+
+
+def test_a_pair_of_another_projects_address_is_left_out(cloud):
+    address = cloud.vm_port(cloud.network())["fixed_ips"][0]["ip_address"]
+    network = cloud.network(project_id="b" * 32)
+
+    thief = cloud.vm_port(
+        network, project_id="b" * 32, allowed_address_pairs=[{"ip_address": address}]
+    )
+
+    assert cloud.endpoint(thief)["spec"]["allowedIps"] == []

@@ -31,7 +31,15 @@ def lose_the_groups(healthy):
 
 
 def clash(healthy):
+    healthy.site.give_pair(0, "10.0.4.2")
+
+
+def stolen_address(healthy):
+    """As an earlier release wrote it."""
     healthy.site.give_pair(1, "10.0.0.2")
+    thief = healthy.etcd.get(healthy.site.key_of(1))
+    thief["spec"]["ipNetworks"].append("10.0.0.2/32")
+    healthy.etcd.put(healthy.site.key_of(1), thief)
 
 
 def open_the_firewall(healthy):
@@ -74,6 +82,7 @@ LINKS = {
     "disabled": (lambda h: h.site.update_port(0, admin_state_up=False), "port", "--enable"),
     "not bound": (lambda h: h.site.update_binding(0, vif_type="binding_failed"), "port", "--host"),
     "clash": (clash, "port", "another address"),
+    "stolen address": (stolen_address, "endpoint", "--port"),
     "silent": (lambda h: h.etcd.delete(h.felix[0].heartbeat_key), "felix", "start Felix"),
     "deaf": (Healthy.rewind, "felix", "restart Felix on compute-0"),
     "no endpoint": (lambda h: h.etcd.delete(h.site.key_of(0)), "endpoint", "--port"),
@@ -124,6 +133,7 @@ def test_a_port_that_only_etcd_knows_is_found_too(healthy):
     healthy.site.give_floating_ip(0, "203.0.113.5")
     healthy.site.heal()
     healthy.database.execute("DELETE FROM floatingips")
+    healthy.database.execute("DELETE FROM ipallocations WHERE ip_address = '203.0.113.5'")
     healthy.site.delete("ports", healthy.cloud.ports[0])
 
     for what in spellings(healthy):

@@ -1,9 +1,6 @@
 """One Neutron that most tests share. Each makes its own objects in it."""
 
 import contextlib
-import re
-import sys
-from pathlib import Path
 
 import pytest
 
@@ -17,13 +14,18 @@ from networking_calico.tests.rig.neutron import Neutron
 from networking_calico.tests.rig.nova import Nova
 from networking_calico.tests.rig.waiting import eventually
 
-
-def with_our_healthcheck(folder):
-    stock = Path(sys.prefix, "etc/neutron/api-paste.ini").read_text()
-    folder.mkdir(exist_ok=True)
-    path = folder / "api-paste.ini"
-    path.write_text(re.sub(r"(?m)^backends = .*", r"\g<0>, calico", stock))
-    return {"DEFAULT": {"api_paste_config": path}}
+GRANTED_V4, GRANTED_V6 = "100.64.0.0/10", "fd64::/32"
+# Plain ML2, with every service plugin that loads, and the other value of each option.
+OTHER_SETTINGS = {
+    "DEFAULT": {"core_plugin": "ml2", "service_plugins": "router,qos,segments,port_forwarding"},
+    "ml2": {
+        "mechanism_drivers": "calico",
+        "type_drivers": "local,flat,vlan",
+        "extension_drivers": "port_security,qos,dns_domain_ports",
+    },
+    "ml2_type_vlan": {"network_vlan_ranges": "physical"},
+    "calico": {"address_groups": "networksets", "tenant_ranges": f"{GRANTED_V4}, {GRANTED_V6}"},
+}
 
 
 @pytest.fixture(scope="package")
@@ -31,7 +33,7 @@ def shared_cloud(session_folder, mariadb_databases):
     folder, database = session_folder / "cloud", mariadb_databases.create()
     with Etcd(folder / "etcd") as etcd, Keystone() as keystone, Nova() as nova:
         keystone.projects[PROJECT_ID] = {"name": "Web Shop", "parent_id": "default"}
-        sections = merge_sections(LONG_LIVED_AGENTS, Trap.SECTIONS, with_our_healthcheck(folder))
+        sections = merge_sections(LONG_LIVED_AGENTS, Trap.SECTIONS)
         with Neutron(folder, database, etcd, keystone, nova, sections) as neutron:
             cloud = Cloud(neutron, etcd, database)
             cloud.keystone, cloud.nova = keystone, nova
@@ -45,6 +47,24 @@ def cloud(shared_cloud):
     yield shared_cloud
     shared_cloud.etcd.start()
     shared_cloud.keystone.recover()
+
+
+@pytest.fixture(scope="package")
+def other_cloud(session_folder, mariadb_databases):
+    folder, database = session_folder / "features", mariadb_databases.create()
+    sections = merge_sections(LONG_LIVED_AGENTS, OTHER_SETTINGS)
+    with (
+        Etcd(folder / "etcd") as etcd,
+        Neutron(folder, database, etcd, overrides=sections, api_workers=1) as neutron,
+    ):
+        cloud = Cloud(neutron, etcd, database)
+        cloud.bring_up_hosts()
+        yield cloud
+
+
+@pytest.fixture(params=["cloud", "other_cloud"])
+def either_cloud(request):
+    return request.getfixturevalue(request.param)
 
 
 @pytest.fixture(scope="package")

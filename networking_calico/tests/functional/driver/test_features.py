@@ -1,50 +1,14 @@
 """Each of Neutron's features works, is refused, or is reported."""
 
-import concurrent.futures
 import re
-import uuid
 
 import pytest
 
 from networking_calico.tests import CHECKOUT
-from networking_calico.tests.functional.driver.cloud import LONG_LIVED_AGENTS, Cloud
 from networking_calico.tests.rig.api import ApiError
-from networking_calico.tests.rig.conf import merge_sections
-from networking_calico.tests.rig.etcd import Etcd
 from networking_calico.tests.rig.felix import Felix
 from networking_calico.tests.rig.keys import ELECTION_KEY, NETWORK_SETS
-from networking_calico.tests.rig.neutron import Neutron
 from networking_calico.tests.rig.waiting import eventually
-
-# Plain ML2, with every service plugin that loads, and the other value of each option.
-OTHER_SETTINGS = {
-    "DEFAULT": {"core_plugin": "ml2", "service_plugins": "router,qos,segments,port_forwarding"},
-    "ml2": {
-        "mechanism_drivers": "calico",
-        "type_drivers": "local,flat,vlan",
-        "extension_drivers": "port_security,qos,dns_domain_ports",
-    },
-    "ml2_type_vlan": {"network_vlan_ranges": "physical"},
-    "calico": {"address_groups": "networksets", "refuse_overlapping_subnets": True},
-}
-
-
-@pytest.fixture(scope="module")
-def other_cloud(session_folder, mariadb_databases):
-    folder, database = session_folder / "features", mariadb_databases.create()
-    sections = merge_sections(LONG_LIVED_AGENTS, OTHER_SETTINGS)
-    with (
-        Etcd(folder / "etcd") as etcd,
-        Neutron(folder, database, etcd, overrides=sections, api_workers=1) as neutron,
-    ):
-        cloud = Cloud(neutron, etcd, database)
-        cloud.bring_up_hosts()
-        yield cloud
-
-
-@pytest.fixture(params=["cloud", "other_cloud"])
-def either_cloud(request):
-    return request.getfixturevalue(request.param)
 
 
 def routed_port(cloud):
@@ -154,36 +118,6 @@ def test_a_floating_ip_on_a_load_balancers_port_is_named_by_its_hook(cloud):
     cloud.api.update("floatingip", floating["id"], port_id=virtual["id"])
 
     await_warning(cloud, virtual["id"], floating["floating_ip_address"], "has no effect")
-
-
-def test_the_hook_that_makes_a_clash_names_the_address_and_both_ports(cloud):
-    ports = []
-    for project in (uuid.uuid4().hex for _ in range(2)):
-        network = cloud.api.create("network", project_id=project)
-        subnet = {"network_id": network["id"], "ip_version": 4, "cidr": "192.168.1.0/24"}
-        cloud.api.create("subnet", project_id=project, **subnet)
-        fixed_ips = [{"ip_address": "192.168.1.50"}]
-        ports.append(cloud.vm_port(network, project_id=project, fixed_ips=fixed_ips))
-
-    await_warning(cloud, "192.168.1.50", *(port["id"] for port in ports))
-    assert all(map(cloud.endpoints, ports))
-
-
-def test_overlapping_subnets_can_be_refused_even_when_they_are_made_at_once(other_cloud):
-    api = other_cloud.api
-
-    def make(network, cidr):
-        try:
-            return api.create("subnet", network_id=network["id"], ip_version=4, cidr=cidr)["cidr"]
-        except ApiError as error:
-            return error.status, "overlaps a subnet of another network" in str(error)
-
-    networks = [api.create("network") for _ in range(2)]
-    with concurrent.futures.ThreadPoolExecutor() as pool:
-        outcomes = list(pool.map(make, networks, ["172.16.0.0/16", "172.16.5.0/24"]))
-
-    assert outcomes.count((409, True)) == 1
-    assert make(networks[1], "172.17.0.0/24") == "172.17.0.0/24"
 
 
 def test_a_port_on_a_vlan_network_does_not_bind_and_the_log_names_the_type_once(other_cloud):

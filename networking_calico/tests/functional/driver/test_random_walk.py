@@ -151,7 +151,7 @@ class Walk:
         )
 
     def do_edit_group(self):
-        self._update("security_group", {"name": self._name()}, {"stateful": False})
+        self._update("security_group", {"name": self._name()}, {"description": self._name()})
 
     def do_edit_port(self):
         self._update(

@@ -40,7 +40,8 @@ def test_a_subnet(cloud, read):
 
 
 def test_a_security_group(cloud, read):
-    group = cloud.api.create("security_group", name="records", stateful=False)
+    group = cloud.api.create("security_group", name="records")
+    cloud.database.execute("UPDATE securitygroups SET stateful = 0 WHERE id = :id", id=group["id"])
     for rule in (
         {
             "protocol": "tcp",

@@ -113,6 +113,7 @@ class Deployment:
         self.database.insert("allowedaddresspairs", [{**pair, "ip_address": address}])
 
     def give_floating_ip(self, port, address):
+        """It is allocated to a port of its own, on the last subnet."""
         [own] = self.database.execute(
             "SELECT ip_address FROM ipallocations WHERE port_id = :id", id=self.cloud.ports[port]
         )
@@ -122,7 +123,9 @@ class Deployment:
             "fixed_ip_address": own["ip_address"],
             "standard_attr_id": 999_999,
         }
-        self.database.load({"floatingips": [row]})
+        place = {"subnet_id": self.cloud.subnets[-1], "network_id": self.cloud.networks[-1]}
+        allocation = {"port_id": UNKNOWN_ID, "ip_address": address, **place}
+        self.database.load({"floatingips": [row], "ipallocations": [allocation]})
 
     def add_address_group(self, group, address_group, addresses):
         add_address_group(self.database, group, address_group, addresses)

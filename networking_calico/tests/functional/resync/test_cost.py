@@ -8,7 +8,7 @@ import sqlalchemy
 from networking_calico.resync.scope import TargetKind, scope_of
 from networking_calico.tests.rig.keys import ENDPOINTS
 
-SELECTS_FOR_PORTS = 7
+SELECTS_FOR_PORTS = 8
 
 
 def count(run):
@@ -55,10 +55,10 @@ def test_a_full_resync_reads_in_bulk_and_writes_in_batches(
     site.resync()
 
     scan_selects, scan_requests = map(len, cost_of_resync(site))
-    # A statement finds each type's page, 13 read them, and 11 look for what deserves a warning.
+    # A statement finds each type's page, 14 read them, and 8 look for what deserves a warning.
     # etcd is asked for its revision, whether it has endpoints, for 6 prefixes, and for its revision
     # again and the settings.
-    assert (scan_selects, scan_requests) == (4 + 13 + 11, 2 + 6 + 2)
+    assert (scan_selects, scan_requests) == (4 + 14 + 8, 2 + 6 + 2)
 
     site.etcd.delete_prefix(ENDPOINTS)
     selects, requests = map(len, cost_of_resync(site))

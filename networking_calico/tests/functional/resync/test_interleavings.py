@@ -47,6 +47,7 @@ class Cloud:
             qos=QosOptions(),
             dns_domain=None,
             uses_network_sets=False,
+            tenant_ranges=(),
             refuses_overlaps=False,
             has_security_groups=True,
             startup_resync=True,

@@ -8,7 +8,7 @@ import signal
 import psutil
 import pytest
 
-from networking_calico.db import upgrade, tables
+from networking_calico.db import tables, upgrade
 from networking_calico.model.keys import Keyspace
 from networking_calico.resets.marker import Marker, Side
 from networking_calico.tests.functional.resync.deployment import counts

@@ -29,6 +29,12 @@ def disabled_port(site):
     site.update_port(0, admin_state_up=False)
 
 
+def stolen_address(site):
+    site.give_pair(5, "10.0.0.3")
+    own, stolen = site.etcd.get(site.key_of(5))["spec"]["ipNetworks"], ["10.0.0.3/32"]
+    edit_spec(site, site.key_of(5), ipNetworks=own + stolen, allowedIps=stolen)
+
+
 def peak_rate(site):
     limit = {"max_kbps": 2000, "max_burst_kbps": 1000, "direction": "ingress"}
     site.database.load(
@@ -61,11 +67,19 @@ def wide_pair(site):
     edit_spec(site, site.key_of(3), ipNetworks=own + invalid, allowedIps=invalid)
 
 
-CASES = (address_group, disabled_port, peak_rate, port_security_off, protocol_zero, wide_pair)
+CASES = (
+    address_group,
+    disabled_port,
+    stolen_address,
+    peak_rate,
+    port_security_off,
+    protocol_zero,
+    wide_pair,
+)
 
 
 def test_a_preview_prints_every_example_of_the_upgrade_page(site):
-    site.seed(rules_per_group=1)
+    site.seed(ports=6, rules_per_group=1)
     site.heal()
     for case in CASES:
         case(site)

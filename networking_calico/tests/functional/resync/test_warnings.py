@@ -2,57 +2,9 @@
 
 import pytest
 
-from networking_calico.tests.functional.resync.deployment import Deployment, warned_of
-from networking_calico.tests.rig.keys import ENDPOINTS
+from networking_calico.tests.functional.resync.deployment import warned_of
 
 OF_PORT_0 = "10.0.0.2"
-
-
-@pytest.mark.parametrize(
-    ("give", "address"),
-    [
-        (Deployment.give_fixed_ip, OF_PORT_0),
-        (Deployment.give_pair, OF_PORT_0),
-        (Deployment.give_pair, f"{OF_PORT_0}/32"),
-        (Deployment.give_floating_ip, OF_PORT_0),
-    ],
-)
-def test_another_projects_address_is_a_clash_in_any_resync(any_site, give, address):
-    ports = any_site.seed().ports
-    give(any_site, 1, address)
-
-    for scope in ([], ["--port", ports[0]], ["--port", ports[1]], ["--network", "network-1"]):
-        [warning] = any_site.resync(*scope)["warnings"]
-        assert all(each in warning["reason"] for each in (OF_PORT_0, *ports[:2]))
-
-    assert any_site.etcd.count(ENDPOINTS) == 4
-    assert any_site.resync("--port", ports[2])["warnings"] == []
-
-
-def test_ipv6_pairs_clash_however_they_are_spelt(synced):
-    synced.give_pair(0, "2001:db8::a")
-    synced.give_pair(1, "2001:DB8:0::A/128")
-
-    [warning] = synced.resync()["warnings"]
-
-    assert warning["reason"].startswith("2001:db8::a is an address pair of port")
-
-
-def test_one_projects_two_fixed_ips_clash_too(site):
-    site.seed(projects=1)
-    site.give_fixed_ip(1, OF_PORT_0)
-
-    assert len(site.resync()["warnings"]) == 1
-
-
-def test_one_projects_virtual_address_and_a_port_with_no_endpoint_are_no_clash(synced):
-    for port in (0, 2):
-        synced.give_pair(port, "192.0.2.9")
-    synced.give_pair(2, OF_PORT_0)
-    synced.give_fixed_ip(1, OF_PORT_0)
-    synced.update_port(1, admin_state_up=False)
-
-    assert synced.resync()["warnings"] == []
 
 
 @pytest.mark.parametrize("other", ["a-host", "z-host", ""])

@@ -7,9 +7,11 @@ from networking_calico.tests.rig.conf import merge_sections, write_conf
 from networking_calico.tests.rig.openstack.uwsgi import NO_PROXY, Uwsgi, shipped
 from networking_calico.tests.rig.process import Daemon, DaemonGroup, script
 
+_ANY_SUBNET = {"tenant_ranges": "0.0.0.0/0, ::/0", "refuse_overlapping_subnets": False}
+
 
 class Neutron(DaemonGroup):
-    """Only addresses, passwords and paths differ from the shipped files."""
+    """Only addresses, passwords, paths and the rules for subnets differ from the shipped files."""
 
     def __init__(self, folder, database, etcd, keystone, rabbitmq):
         login = {"auth_url": keystone.url, "password": keystone.password}
@@ -20,7 +22,8 @@ class Neutron(DaemonGroup):
                 "state_path": folder,
             },
             "database": {"connection": database.url},
-            "calico": etcd.options,
+            # tempest makes subnets as a member, and gives several of them one range.
+            "calico": {**etcd.options, **_ANY_SUBNET},
             "keystone_authtoken": {**login, "www_authenticate_uri": keystone.url},
             "nova": login,
             "oslo_concurrency": {"lock_path": folder / "locks"},

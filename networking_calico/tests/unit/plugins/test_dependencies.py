@@ -12,11 +12,15 @@ def targets(table, updated=None, **values):
 def test_every_table_that_a_resource_is_made_from_is_recorded():
     read = {each.name for each in vars(schema).values() if isinstance(each, TableClause)}
 
-    # Two bear on statuses alone, and an address group's own row has nothing that a set shows.
+    # Two bear on statuses alone, and two only on what the API accepts. An address group's own row
+    # has nothing that a set shows, and an object's age never changes.
     assert read - dependencies.TABLES.keys() == {
         "agents",
         "ml2_port_binding_levels",
+        "subnetpoolprefixes",
+        "subnetpoolrbacs",
         "address_groups",
+        "standardattributes",
     }
 
 
@@ -35,5 +39,5 @@ def test_a_status_is_checked_when_a_rebind_has_ended_and_not_before():
     def rebind(vif_type, *columns):
         return targets("ml2_port_bindings", ["vif_type", *columns], port_id="p", vif_type=vif_type)
 
-    assert rebind("unbound", "host") == {"port p"}
+    assert rebind("unbound", "host") == {"port p", "rivals of port p"}
     assert rebind("tap") == rebind("binding_failed") == {"status of port p"}

@@ -1,0 +1,38 @@
+"""Whether etcd serves a stranger. A VM that can write to etcd can rewrite every policy."""
+
+import dataclasses
+import ipaddress
+import socket
+from urllib.parse import urlsplit
+
+from networking_calico.config import EtcdSettings
+from networking_calico.errors import Error
+from networking_calico.etcd.client import Client
+from networking_calico.etcd.store import Store
+
+
+def open_urls(etcd: EtcdSettings) -> set[str]:
+    """The URLs off loopback that need neither a password nor a certificate.
+
+    ``etcd`` names one member, and only that one is asked, without our credentials. A password is a
+    setting of the whole cluster, so the answer also holds for each member's plain http URLs.
+    """
+    stranger = Client(
+        dataclasses.replace(etcd, username=None, password=None, cert_file=None, key_file=None)
+    )
+    try:
+        Store(stranger).revision()
+    except Error:
+        return set()
+    members = stranger.call("cluster/member/list", {}).get("members", ())
+    advertised = (url for member in members for url in member.get("clientURLs", ()))
+    urls = {*etcd.urls, *(url for url in advertised if url.startswith("http:"))}
+    return {url for url in urls if not is_loopback(urlsplit(url).hostname)}
+
+
+def is_loopback(host: str | None) -> bool:
+    try:
+        found = socket.getaddrinfo(host, None)
+    except OSError:
+        return False
+    return all(ipaddress.ip_address(address[0]).is_loopback for *_, address in found)

@@ -1,0 +1,118 @@
+"""Which ranges, gateways and address pairs a tenant may have.
+
+Calico routes every network in one address space, and policy trusts a packet's source address. So a
+tenant that could pick any address could pass for any other. Each rule here returns a refusal,
+or None if it is kept.
+"""
+
+import ipaddress
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+from networking_calico.model.addresses import Network
+from networking_calico.model.claims import Age
+
+
+class Range(NamedTuple):
+    """A subnet's addresses."""
+
+    id: str
+    network_id: str
+    project_id: str
+    prefix: Network
+    gateway_ip: str | None = None
+    pool_id: str | None = None
+    age: Age = ("", 0)
+
+    def holds(self, address: str) -> bool:
+        return ipaddress.ip_address(address) in self.prefix
+
+
+class Refusal(NamedTuple):
+    """In words for the tenant, so it names nothing of another project's."""
+
+    problem: str
+    cure: str
+
+
+class Grants(NamedTuple):
+    """The ranges that an operator has given to all tenants."""
+
+    tenant_ranges: Sequence[Network]
+    shared_pools: Mapping[str, Sequence[Network]]  # the prefixes of each, by its ID
+
+    def why_ungranted(self, subnet: Range) -> Refusal | None:
+        if self._is_from_shared_pool(subnet) or _is_within(subnet.prefix, self.tenant_ranges):
+            return None
+        ranges = ", ".join(map(str, self.tenant_ranges)) or "none are set"
+        return Refusal(
+            f"{subnet.prefix} has not been granted to projects",
+            "This cloud routes all networks in one address space, so take the subnet from a subnet "
+            f"pool that is shared with everyone, or from [calico] tenant_ranges ({ranges})",
+        )
+
+    def why_pool_is_needed(self, subnet: Range) -> Refusal | None:
+        """A pool doesn't see other subnets, and would offer the same taken block for ever."""
+        for pool_id, prefixes in sorted(self.shared_pools.items()):
+            if any(map(subnet.prefix.overlaps, prefixes)) and not self._is_from_shared_pool(subnet):
+                return Refusal(
+                    f"{subnet.prefix} overlaps the shared subnet pool {pool_id}",
+                    "Take the subnet from that pool, or choose another range",
+                )
+        return None
+
+    def _is_from_shared_pool(self, subnet: Range) -> bool:
+        return _is_within(subnet.prefix, self.shared_pools.get(subnet.pool_id or "", ()))
+
+
+def why_bad_gateway(subnet: Range) -> Refusal | None:
+    """Calico's DHCP agent gives the gateway's address to the compute host."""
+    if not subnet.gateway_ip or subnet.holds(subnet.gateway_ip):
+        return None
+    gateway = ipaddress.ip_address(subnet.gateway_ip)
+    if gateway.version == subnet.prefix.version == 6 and gateway.is_link_local:
+        return None
+    return Refusal(
+        f"Gateway {gateway} is outside {subnet.prefix}",
+        "Choose an address in the subnet, an IPv6 link-local one, or no gateway",
+    )
+
+
+def why_bad_pair(
+    address: str, project_id: str, subnets: Iterable[Range], owners: Iterable[str]
+) -> Refusal | None:
+    """``subnets`` are the port's network's. ``owners`` have it as a fixed or a floating IP."""
+    if not any(subnet.holds(address) for subnet in subnets):
+        return Refusal(
+            f"Address pair {address} is in none of the subnets of the port's network",
+            "Choose an address in one of them, or ask an administrator to add the pair",
+        )
+    if any(owner != project_id for owner in owners):
+        return Refusal(
+            f"Address pair {address} is in use outside the port's project",
+            "Choose a free address, or that of one of the project's own ports",
+        )
+    return None
+
+
+def overlaps_among(subnets: Iterable[Range]) -> dict[str, Range]:
+    """For each subnet that overlaps one on another network: one such subnet, by the first's ID."""
+    found: dict[str, Range] = {}
+    enclosing: list[Range] = []
+    # Two prefixes that overlap are nested, so in this order each follows those that hold it.
+    for subnet in sorted(subnets, key=lambda each: (each.prefix.version, each.prefix, each.age)):
+        while enclosing and not enclosing[-1].prefix.overlaps(subnet.prefix):
+            enclosing.pop()
+        for outer in enclosing:
+            if outer.network_id != subnet.network_id:
+                found.setdefault(subnet.id, outer)
+                found.setdefault(outer.id, subnet)
+        enclosing.append(subnet)
+    return found
+
+
+def _is_within(prefix: Network, ranges: Iterable[Network]) -> bool:
+    """Ranges that adjoin count as one."""
+    of_family = [each for each in ranges if each.version == prefix.version]
+    merged = ipaddress.collapse_addresses(of_family)  # type: ignore[type-var]
+    return any(prefix.subnet_of(each) for each in merged)  # type: ignore[arg-type]

@@ -1,0 +1,1 @@
+"""List the subnets, gateways and address pairs that a tenant could not make today."""
