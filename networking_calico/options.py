@@ -191,15 +191,10 @@ def _qos(direction: str) -> list[cfg.Opt]:
 
 
 def _without_effect() -> list[cfg.Opt]:
-    no_period = "There is no periodic resync. Run calico-resync when you want one."
-    reasons = {
-        "resync_interval_secs": no_period,
-        "resync_max_interval_secs": no_period,
-        "project_name_cache_max": "Project names are cached for a fixed time.",
-    }
+    reason = "There is no periodic resync. Run calico-resync when you want one."
     return [
         cfg.StrOpt(
             name, help="Has no effect.", deprecated_for_removal=True, deprecated_reason=reason
         )
-        for name, reason in reasons.items()
+        for name in ("resync_interval_secs", "resync_max_interval_secs")
     ]

@@ -1,10 +1,8 @@
 """Load Neutron's config files and set up logging, without Neutron."""
 
-import codecs
 import contextlib
 import importlib.util
 import io
-import locale
 import logging
 import re
 import sys
@@ -29,10 +27,6 @@ def load_conf(given: ConfigSources) -> cfg.ConfigOpts:
     uses_default = not names_a_file and (not sources or Path(DEFAULT_CONFIG_FILE).exists())
     # As a default rather than a flag, so that neutron.conf.d overrides it, as it does in Neutron.
     default_files = [DEFAULT_CONFIG_FILE] if uses_default else []
-    all_sources = [*(("--config-file", path) for path in default_files), *sources]
-    for flag, path in all_sources:
-        for file in _files(flag, Path(path).expanduser()):
-            _check_text(file)
 
     conf = cfg.ConfigOpts()
     log.register_options(conf)
@@ -55,11 +49,16 @@ def load_conf(given: ConfigSources) -> cfg.ConfigOpts:
     except cfg.ConfigFileParseError as error:
         # The error's own text quotes the line, which may hold a password.
         at = error.__context__
-        where = f", line {at.lineno}: {at.msg}" if isinstance(at, iniparser.ParseError) else ""
+        where = ""
+        if isinstance(at, iniparser.ParseError):
+            has_mark = at.line.startswith("\N{BYTE ORDER MARK}")
+            cause = "it starts with a byte order mark; save it without" if has_mark else at.msg
+            where = f", line {at.lineno}: {cause}"
         raise InputError(f"can't parse {error.config_file}{where}") from None
     except (cfg.Error, OSError, UnicodeError) as error:
-        paths = ", ".join(path for _, path in all_sources)
-        raise InputError(f"can't load {paths}: {error}") from None
+        paths = ", ".join([*default_files, *(path for _, path in sources)])
+        cure = "; save it as UTF-8, and use a UTF-8 locale" * isinstance(error, UnicodeError)
+        raise InputError(f"can't load {paths}: {error}{cure}") from None
     return conf
 
 
@@ -100,30 +99,3 @@ def _remove_colour(logger: logging.Logger) -> None:
             plain.setLevel(handler.level)
             logger.removeHandler(handler)
             logger.addHandler(plain)
-
-
-def _files(flag: str, path: Path) -> list[Path]:
-    if flag == "--config-file":
-        return [path]
-    if not path.is_dir():
-        raise InputError(f"can't read {path}: it is not a folder")
-    return sorted(path.glob("*.conf"))
-
-
-def _check_text(path: Path) -> None:
-    """Find the faults for which oslo.config would not name the file or the cause."""
-    try:
-        if path.is_fifo():
-            return
-        data = path.read_bytes()
-        data.decode(locale.getpreferredencoding(do_setlocale=False))
-    except OSError as error:
-        raise InputError(f"can't read {path}: {error.strerror}") from None
-    except UnicodeDecodeError as error:
-        line = error.object[: error.start].count(b"\n") + 1
-        raise InputError(
-            f"can't read {path}: line {line} is not {error.encoding.upper()} text; save the file "
-            "as UTF-8, and use a UTF-8 locale"
-        ) from None
-    if data.startswith(codecs.BOM_UTF8):
-        raise InputError(f"can't read {path}: it starts with a byte order mark; save it without")

@@ -1,6 +1,7 @@
 """The flags that both commands have."""
 
 import argparse
+from importlib import metadata
 from typing import Any, NamedTuple
 
 DEFAULT_CONFIG_FILE = "/etc/neutron/neutron.conf"
@@ -19,14 +20,6 @@ class _AddConfigSource(argparse.Action):
         namespace.config_sources = [*namespace.config_sources, (flag, path)]
 
 
-class _ShowVersion(argparse.Action):
-    def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> None:
-        from importlib import metadata  # slow to import, and needed only here
-
-        print(metadata.version("networking-calico"))  # noqa: T201
-        parser.exit()
-
-
 def path(text: str) -> str:
     if not text:
         raise argparse.ArgumentTypeError("the path is empty")
@@ -34,7 +27,9 @@ def path(text: str) -> str:
 
 
 def add_version(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--version", action=_ShowVersion, nargs=0, help="show the version and exit")
+    parser.add_argument(
+        "--version", action="version", version=metadata.version("networking-calico")
+    )
 
 
 def add_output(group: Any) -> None:

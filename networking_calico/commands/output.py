@@ -43,7 +43,8 @@ def deliver(text: str, path: str | None, stdout: TextIO) -> None:
             raise Error(str(error)) from None
         return
     try:
-        stdout.write(text.encode(stdout.encoding, "backslashreplace").decode(stdout.encoding))
+        stdout.reconfigure(errors="backslashreplace")  # type: ignore[attr-defined]
+        stdout.write(text)
         stdout.flush()
     except OSError as error:
         # Python would flush again at exit.

@@ -8,8 +8,8 @@ from alembic import migration, operations, script
 from oslo_db import exception as db_exception
 
 from networking_calico.db import tables
+from networking_calico.db.database import reason_of
 from networking_calico.errors import Error
-from networking_calico.sources.database import reason_of
 
 VERSION_TABLE = "alembic_version_calico"
 

@@ -10,7 +10,7 @@ from oslo_log import log
 
 from networking_calico.config import EtcdSettings
 from networking_calico.errors import StoppedError
-from networking_calico.etcd import errors
+from networking_calico.etcd import refusals
 from networking_calico.etcd.member import Member
 from networking_calico.model.resources import Json
 
@@ -51,19 +51,19 @@ class Client:
         def send(member: Member, token: str) -> Json:
             try:
                 return member.call(method, body, token)
-            except errors.EtcdUnavailableError as error:
-                if not isinstance(error, errors.NotConnectedError):
+            except refusals.EtcdUnavailableError as error:
+                if not isinstance(error, refusals.NotConnectedError):
                     with self._count_lock:
                         self.unanswered += 1
                 raise
 
         try:
             return self._on_any_member(send)
-        except errors.EtcdUnavailableError:
+        except refusals.EtcdUnavailableError:
             if not (self._patience and self._has_answered):
                 raise
         retrying = tenacity.Retrying(
-            retry=tenacity.retry_if_exception_type(errors.EtcdUnavailableError),
+            retry=tenacity.retry_if_exception_type(refusals.EtcdUnavailableError),
             wait=tenacity.wait_exponential(0.1, max=1),
             stop=tenacity.stop_after_delay(self._patience),
             reraise=True,
@@ -78,11 +78,11 @@ class Client:
             results = member.stream(method, body, token)
             first = next(results, None)
             if first is None:
-                raise errors.EtcdUnavailableError(f"etcd at {member.url} did not answer")
+                raise refusals.EtcdUnavailableError(f"etcd at {member.url} did not answer")
             # A bad token is refused inside the stream, under HTTP 200.
             if reason := first.get("cancel_reason"):
                 refused = json.dumps({"code": 3, "message": reason}).encode()
-                raise errors.refusal(member.url, 200, refused)
+                raise refusals.refusal(member.url, 200, refused)
             return first, results
 
         first, results = self._on_any_member(send)
@@ -102,7 +102,7 @@ class Client:
                 raise StoppedError
             try:
                 result = self._logged_in(members[index], send)
-            except errors.EtcdUnavailableError as error:
+            except refusals.EtcdUnavailableError as error:
                 failures.append(str(error))
                 continue
             if failures:
@@ -110,7 +110,7 @@ class Client:
                 self._preferred = index
             self._has_answered = True
             return result
-        raise errors.EtcdUnavailableError("; ".join(failures))
+        raise refusals.EtcdUnavailableError("; ".join(failures))
 
     def _logged_in(self, member: Member, send: Callable[[Member, str], T]) -> T:
         if not self._settings.username:
@@ -118,7 +118,7 @@ class Client:
         token = self._token_other_than(member, None)
         try:
             return send(member, token)
-        except errors.TokenError:
+        except refusals.TokenError:
             return send(member, self._token_other_than(member, token))
 
     def _token_other_than(self, member: Member, expired: str | None) -> str:
@@ -128,6 +128,6 @@ class Client:
                 try:
                     reply = member.call("auth/authenticate", json.dumps(login).encode(), "")
                     self._token = str(reply["token"])
-                except errors.AuthDisabledError:
+                except refusals.AuthDisabledError:
                     self._token = ""
             return self._token

@@ -4,8 +4,7 @@ import os
 
 from oslo_log import log
 
-from networking_calico.etcd import errors, leases, wire
-from networking_calico.etcd.client import Client
+from networking_calico.etcd import leases, refusals, wire
 from networking_calico.etcd.store import Store, Write
 
 LOG = log.getLogger(__name__)
@@ -19,8 +18,8 @@ TRIGGER_KEY = "/calico/compaction/v1/trigger"
 class Compactor:
     """Keeps at least one period of history, and at least ``min_revisions``."""
 
-    def __init__(self, client: Client, store: Store, period: int, min_revisions: int) -> None:
-        self._client = client
+    def __init__(self, store: Store, period: int, min_revisions: int) -> None:
+        self._client = store.client
         self._store = store
         self._period = period
         self._min_revisions = min_revisions
@@ -58,9 +57,9 @@ class Compactor:
         """Returns whether etcd is now compacted at least that far."""
         try:
             self._client.call("kv/compaction", {"revision": revision})
-        except errors.RevisionGoneError:
+        except refusals.RevisionGoneError:
             LOG.info("etcd was already compacted past revision %d by someone else", revision)
-        except errors.DeniedError:
+        except refusals.DeniedError:
             LOG.warning(
                 "etcd refused to be compacted: that needs the root role. Grant it, or compact by "
                 "other means and set [calico] etcd_compaction_period_mins = 0"

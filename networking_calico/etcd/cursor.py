@@ -7,7 +7,7 @@ are spread over many hosts, and about half if they are on one. It still grows fa
 
 from typing import NamedTuple
 
-_PAGES_WORTH_A_NEARER_END = 8
+_NARROW_RANGE_ABOVE_PAGES = 8
 
 
 class Cursor(NamedTuple):
@@ -31,7 +31,7 @@ class Cursor(NamedTuple):
         while not last.startswith(shared):
             shared = shared[:-1]
         nearer = end_of(shared)
-        narrows = pages_in_range > _PAGES_WORTH_A_NEARER_END and nearer < self.ends[0]
+        narrows = pages_in_range > _NARROW_RANGE_ABOVE_PAGES and nearer < self.ends[0]
         return Cursor(last + b"\0", (nearer, *self.ends) if narrows else self.ends)
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from oslo_log import log
 
-from networking_calico.etcd import errors, leases, wire
+from networking_calico.etcd import leases, refusals, wire
 from networking_calico.etcd.client import Client
 from networking_calico.model.resources import Json
 
@@ -101,7 +101,7 @@ class Election:
         term.extend(_end_of_term(asked_at))
         try:
             return self._if(is_ours, self._put())
-        except errors.LeaseGoneError:
+        except refusals.LeaseGoneError:
             return False
 
     def _step_down(self, reason: str, level: int = log.WARNING) -> None:

@@ -3,7 +3,7 @@
 import contextlib
 
 from networking_calico.etcd.client import Client
-from networking_calico.etcd.errors import LeaseGoneError
+from networking_calico.etcd.refusals import LeaseGoneError
 
 
 def grant(client: Client, seconds: int) -> int:

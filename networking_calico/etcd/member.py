@@ -12,7 +12,7 @@ import urllib3
 from etcd3gw.exceptions import Etcd3Exception
 
 from networking_calico.config import EtcdSettings
-from networking_calico.etcd import errors
+from networking_calico.etcd import refusals
 from networking_calico.etcd.tls import TlsAdapter
 from networking_calico.model.resources import Json
 
@@ -23,7 +23,7 @@ _TRANSPORT_ERRORS = (Etcd3Exception, urllib3.exceptions.HTTPError, OSError)
 
 
 class Member:
-    """Takes the gateway's own JSON, and raises only the errors of ``etcd.errors``.
+    """Takes the gateway's own JSON, and raises only the errors of ``etcd.refusals``.
 
     etcd3gw's helpers are not used: its ranges changed meaning between releases, and its watch can
     die silently.
@@ -58,7 +58,7 @@ class Member:
                 self._gateway.get_url(method), data=body, headers=_login_header(token)
             )
         except requests.JSONDecodeError as error:
-            raise errors.refusal(self.url, 200, error.doc.encode()) from None
+            raise refusals.refusal(self.url, 200, error.doc.encode()) from None
         except _TRANSPORT_ERRORS as error:
             raise self._unreachable(error) from None
         return self._result_of(reply)
@@ -89,7 +89,7 @@ class Member:
     def _receive(self, response: requests.Response, **options: Any) -> None:
         """Sees each response before etcd3gw does, whose own errors leave out the status."""
         if response.status_code != 200:
-            raise errors.refusal(self.url, response.status_code, response.content)
+            raise refusals.refusal(self.url, response.status_code, response.content)
         if not options["stream"]:
             # requests would read 10 KB at a time, and beside a busy thread each read then waits
             # 5 ms for the interpreter's lock: 5 s for a page of 10 MB.
@@ -99,16 +99,16 @@ class Member:
         try:
             return self._result_of(json.loads(line))
         except ValueError:
-            raise errors.refusal(self.url, 200, line) from None
+            raise refusals.refusal(self.url, 200, line) from None
 
     def _result_of(self, reply: Any) -> Json:
         """Every real result has a header. A stranger's reply must not pass for "no keys"."""
         result = reply.get("result", reply) if isinstance(reply, dict) else None
         if not isinstance(result, dict) or "header" not in result:
-            raise errors.refusal(self.url, 200, json.dumps(reply).encode())
+            raise refusals.refusal(self.url, 200, json.dumps(reply).encode())
         return result
 
-    def _unreachable(self, error: BaseException) -> errors.EtcdUnavailableError:
+    def _unreachable(self, error: BaseException) -> refusals.EtcdUnavailableError:
         cause = list(_causes(error))[-1]
         if isinstance(cause, ssl.SSLCertVerificationError):
             reason = f"its certificate is not trusted ({cause.verify_message})"
@@ -125,8 +125,8 @@ class Member:
         message = f"can't reach etcd at {self.url}: {reason}; {cure}"
         # To urllib3, a refused connection and an unknown host are kinds of ConnectTimeoutError.
         if _has_cause(error, urllib3.exceptions.ConnectTimeoutError, ssl.SSLCertVerificationError):
-            return errors.NotConnectedError(message)
-        return errors.EtcdUnavailableError(message)
+            return refusals.NotConnectedError(message)
+        return refusals.EtcdUnavailableError(message)
 
 
 def _login_header(token: str) -> dict[str, str]:

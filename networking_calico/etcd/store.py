@@ -6,7 +6,7 @@ from collections.abc import Collection, Container, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from networking_calico import background
-from networking_calico.etcd import errors, wire
+from networking_calico.etcd import refusals, wire
 from networking_calico.etcd.client import Client
 from networking_calico.etcd.cursor import Cursor
 from networking_calico.model.keys import CLUSTER_INFORMATION_KEY
@@ -36,7 +36,7 @@ class Store:
     """
 
     def __init__(self, client: Client, fence_key: str = "") -> None:
-        self._client = client
+        self.client = client
         self._fence_key = fence_key
         self._max_operations = _DEFAULT_MAX_OPERATIONS
         self.known_to_fit = _ALWAYS_FITS  # bytes in a value
@@ -45,16 +45,16 @@ class Store:
     @property
     def unanswered(self) -> int:
         """Goes up with each request that etcd may have applied without our hearing so."""
-        return self._client.unanswered
+        return self.client.unanswered
 
     def revision(self) -> int:
         # Unlike the status call, this needs no more than a role on /calico/.
         request = {"key": wire.pack(CLUSTER_INFORMATION_KEY), "count_only": True}
-        return wire.revision_of(self._client.call("kv/range", request))
+        return wire.revision_of(self.client.call("kv/range", request))
 
     def raise_fence(self) -> None:
         """Stop every create that is based on an earlier read, by any store with this fence."""
-        self._client.call("kv/txn", {"success": [wire.put(self._fence_key, b"")]})
+        self.client.call("kv/txn", {"success": [wire.put(self._fence_key, b"")]})
 
     def scan(self, prefix: str, revision: int, page_size: int = 0) -> Iterator[dict[str, Stored]]:
         """Yield what is under a prefix as of a revision, a page at a time; 0 means now."""
@@ -63,7 +63,7 @@ class Store:
 
     def count(self, prefix: str, revision: int) -> int:
         request = {**wire.prefix_range(prefix), "revision": revision, "count_only": True}
-        return int(self._client.call("kv/range", request).get("count", 0))
+        return int(self.client.call("kv/range", request).get("count", 0))
 
     def list_keys(self, prefix: str, revision: int = 0) -> Iterator[str]:
         for page in self.pages_of_keys(prefix, revision):
@@ -81,7 +81,10 @@ class Store:
         def fetch(at: Cursor, limit: int) -> Json:
             # With a sort order, etcd would load the whole range for every page.
             bounds = {"key": wire.pack(at.start), "range_end": wire.pack(at.ends[0])}
-            return self._page(request | bounds | {"limit": limit})
+            try:
+                return self._page(request | bounds | {"limit": limit})
+            except refusals.DeniedError as error:
+                raise refusals.DeniedError(f"can't read the prefix {prefix}: {error}") from None
 
         cursor, limit = Cursor.over(wire.bytes_of(prefix)), request["limit"]
         page = fetch(cursor, limit)
@@ -96,8 +99,8 @@ class Store:
 
     def _page(self, request: Json) -> Json:
         try:
-            return self._client.call("kv/range", request)
-        except errors.TooLargeError as error:
+            return self.client.call("kv/range", request)
+        except refusals.TooLargeError as error:
             return self._page(request | {"limit": self._half_of(request["limit"], error)})
 
     def get(
@@ -109,8 +112,8 @@ class Store:
         while remaining:
             ranges = [wire.get(key, revision, key in without_value) for key in remaining[-size:]]
             try:
-                reply = self._client.call("kv/txn", {"success": ranges})
-            except (errors.TooManyOperationsError, errors.TooLargeError) as error:
+                reply = self.client.call("kv/txn", {"success": ranges})
+            except (refusals.TooManyOperationsError, refusals.TooLargeError) as error:
                 size = self._half_of(len(ranges), error)
                 continue
             for _, response in zip(ranges, reply["responses"], strict=True):
@@ -144,7 +147,7 @@ class Store:
                 for key, value, _, lease, _ in writes
             ],
         }
-        return bool(self._client.call("kv/txn", request).get("succeeded"))
+        return bool(self.client.call("kv/txn", request).get("succeeded"))
 
     def commit_each(self, writes: Sequence[Write]) -> set[str]:
         """Make each write whose key is still as read. Returns the keys that were written."""
@@ -152,7 +155,7 @@ class Store:
             try:
                 if self.commit(writes):
                     return {write.key for write in writes}
-            except (errors.TooManyOperationsError, errors.TooLargeError) as error:
+            except (refusals.TooManyOperationsError, refusals.TooLargeError) as error:
                 half = self._half_of(len(writes), error)
                 return self.commit_each(writes[:half]) | self.commit_each(writes[half:])
             keys = {write.key for write in writes}
@@ -175,9 +178,9 @@ class Store:
             never = [wire.unchanged(key, -1), wire.holds(key, bytes(length))]
             try:
                 # A preview may run as a user who can only read.
-                with contextlib.suppress(errors.DeniedError):
-                    self._client.call("kv/txn", {"compare": never, "success": [wire.delete(key)]})
-            except errors.TooLargeError:
+                with contextlib.suppress(refusals.DeniedError):
+                    self.client.call("kv/txn", {"compare": never, "success": [wire.delete(key)]})
+            except refusals.TooLargeError:
                 return True
             return False
 
@@ -193,10 +196,10 @@ class Store:
         self._last_limit = lengths[bisect.bisect_left(lengths, True, lo=1, key=is_refused) - 1]
         return self._last_limit
 
-    def _half_of(self, count: int, error: errors.EtcdError) -> int:
+    def _half_of(self, count: int, error: refusals.EtcdError) -> int:
         if count == 1:
             raise error
-        if isinstance(error, errors.TooManyOperationsError):
+        if isinstance(error, refusals.TooManyOperationsError):
             self._max_operations = min(self._max_operations, count // 2)
         return count // 2
 

@@ -20,15 +20,10 @@ def tls_context(settings: EtcdSettings) -> ssl.SSLContext | None:
         return None
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     try:
-        if settings.ca_file:
-            context.load_verify_locations(settings.ca_file)
-        else:
-            system = ssl.get_default_verify_paths()
-            bundle = system.openssl_cafile if Path(system.openssl_cafile).is_file() else None
-            context.load_verify_locations(bundle, system.openssl_capath)
+        context.load_verify_locations(_ca_file(settings))
     except OSError as error:
         raise InputError(
-            f"[calico] etcd_ca_cert_file: can't load {settings.ca_file}: {error.strerror}"
+            f"[calico] etcd_ca_cert_file: can't load {_ca_file(settings)}: {error.strerror}"
         ) from None
 
     if settings.cert_file:
@@ -54,9 +49,10 @@ class TlsAdapter(requests.adapters.HTTPAdapter):
     def __init__(self, settings: EtcdSettings, pool_maxsize: int) -> None:
         super().__init__(pool_maxsize=pool_maxsize)
         self._settings = settings
-        ca_file = settings.ca_file or ssl.get_default_verify_paths().openssl_cafile
         self._files = [
-            Path(name) for name in (ca_file, settings.cert_file, settings.key_file) if name
+            Path(name)
+            for name in (_ca_file(settings), settings.cert_file, settings.key_file)
+            if name
         ]
         self._lock = threading.Lock()
         self._loaded = self._file_versions()
@@ -86,6 +82,10 @@ class TlsAdapter(requests.adapters.HTTPAdapter):
 
     def _file_versions(self) -> list[tuple[int, ...]]:
         return [_version_of(path) for path in self._files]
+
+
+def _ca_file(settings: EtcdSettings) -> str:
+    return settings.ca_file or ssl.get_default_verify_paths().openssl_cafile
 
 
 def _version_of(path: Path) -> tuple[int, ...]:

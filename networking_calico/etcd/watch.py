@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from oslo_log import log
 
 from networking_calico.etcd import wire
-from networking_calico.etcd.client import Client
 from networking_calico.etcd.store import Store
 from networking_calico.model.resources import Json, Stored
 
@@ -17,8 +16,8 @@ Changes = dict[str, Stored | None]  # None: the key was deleted
 class Watch:
     """Remembers how far it has come, so after any error the caller just calls ``changes`` again."""
 
-    def __init__(self, client: Client, store: Store, prefix: str) -> None:
-        self._client = client
+    def __init__(self, store: Store, prefix: str) -> None:
+        self._client = store.client
         self._store = store
         self._prefix = prefix
         self._known: dict[str, Stored] = {}

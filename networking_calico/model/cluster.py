@@ -1,12 +1,38 @@
 """The two cluster settings. They are shared with other orchestrators, so we only add to them."""
 
+import datetime
+import json
 import uuid
 
-from networking_calico.model.keys import Kind
-from networking_calico.model.resources import Json
+from networking_calico.model import compare, resources
+from networking_calico.model.keys import Keyspace, Kind
+from networking_calico.model.plan import Action, Change, Plan, Sides
+from networking_calico.model.resources import Json, Resource
 
 
-def merged_spec(kind: Kind, spec: Json) -> Json:
+def plan_settings(sides: Sides, keyspace: Keyspace) -> Plan:
+    """Merge into the settings that were looked for. Their other fields stay, metadata too."""
+    now = datetime.datetime.now(datetime.timezone.utc)
+    changes = []
+    for etcd_key in map(keyspace.parse, sides.keys):
+        old = sides.stored.get(etcd_key.key)
+        document = resources.decode(old.value) if old else None
+        spec = _merged_spec(etcd_key.kind, resources.section(document, "spec"))
+        merged = json.loads(resources.encode(Resource(etcd_key, spec), now, document))
+        if metadata := resources.section(document, "metadata"):
+            merged["metadata"] = {**metadata, "name": etcd_key.name}
+        merged = {**(document or {}), **merged}
+
+        differences = tuple(compare.field_differences("", document or {}, merged))
+        new = json.dumps(merged).encode()
+        if old is None:
+            changes.append(Change(Action.CREATE, etcd_key, None, new))
+        elif differences:
+            changes.append(Change(Action.UPDATE, etcd_key, old, new, differences))
+    return Plan(tuple(changes))
+
+
+def _merged_spec(kind: Kind, spec: Json) -> Json:
     """The stored spec with what an OpenStack cloud needs."""
     if kind is Kind.FELIX_CONFIGURATION:
         return {

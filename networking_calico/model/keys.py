@@ -2,6 +2,7 @@
 
 import enum
 import re
+from collections.abc import Container
 from typing import NamedTuple
 
 _V3 = "/calico/resources/v3/projectcalico.org"
@@ -16,10 +17,7 @@ SETS_NAMESPACE = "openstack-address-groups"
 
 
 class Kind(str, enum.Enum):
-    """In the order of writing: a resource comes after those that it depends on.
-
-    The cluster settings are last because they let a waiting Felix start.
-    """
+    """The kinds of Calico resource that we write."""
 
     SUBNET = "Subnet"
     NETWORK_SET = "NetworkSet"
@@ -28,10 +26,6 @@ class Kind(str, enum.Enum):
     ENDPOINT = "WorkloadEndpoint"
     FELIX_CONFIGURATION = "FelixConfiguration"
     CLUSTER_INFORMATION = "ClusterInformation"
-
-    @property
-    def rank(self) -> int:
-        return list(Kind).index(self)
 
 
 CLUSTER_INFORMATION_KEY = f"{_V3}/clusterinformations/default"
@@ -130,6 +124,10 @@ class Keyspace:
             *from_before_regions,
         )
 
+    def own_areas(self, kinds: Container[Kind]) -> list[Area]:
+        """The areas of these kinds in which every key is ours."""
+        return [area for area in self.areas if area.kind in kinds and not area.shared]
+
     def subnet(self, subnet_id: str) -> EtcdKey:
         return self.subnets.key_of(subnet_id, subnet_id)
 
@@ -160,7 +158,7 @@ class Keyspace:
         for area in self.areas:
             if key.startswith(area.prefix):
                 rest = key[len(area.prefix) :]
-                if area.kind in (Kind.SUBNET, Kind.NETWORK_SET, Kind.POLICY):
+                if area.kind not in (Kind.ENDPOINT, Kind.MIGRATION):
                     return area.key_of(rest, rest)
                 parts = parse_endpoint_name(rest)
                 return area.key_of(rest, parts[2] if parts else "")

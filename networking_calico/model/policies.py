@@ -61,6 +61,16 @@ class PolicyTranslator:
         """The bytes that the whole policy would take, with room for its envelope."""
         return ENVELOPE_BYTES + sum(_size(rule) for _, rule in self._rules(group, []))
 
+    def inexpressible(self, group: SecurityGroup) -> set[str]:
+        """The IDs of the rules that Calico can't express."""
+        found = set()
+        for rule in group.rules:
+            try:
+                self._rule(rule, [])
+            except _InexpressibleError:
+                found.add(rule.id)
+        return found
+
     def _rules(self, group: SecurityGroup, problems: list[str]) -> list[tuple[Rule, Json]]:
         """Rules that name one address group share one list, so this is cheap at any size."""
         rules = []

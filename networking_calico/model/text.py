@@ -1,16 +1,17 @@
 """Text as people type it, and tenants' text made safe to show."""
 
-import re
+import uuid
 from collections.abc import Collection
 
-_UUID = re.compile(r"([0-9a-f]{8})-?([0-9a-f]{4})-?([0-9a-f]{4})-?([0-9a-f]{4})-?([0-9a-f]{12})")
 _NAMES_SHOWN = 20
 
 
 def as_uuid(text: str) -> str | None:
     """The UUID as Neutron spells it, whatever the text's letter case and hyphens."""
-    match = _UUID.fullmatch(text.lower())
-    return "-".join(match.groups()) if match else None
+    try:
+        return str(uuid.UUID(text))
+    except ValueError:
+        return None
 
 
 def some_of(names: Collection[str]) -> str:

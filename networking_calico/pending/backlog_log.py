@@ -3,18 +3,22 @@
 import logging
 import threading
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from oslo_context import context
 from oslo_log import log
 
+from networking_calico.mirror import ports
 from networking_calico.model.keys import Keyspace
+from networking_calico.model.notices import Code
+from networking_calico.model.targets import KEY, Target
 from networking_calico.model.text import printable
-from networking_calico.pending.queue import Row, Summary
+from networking_calico.pending.table import Row, Summary
+from networking_calico.reconciler.change_log import ChangeLog
+from networking_calico.reconciler.outcome import Outcome
+from networking_calico.reconciler.scope import object_of
 from networking_calico.reminders import Reminders
-from networking_calico.resync.change_log import ChangeLog
-from networking_calico.resync.scope import Target, TargetKind, object_of
 
 LOG = log.getLogger(__name__)
 
@@ -23,12 +27,7 @@ _LINES_PER_OUTAGE = 20
 _CALM_SECONDS = 60
 _STUCK_SECONDS = 60
 # These only accompany the row of the object that was changed.
-_NOT_WORTH_NAMING = (
-    TargetKind.KEY,
-    TargetKind.PORTS_OF_ADDRESS,
-    TargetKind.RIVALS_OF_PORT,
-    TargetKind.RIVALS_IN_NETWORK,
-)
+_NOT_WORTH_NAMING = (KEY, ports.OF_ADDRESS, ports.RIVALS_OF_PORT, ports.RIVALS_IN_NETWORK)
 
 
 class RequestChangeLog(ChangeLog):
@@ -56,7 +55,18 @@ class BacklogLog:
         self._last_fault = time.monotonic()
         self._written_late = 0
         self._has_said_stuck = False
-        self.reminders = Reminders()
+        self._reminders = Reminders()
+
+    def outcome(self, keyspace: Keyspace, rows: Sequence[Row], outcome: Outcome) -> None:
+        change_log = RequestChangeLog(keyspace, rows)
+        is_repeat = all(row.last_error for row in rows) and not outcome.changes
+        if not is_repeat:
+            change_log.outcome(outcome)
+        # While Keystone is away, the line that defers each project's ports says the same.
+        if not any(target.kind == ports.OF_PROJECT for target in outcome.retry):
+            for notice in outcome.notices:
+                if notice.code is Code.SHARED_CAUSE and self._reminders.is_due(notice.reason):
+                    change_log.warning(notice)
 
     def deferred(self, rows: Iterable[Row], reasons: Mapping[Target, str]) -> None:
         """Name each row that has a reason to wait, unless its first failure was logged."""
@@ -69,10 +79,10 @@ class BacklogLog:
                 if is_news and row.target.kind not in _NOT_WORTH_NAMING:
                     self._name(row, reasons[row.target])
 
-    def succeeded(self, late: int = 0) -> None:
-        """A pass has left nothing over. ``late`` of its objects had been tried before."""
+    def succeeded(self, late: Iterable[Target]) -> None:
+        """A batch has left nothing over. ``late`` are its targets that had had to wait."""
         with self._lock:
-            self._written_late += late
+            self._written_late += sum(each.kind not in _NOT_WORTH_NAMING for each in late)
             if time.monotonic() - self._last_fault > _CALM_SECONDS:
                 self._named.clear()
 
@@ -93,7 +103,7 @@ class BacklogLog:
                 self._written_late, self._has_said_stuck = 0, False
 
     def paced(self, row: Row, project_id: str, seconds: int) -> None:
-        if self.reminders.is_due("pacing", project_id):
+        if self._reminders.is_due("pacing", project_id):
             LOG.warning(
                 "Calico driver is pacing project %s, which rewrites large policies faster than "
                 "etcd can keep them: %s waits %d s",
@@ -102,6 +112,11 @@ class BacklogLog:
                 seconds,
                 **_context(row.request_id),
             )
+
+    def dropped_foreign_key(self, key: str) -> None:
+        if self._reminders.is_due("foreign keys"):
+            message = "Calico driver drops pending keys of another region, such as %s"
+            LOG.warning(message, printable(key))
 
     def _name(self, row: Row, reason: str) -> None:
         if len(self._named) > _LINES_PER_OUTAGE:

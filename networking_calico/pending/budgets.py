@@ -9,8 +9,8 @@ from collections.abc import Collection
 
 import sqlalchemy as sa
 
+from networking_calico.db.database import Database
 from networking_calico.db.tables import Now, budgets, unless_another_wins
-from networking_calico.sources.database import Database
 
 BYTES_PER_SECOND = 64_000
 # Enough for one change to all of the 10 groups that a default quota allows, each at etcd's limit.
@@ -25,6 +25,8 @@ class Budgets:
 
     def waits(self, project_ids: Collection[str]) -> dict[str, int]:
         """The seconds until each project that has used up its allowance may write again."""
+        if not project_ids:
+            return {}
         owed = sa.select(budgets.c.project_id, budgets.c.repaid_at - Now())
         with self._database.snapshot() as snapshot:
             rows = snapshot.fetch(owed.where(budgets.c.project_id.in_(list(project_ids))))

@@ -6,15 +6,16 @@ from collections.abc import Callable, Sequence
 
 from networking_calico import background
 from networking_calico.pending.processor import Processor
-from networking_calico.pending.queue import Row
+from networking_calico.pending.table import Row
 
 WAIT_SECONDS = 2
 # A worker leaves a new row to its hook for this long.
 GRACE_SECONDS = 5
 
-_PASSES_AT_ONCE = 12
-# After a pass has been too slow, no call waits for this long, unless another pass succeeds.
-_IMPATIENT_SECONDS = 10
+_BATCHES_AT_ONCE = 12
+# A circuit breaker. After one timeout, this process's API calls stop waiting for etcd for this
+# long, or until a batch succeeds.
+_BREAKER_SECONDS = 10
 _NO_ANSWER = f"no answer within {WAIT_SECONDS} s"
 
 
@@ -23,27 +24,27 @@ class Hooks:
 
     def __init__(self, processor: Processor) -> None:
         self._processor = processor
-        self._slots = threading.Semaphore(_PASSES_AT_ONCE)
+        self._slots = threading.Semaphore(_BATCHES_AT_ONCE)
         self._waits_again_at = 0.0
 
     def run(self, find_rows: Callable[[], Sequence[Row]], known_rows: Sequence[Row]) -> None:
         """Return once etcd is right, or can't be waited for.
 
-        The pass runs on a thread of its own, and calls ``find_rows`` there. ``known_rows`` are
-        named in the log if it takes too long.
+        The batch runs on a thread of its own, which calls ``find_rows``. ``known_rows`` are named
+        in the log if it takes too long.
         """
         now = time.monotonic()
         seconds = WAIT_SECONDS if now >= self._waits_again_at else 0
         written, gave_up = threading.Event(), threading.Event()
         if self._slots.acquire(timeout=seconds):
-            background.start(self._pass, find_rows, known_rows, written, gave_up)
+            background.start(self._process, find_rows, known_rows, written, gave_up)
             if not seconds or written.wait(now + seconds - time.monotonic()):
                 return
         self._defer(known_rows, _NO_ANSWER)
         gave_up.set()
-        self._waits_again_at = time.monotonic() + _IMPATIENT_SECONDS
+        self._waits_again_at = time.monotonic() + _BREAKER_SECONDS
 
-    def _pass(
+    def _process(
         self,
         find_rows: Callable[[], Sequence[Row]],
         known_rows: Sequence[Row],
@@ -52,11 +53,13 @@ class Hooks:
     ) -> None:
         processor = self._processor
         try:
-            if (rows := find_rows()) and not processor.process(rows, written.set):
+            batch = processor.write(find_rows())
+            written.set()
+            if batch.rows and not processor.finish(batch):
                 self._waits_again_at = 0
                 if gave_up.is_set():
-                    processor.backlog_log.succeeded(late=1)
-                    processor.backlog_log.sum_up(processor.queue.backlog())
+                    processor.backlog_log.succeeded(late=[row.target for row in batch.rows])
+                    processor.backlog_log.sum_up(processor.table.backlog())
         except Exception as fault:  # noqa: BLE001 - the rows are still there
             self._defer(known_rows, str(processor.as_error(fault, known_rows)))
         finally:

@@ -1,220 +1,169 @@
-"""Reconcile some pending rows, and decide what becomes of each. Hooks and workers share this."""
+"""Reconcile a batch of pending rows, then delete them or set when to retry.
+
+Hooks and workers share this. Whatever fails or dies on the way, each row's target is either right
+in etcd or still in the table.
+"""
 
 import dataclasses
+import math
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import NamedTuple
 
-from oslo_log import log
-
+from networking_calico import mirror, retry
 from networking_calico.errors import Error
-from networking_calico.model.keys import Kind
-from networking_calico.model.text import printable
+from networking_calico.mirror import ports
+from networking_calico.mirror.object_type import Backends
+from networking_calico.model.targets import KEY, Scope, Target, ids_in, scope_of
+from networking_calico.pending import classifier
 from networking_calico.pending.backlog_log import BacklogLog, RequestChangeLog
 from networking_calico.pending.budgets import Budgets
-from networking_calico.pending.queue import CLAIM_SECONDS, PACED_KINDS, Queue, Row, new_id
-from networking_calico.resync.outcome import Outcome
-from networking_calico.resync.reader import FAN_OUTS
-from networking_calico.resync.reconciler import NO_KEYSTONE, Reconciler
-from networking_calico.resync.scope import Phase, Scope, Target, TargetKind, ids_in, object_of
+from networking_calico.pending.classifier import Classified
+from networking_calico.pending.table import PendingTable, Row, new_row
+from networking_calico.reconciler import change_log
+from networking_calico.reconciler.outcome import Outcome
+from networking_calico.reconciler.reconciler import Reconciliation, failure
+from networking_calico.reconciler.scope import estimate_sizes, expand, find_keys_of_ports, object_of
 
-LOG = log.getLogger(__name__)
 
-# A change that is over either limit is large: no API call waits for it, and no small change.
-_MOST_PORTS_WHEN_SMALL = 500
-_MOST_POLICY_BYTES_WHEN_SMALL = 32_000
-# About one policy at etcd's limit. More of them in one pass would keep other tenants' waiting.
-_POLICY_BYTES_PER_PASS = 1_500_000
-_LONGEST_RETRY_SECONDS = 5
+class Batch(NamedTuple):
+    """Rows whose writes have been made, but not yet checked."""
+
+    rows: Sequence[Row]
+    reconciliation: Reconciliation | Error  # or the fault that came before it
 
 
 @dataclasses.dataclass(frozen=True)
 class Processor:
-    """Whatever fails or dies on the way, each row's target is still in the table, or right."""
+    """Its methods raise only if the table can't be written."""
 
-    reconciler: Reconciler
-    queue: Queue
+    backends: Backends
+    table: PendingTable
     budgets: Budgets
     backlog_log: BacklogLog
-    # Returns once a loss of the writes so far would be noticed. Until then their rows stay.
-    cover_writes: Callable[[], None] = lambda: None
+    # Advances the marker, so that a later restore of etcd is detected. Only then may a row go.
+    advance_marker: Callable[[], None]
 
-    def process(
-        self, rows: Sequence[Row], on_written: Callable[[], object] = lambda: None
-    ) -> Error | None:
-        """Returns the fault that stopped the pass. Raises only if the table can't be written."""
+    def process(self, rows: Sequence[Row]) -> Error | None:
+        """Returns the fault that stopped the batch, if any."""
+        return self.finish(self.write(rows))
+
+    def write(self, rows: Sequence[Row]) -> Batch:
+        """The first half of ``process``. After it, etcd is right as far as we know."""
         try:
-            rows = self._of_this_region(rows)
-            rows = self._pace(rows) if rows and rows[0].large else self._keep_small(rows)
-            outcome = self._reconcile(rows, on_written)
+            rows = self._for_now(self._of_this_region(rows))
+            reconciliation = Reconciliation(self.backends, self._scope_of(rows))
+            reconciliation.write()
         except Exception as fault:  # noqa: BLE001 - a bug is retried like any other fault
-            error = self.as_error(fault, rows)
-            outcome = Outcome(retry={row.target: str(error) for row in rows}, error=error)
-        on_written()
+            return Batch(rows, self.as_error(fault, rows))
+        return Batch(rows, reconciliation)
+
+    def finish(self, batch: Batch) -> Error | None:
+        """The second half: check the writes, log them, and settle the rows."""
+        rows, reconciliation = batch
+        try:
+            if isinstance(reconciliation, Error):
+                raise reconciliation
+            outcome = reconciliation.finish()
+            self._account_for(_without_fan_outs(rows), outcome)
+        except Exception as fault:  # noqa: BLE001 - as above
+            outcome = failure(Scope(row.target for row in rows), self.as_error(fault, rows))
         self.settle(rows, outcome.retry)
         return outcome.error
 
-    def settle(self, rows: Sequence[Row], retry: Mapping[Target, str]) -> None:
-        """The one retry policy: what is left gets a new row, due a second later each time."""
+    def settle(self, rows: Sequence[Row], to_retry: Mapping[Target, str]) -> None:
+        """Delete the rows, and add one that is due after a back-off for each target to retry."""
         by_target = {row.target: row for row in rows}
         again = []
-        for target, reason in retry.items():
-            # The pass may have found targets of its own, such as keys that it tried to write.
+        for target, reason in to_retry.items():
+            # The reconciler may have found targets of its own, such as keys that it tried to write.
             row = by_target.get(target) or new_row(target, rows[0].request_id)._replace(
-                large=rows[0].large and target.kind not in FAN_OUTS
+                large=rows[0].large and target.kind not in mirror.FAN_OUT_KINDS
             )
-            self.backlog_log.deferred([row], retry)
-            attempts = row.attempts + 1
-            delay = min(attempts, _LONGEST_RETRY_SECONDS)
-            again.append(row.renewed(attempts=attempts, last_error=reason, delay=delay))
-        self.queue.replace(rows, again)
+            self.backlog_log.deferred([row], to_retry)
+            delay = math.ceil(retry.back_off(row.attempts + 1))
+            again.append(row.renewed(attempts=row.attempts + 1, last_error=reason, delay=delay))
+        self.table.replace(rows, again)
         tried = (row for row in rows if row.last_error or (row.attempts and not row.large))
-        late = {row.target for row in tried} - retry.keys()
-        if late or not retry:
-            self.backlog_log.succeeded(sum(each.kind is not TargetKind.KEY for each in late))
+        late = {row.target for row in tried} - to_retry.keys()
+        if late or not to_retry:
+            self.backlog_log.succeeded(late)
 
     def as_error(self, fault: Exception, rows: Collection[Row]) -> Error:
-        if isinstance(fault, Error):
-            return fault
-        if not all(row.last_error for row in rows):
-            LOG.error("Calico driver met a bug", exc_info=fault)
-        return Error(f"a bug in networking-calico: {fault!r}")
+        is_repeat = all(row.last_error for row in rows)
+        return change_log.as_error(fault, RequestChangeLog.actor, is_repeat=is_repeat)
 
     def _of_this_region(self, rows: Sequence[Row]) -> Sequence[Row]:
-        """A key that was recorded under another ``openstack_region`` is not ours to touch."""
-        prefixes = tuple(area.prefix for area in self.reconciler.keyspace.areas if not area.shared)
-        keys = (row for row in rows if row.target.kind is TargetKind.KEY)
-        if not (foreign := {row for row in keys if not row.target.id.startswith(prefixes)}):
-            return rows
-        if self.backlog_log.reminders.is_due("foreign keys"):
-            example = printable(min(foreign).target.id)
-            LOG.warning("Calico driver drops pending keys of another region, such as %s", example)
-        self.queue.replace(foreign, ())
+        """Drop keys that were recorded under another ``openstack_region``. They are not ours."""
+        ours = tuple(area.prefix for area in self.backends.keyspace.own_areas(mirror.KINDS))
+        keys = (row for row in rows if row.target.kind == KEY)
+        if foreign := {row for row in keys if not row.target.id.startswith(ours)}:
+            self.backlog_log.dropped_foreign_key(min(foreign).target.id)
+            self.table.replace(foreign, ())
         return [row for row in rows if row not in foreign]
 
-    def _keep_small(self, rows: Sequence[Row]) -> Sequence[Row]:
-        """Returns the rows to reconcile now. Fan-outs are expanded, and what is large is put back.
+    def _for_now(self, rows: Sequence[Row]) -> Sequence[Row]:
+        """Returns the rows to reconcile now, and puts the others back in the table."""
+        if rows and rows[0].large:
+            classified = self._pace(rows)
+        else:
+            classified = self._split_off_large(self._unless_waiting_for_keystone(rows))
+        self.table.add(classified.new_for_now)
+        self.table.replace(classified.replaced, classified.new_for_later)
+        return [*classified.new_for_now, *classified.kept]
 
-        Each object gets a row before its keys are written, so a writer that dies leaves a trace.
-        """
-        reader = self.reconciler.reader
-        changes = {row.target: row for row in sorted(rows, key=lambda row: row.attempts)}
-        awaited = self.reconciler.translation.awaited(ids_in(changes, TargetKind.PORTS_OF_PROJECT))
-        scopes = reader.expand(
-            [
-                target
-                for target in changes
-                if not (target.kind is TargetKind.PORTS_OF_PROJECT and target.id in awaited)
-            ]
-        )
-        # An object that has a row here already needs no second one.
-        scopes = {
-            target: scope.difference(changes) if target.kind in FAN_OUTS else scope
-            for target, scope in scopes.items()
-        }
-        sizes = reader.policy_sizes(_sized_ids(Scope().union(*scopes.values())))
+    def _unless_waiting_for_keystone(self, rows: Sequence[Row]) -> Sequence[Row]:
+        """Reading a project's ports is of no use until Keystone has answered for it."""
+        project_ids = ids_in((row.target for row in rows), ports.OF_PROJECT)
+        waiting = scope_of(ports.OF_PROJECT, self.backends.projects.lookup(project_ids).waiting)
+        if waiting:
+            own_rows = [row for row in rows if row.target in waiting]
+            self.settle(own_rows, dict.fromkeys(waiting, ports.NO_KEYSTONE))
+        return [row for row in rows if row.target not in waiting]
 
-        # One request may also change many ports directly, as by deleting their SLAAC subnet.
-        direct = [row for row in rows if row.target.kind is TargetKind.PORT and row.request_id]
-        by_request = Counter(row.request_id for row in direct)
-        large = {
-            row.target for row in direct if by_request[row.request_id] > _MOST_PORTS_WHEN_SMALL
-        }
-        ports = 0
-        for target, scope in sorted(scopes.items(), key=lambda item: len(item[1])):
-            ports += len(scope) * (target.kind in FAN_OUTS)
-            size = sum(sizes[group].bytes for group in _sized_ids(scope) & sizes.keys())
-            is_wide = target.kind in FAN_OUTS and ports > _MOST_PORTS_WHEN_SMALL
-            if is_wide or size > _MOST_POLICY_BYTES_WHEN_SMALL:
-                large.add(target)
-        if waiting := [row for row in rows if row.target not in scopes]:
-            self.settle(waiting, {row.target: NO_KEYSTONE for row in waiting})
+    def _split_off_large(self, rows: Sequence[Row]) -> Classified:
+        targets = {row.target for row in rows}
+        fan_outs = {target for target in targets if target.kind in mirror.FAN_OUT_KINDS}
+        expansions = expand(self.backends, fan_outs)
+        sizes = estimate_sizes(self.backends, targets.union(*expansions.values()))
+        return classifier.split_off_large(rows, expansions, sizes)
 
-        # A fan-out to nothing is deleted with the other rows, after the API call has returned.
-        moved = {
-            target
-            for target, scope in scopes.items()
-            if scope and (target in large or target.kind in FAN_OUTS)
-        }
-        for_now: list[Row] = []
-        for_later: list[Row] = []
-        for target in moved:
-            row = changes[target]
-            if target in large:
-                for_later += (
-                    row.renewed(target=each, large=True, delay=0) for each in scopes[target]
-                )
-            else:
-                claim = {"is_claimed": True, "delay": CLAIM_SECONDS}
-                for_now += (row.renewed(target=each, **claim) for each in scopes[target])
-        self.queue.add(for_now)
-        self.queue.replace((row for row in rows if row.target in moved), for_later)
-        return for_now + [row for row in rows if row.target in scopes and row.target not in moved]
-
-    def _pace(self, rows: Sequence[Row]) -> Sequence[Row]:
-        """Returns the large rows to reconcile now. Policies that must wait are put back."""
-        sizes = self.reconciler.reader.policy_sizes(_sized_ids(row.target for row in rows))
-        waits = self.budgets.waits({size.project_id for size in sizes.values()}) if sizes else {}
-        taken: dict[str, int] = {}
-        for_now, put_back = [], {}
+    def _pace(self, rows: Sequence[Row]) -> Classified:
+        sizes = estimate_sizes(self.backends, {row.target for row in rows})
+        waits = self.budgets.waits({size.project_id for size in sizes.values()})
         for row in rows:
-            size = sizes.get(row.target.id)
-            if size and (wait := waits.get(size.project_id)):
-                self.backlog_log.paced(row, size.project_id, wait)
-                put_back[row] = row.renewed(delay=wait, last_error="")
-            elif (
-                size and row.target.id not in taken and sum(taken.values()) > _POLICY_BYTES_PER_PASS
-            ):
-                put_back[row] = row.renewed(delay=0)
-            else:
-                taken[row.target.id] = size.bytes if size else 0
-                for_now.append(row)
-        self.queue.replace(put_back, list(put_back.values()))
-        return for_now
+            if (size := sizes.get(row.target)) and size.project_id in waits:
+                self.backlog_log.paced(row, size.project_id, waits[size.project_id])
+        return classifier.pace(rows, sizes, waits)
 
-    def _reconcile(self, rows: Sequence[Row], on_written: Callable[[], object]) -> Outcome:
-        if not (rows := [row for row in rows if row.target.kind not in FAN_OUTS]):
-            return Outcome()
-        reconciler, keyspace = self.reconciler, self.reconciler.keyspace
+    def _scope_of(self, rows: Sequence[Row]) -> Scope:
+        rows = _without_fan_outs(rows)
         scope = Scope(row.target for row in rows)
-        if tried := [object_of(row.target, keyspace) for row in rows if row.attempts]:
-            # An earlier writer may be paused, or its request still on the way. And if it died
-            # before its check, it may have left a key that no row names.
-            reconciler.store.raise_fence()
-            ports = {object_id for phase, object_id in tried if phase is Phase.ENDPOINTS}
-            scope = scope.union(reconciler.reader.find_keys_of(ports))
+        tried = [object_of(row.target, self.backends.keyspace) for row in rows if row.attempts]
+        if not tried:
+            return scope
+        # An earlier writer may be paused, or its request still on the way. And if it died before
+        # its check, it may have left a key that no row names.
+        self.backends.store.raise_fence()
+        port_ids = {object_id for object_type, object_id in tried if object_type is mirror.PORTS}
+        return scope | scope_of(KEY, find_keys_of_ports(self.backends, port_ids))
 
-        outcome = reconciler.reconcile(scope, on_written)
-        on_written()
-        self._log(rows, outcome)
-        if rows[0].large:
+    def _account_for(self, rows: Sequence[Row], outcome: Outcome) -> None:
+        self.backlog_log.outcome(self.backends.keyspace, rows, outcome)
+        if rows and rows[0].large:
             self._charge(outcome)
-        if (outcome.changes or tried) and not outcome.error:
-            self.cover_writes()
-        return outcome
-
-    def _log(self, rows: Sequence[Row], outcome: Outcome) -> None:
-        change_log = RequestChangeLog(self.reconciler.keyspace, rows)
-        is_repeat = all(row.last_error for row in rows) and not outcome.changes
-        if not is_repeat:
-            change_log.outcome(outcome)
-        # While Keystone is away, the line that defers each project says the same.
-        if NO_KEYSTONE not in outcome.retry.values():
-            for warning in outcome.shared_warnings:
-                if self.backlog_log.reminders.is_due(warning.reason):
-                    change_log.warning(warning.as_notice())
+        if (outcome.changes or any(row.attempts for row in rows)) and not outcome.error:
+            self.advance_marker()
 
     def _charge(self, outcome: Outcome) -> None:
-        written: Counter[str] = Counter()
+        written: Counter[Target] = Counter()
         for change in outcome.changes:
-            if change.etcd_key.kind in (Kind.POLICY, Kind.NETWORK_SET) and change.new:
-                written[change.etcd_key.owner] += len(change.new)
-        for group_id, size in self.reconciler.reader.policy_sizes(written).items():
-            self.budgets.charge(size.project_id, written[group_id])
+            target = mirror.TYPE_OF_KIND[change.etcd_key.kind].target(change.etcd_key.owner)
+            written[target] += len(change.new or b"")
+        for target, size in estimate_sizes(self.backends, +written).items():
+            self.budgets.charge(size.project_id, written[target])
 
 
-def _sized_ids(targets: Iterable[Target]) -> set[str]:
-    return {target.id for target in targets if target.kind in PACED_KINDS}
-
-
-def new_row(target: Target, request_id: str = "", delay: int = 0) -> Row:
-    return Row(new_id(), target, request_id=request_id, delay=delay)
+def _without_fan_outs(rows: Sequence[Row]) -> list[Row]:
+    """Those that are left in a batch stand for no further object."""
+    return [row for row in rows if row.target.kind not in mirror.FAN_OUT_KINDS]

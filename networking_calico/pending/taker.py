@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 from networking_calico.errors import UnavailableError
 from networking_calico.pending.processor import Processor
-from networking_calico.pending.queue import Share
-from networking_calico.resync.pages import PAGE_SIZE
+from networking_calico.pending.table import Share
+from networking_calico.reconciler.scope import PAGE_SIZE
 
 
 class Taker:
@@ -22,13 +22,13 @@ class Taker:
         processor = self._processor
         try:
             while not self._is_over() and (
-                rows := processor.queue.take_due(self._share, self._limit)
+                rows := processor.table.take_due(self._share, self._limit)
             ):
                 error = processor.process(rows)
                 if isinstance(error, UnavailableError):
                     raise error
-                # Smaller batches part a row that etcd refuses from the others.
+                # Halving the batch isolates a row that etcd refuses, so the others get through.
                 self._limit = max(1, len(rows) // 2) if error else min(2 * self._limit, PAGE_SIZE)
         finally:
             if self._share is Share.SMALL:
-                processor.backlog_log.sum_up(processor.queue.backlog())
+                processor.backlog_log.sum_up(processor.table.backlog())

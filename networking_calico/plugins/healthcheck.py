@@ -8,10 +8,10 @@ from oslo_config import cfg
 from oslo_middleware.healthcheck import pluginbase
 
 from networking_calico.config import load_settings
-from networking_calico.health import probe, views
-from networking_calico.health.checks import Health, Level
-from networking_calico.sources.database import Database
-from networking_calico.sources.engine import engine_from
+from networking_calico.db.database import Database
+from networking_calico.db.engine import engine_from
+from networking_calico.diagnosis import health_views, probe
+from networking_calico.diagnosis.checks import Health, Level
 
 # The URL needs no login, so a flood of requests must not become a flood of queries.
 _CACHE_SECONDS = 5
@@ -29,12 +29,14 @@ class CalicoHealthcheck(pluginbase.HealthcheckBaseExtension):
         with self._lock:
             if (health := self._latest.get(None)) is None:
                 health = self._latest[None] = _examine(cfg.CONF)
-        return pluginbase.HealthcheckResult(health.level < Level.CRITICAL, views.headline(health))
+        return pluginbase.HealthcheckResult(
+            health.level < Level.CRITICAL, health_views.headline(health)
+        )
 
 
 def _examine(conf: cfg.ConfigOpts) -> Health:
     engine = engine_from(conf, timeout=probe.DEADLINE_SECONDS)
     try:
-        return probe.examine(load_settings(conf), Database(lambda: engine))
+        return probe.examine(load_settings(conf), Database(engine))
     finally:
         engine.dispose()

@@ -1,1 +1,1 @@
-"""The one reconciler, and the resyncs that are built on it."""
+"""A resync: find what differs, in the whole cloud or in a selection, and have it reconciled."""

@@ -2,10 +2,10 @@
 
 from collections.abc import Collection
 
+from networking_calico.mirror.object_type import Backends
 from networking_calico.model import bindings
-from networking_calico.resync.plan import Notice
-from networking_calico.sources import no_effect, records
-from networking_calico.sources.database import Database
+from networking_calico.model.notices import Notice
+from networking_calico.sources import no_effect, objects
 
 SECURITY_GROUPS_OFF = Notice(
     "option",
@@ -15,27 +15,24 @@ SECURITY_GROUPS_OFF = Notice(
 )
 
 
-class Audit:
-    """``port_ids`` of None stands for the whole cloud."""
+def warnings(backends: Backends, port_ids: Collection[str] | None) -> tuple[Notice, ...]:
+    """Those that concern these ports. None stands for the whole cloud."""
+    found = [] if backends.settings.has_security_groups else [SECURITY_GROUPS_OFF]
+    with backends.database.snapshot() as snapshot:
+        for case, object_id in no_effect.read_cases(snapshot, port_ids):
+            found.append(Notice(case.object_type, object_id, case.reason))
+        for port_id, host, owner in no_effect.read_failed_bindings(snapshot, port_ids):
+            if bindings.is_workload(owner):
+                reason = f"its binding on host {host!r} failed, so Nova can't plug it"
+                found.append(Notice("port", port_id, reason))
+    return tuple(found)
 
-    def __init__(self, database: Database, *, has_security_groups: bool) -> None:
-        self._database = database
-        self._has_security_groups = has_security_groups
 
-    def warnings(self, port_ids: Collection[str] | None) -> list[Notice]:
-        found = [] if self._has_security_groups else [SECURITY_GROUPS_OFF]
-        with self._database.snapshot() as snapshot:
-            for case, object_id in no_effect.read_cases(snapshot, port_ids):
-                found.append(Notice(case.object_type, object_id, case.reason))
-            for port_id, host, owner in no_effect.read_failed_bindings(snapshot, port_ids):
-                if bindings.is_workload(owner):
-                    reason = f"its binding on host {host!r} failed, so Nova can't plug it"
-                    found.append(Notice("port", port_id, reason))
-        return found
-
-    def ports_without_endpoint(self, port_ids: Collection[str]) -> list[Notice]:
-        """For ports that an operator has named. In a whole cloud, such ports are ordinary."""
-        with self._database.snapshot() as snapshot:
-            ports = records.read_ports(snapshot, port_ids).values() if port_ids else ()
-        reasons = ((port.id, bindings.why_no_endpoint(port)) for port in ports)
-        return [Notice("port", each, f"it has no endpoint: {why}") for each, why in reasons if why]
+def ports_without_endpoint(backends: Backends, port_ids: Collection[str]) -> list[Notice]:
+    """For ports that an operator has named. In a whole cloud, such ports are ordinary."""
+    if not port_ids:
+        return []
+    with backends.database.snapshot() as snapshot:
+        ports = objects.read_ports(snapshot, port_ids).values()
+    reasons = ((port.id, bindings.why_no_endpoint(port)) for port in ports)
+    return [Notice("port", each, f"it has no endpoint: {why}") for each, why in reasons if why]

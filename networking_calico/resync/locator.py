@@ -6,44 +6,47 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from networking_calico import background
+from networking_calico.db.database import Snapshot
 from networking_calico.errors import InputError
-from networking_calico.etcd.store import Store
+from networking_calico.mirror import ADDRESS_GROUPS, PORTS, SECURITY_GROUPS, SUBNETS
+from networking_calico.mirror.object_type import Backends, ObjectType
 from networking_calico.model import addresses, labels, resources
 from networking_calico.model.endpoints import NETWORK_ANNOTATION
-from networking_calico.model.keys import Area, Keyspace, parse_endpoint_name
+from networking_calico.model.keys import Area, parse_endpoint_name
+from networking_calico.model.notices import Code, Notice
 from networking_calico.model.records import Subnet
 from networking_calico.model.resources import Json
 from networking_calico.model.text import as_uuid
-from networking_calico.resync import timing
-from networking_calico.resync.outcome import Outcome
+from networking_calico.reconciler.scope import find_keys_of_ports
+from networking_calico.reconciler.stopwatch import ETCD_READ, Stopwatch
 from networking_calico.resync.pages import Work
-from networking_calico.resync.plan import Notice
-from networking_calico.resync.reader import Reader
-from networking_calico.resync.report import UNKNOWN
-from networking_calico.resync.scope import SELECTABLE, Phase, Selection
-from networking_calico.sources import claims, records, relations, statuses
-from networking_calico.sources.database import Database, Snapshot
+from networking_calico.resync.selection import SELECTABLE, Selection
+from networking_calico.sources import objects, relations, rivals, schema, statuses
 
-# The fields of a Selection that also take names.
-_OBJECT_TYPES = {
-    field: SELECTABLE[field] for field in ("networks", "subnets", "ports", "security_groups")
+# The fields of a Selection that also take names, with the tables that have those.
+_TABLES = {
+    "networks": schema.networks,
+    "subnets": schema.subnets,
+    "ports": schema.ports,
+    "security_groups": schema.groups,
 }
 # For a field of a Selection: the objects that belong to its IDs.
 _MEMBERS = (
-    ("networks", Phase.SUBNETS, relations.SUBNETS_OF_NETWORK),
-    ("networks", Phase.ENDPOINTS, relations.PORTS_OF_NETWORK),
-    ("subnets", Phase.ENDPOINTS, relations.PORTS_OF_SUBNET),
-    ("servers", Phase.ENDPOINTS, relations.PORTS_OF_SERVER),
-    ("projects", Phase.SUBNETS, relations.SUBNETS_OF_PROJECT),
-    ("projects", Phase.POLICY, relations.GROUPS_OF_PROJECT),
-    ("projects", Phase.ENDPOINTS, relations.PORTS_OF_PROJECT),
+    ("networks", SUBNETS, relations.SUBNETS_OF_NETWORK),
+    ("networks", PORTS, relations.PORTS_OF_NETWORK),
+    ("subnets", PORTS, relations.PORTS_OF_SUBNET),
+    ("servers", PORTS, relations.PORTS_OF_SERVER),
+    ("projects", SUBNETS, relations.SUBNETS_OF_PROJECT),
+    ("projects", SECURITY_GROUPS, relations.GROUPS_OF_PROJECT),
+    ("projects", PORTS, relations.PORTS_OF_PROJECT),
 )
+_UNKNOWN = "neither Neutron nor etcd knows"
 
 
 class _InNeutron(NamedTuple):
     """What Neutron has of a selection."""
 
-    ids: dict[Phase, set[str]]  # all that it stands for, but for ``on_hosts``
+    ids: dict[ObjectType, set[str]]  # all that it stands for, but for ``on_hosts``
     on_hosts: set[str]  # ports
     subnets: Collection[Subnet]  # those that are named
     known: set[str]  # IDs and host names, of any type
@@ -57,26 +60,20 @@ class _InEtcd(NamedTuple):
     ports: set[str]
     keys: set[str]  # those of the hosts
     known: set[str]  # IDs and host names, of any type
-    spans: tuple[timing.Span, ...]
 
 
 class Locator:
     """What it finds only says where to look, so these reads need no common point in time."""
 
-    def __init__(
-        self, database: Database, store: Store, reader: Reader, keyspace: Keyspace
-    ) -> None:
-        self._database = database
-        self._store = store
-        self._reader = reader
-        self._keyspace = keyspace
+    def __init__(self, backends: Backends, timed: Stopwatch) -> None:
+        self._backends = backends
+        self._database, self._store = backends.database, backends.store
+        self._keyspace = backends.keyspace
+        self._timed = timed
 
     def with_ids(self, selection: Selection) -> Selection:
         """Replace each name by its object's ID, and spell each ID as Neutron does."""
-        ids = {
-            field: self._ids_of(object_type, getattr(selection, field))
-            for field, object_type in _OBJECT_TYPES.items()
-        }
+        ids = {field: self._ids_of(field, getattr(selection, field)) for field in _TABLES}
         ids["servers"] = [as_uuid(each) or each for each in selection.servers]
         # Keystone writes its IDs without hyphens.
         ids["projects"] = [
@@ -85,40 +82,37 @@ class Locator:
         distinct = {field: tuple(dict.fromkeys(own)) for field, own in ids.items()}
         return dataclasses.replace(selection, **distinct)  # type: ignore[arg-type]
 
-    def locate(self, chosen: Selection) -> tuple[Work, Outcome]:
-        """``chosen`` holds IDs. The outcome warns of those that neither side knows."""
+    def locate(self, chosen: Selection) -> tuple[Work, list[Notice]]:
+        """``chosen`` holds IDs. The notices are of those that neither side knows."""
         # The keys of named ports can be found while the database is still being connected to.
         neutron_read = background.start(self._in_neutron, chosen)
-        timed, named = timing.Stopwatch(), set(chosen.ports)
-        with timed(Phase.ENDPOINTS, timing.ETCD_READ):
-            keys = self._keys_of(named)
+        named = set(chosen.ports)
+        keys = self._keys_of(named)
         found = neutron_read.result()
         stored = self._in_etcd(chosen, found.subnets)
-        ports = found.ids[Phase.ENDPOINTS] | stored.ports
-        with timed(Phase.ENDPOINTS, timing.ETCD_READ):
-            keys |= self._keys_of(ports - named)
+        ports = found.ids[PORTS] | stored.ports
+        keys |= self._keys_of(ports - named)
 
         ids = found.ids | {
-            Phase.SUBNETS: found.ids[Phase.SUBNETS] | stored.subnets,
-            Phase.ENDPOINTS: ports | found.on_hosts,
+            SUBNETS: found.ids[SUBNETS] | stored.subnets,
+            PORTS: ports | found.on_hosts,
         }
         known = found.known | stored.known
         known |= named.intersection(self._keyspace.parse(key).owner for key in keys)
-        warnings = tuple(_unknown(chosen, known, found.servers))
-        outcome = Outcome(warnings=warnings, spans=stored.spans + timed.spans)
-        return Work(ids, keys | stored.keys), outcome
+        return Work(ids, keys | stored.keys), list(_unknown(chosen, known, found.servers))
 
-    def _ids_of(self, object_type: str, values: Sequence[str]) -> list[str]:
+    def _ids_of(self, field: str, values: Sequence[str]) -> list[str]:
         ids = {value: uuid for value in values if (uuid := as_uuid(value))}
         named: dict[str, list[str]] = {}
         if others := set(values) - ids.keys():
             with self._database.snapshot() as snapshot:
-                ids |= {each: each for each in relations.existing(snapshot, object_type, others)}
-                named = relations.ids_by_name(snapshot, object_type, others - ids.keys())
-        return [ids.get(value) or _only(object_type, value, named) for value in values]
+                ids |= {each: each for each in relations.existing(snapshot, _TABLES[field], others)}
+                named = relations.ids_by_name(snapshot, _TABLES[field], others - ids.keys())
+        return [ids.get(value) or _only(SELECTABLE[field], value, named) for value in values]
 
     def _keys_of(self, port_ids: Collection[str]) -> set[str]:
-        return {target.id for target in self._reader.find_keys_of(port_ids)}
+        with self._timed(PORTS, ETCD_READ):
+            return find_keys_of_ports(self._backends, port_ids)
 
     def _in_neutron(self, chosen: Selection) -> _InNeutron:
         with self._database.snapshot() as snapshot:
@@ -128,19 +122,20 @@ class Locator:
             known.update(statuses.read_heartbeats(snapshot) if chosen.hosts else ())
             on_hosts = {port for port, _ in placed}
             # A port has its address only once no other endpoint does.
-            rivals = claims.rivals_of_ports(snapshot, ids[Phase.ENDPOINTS] | on_hosts).values()
-            ids[Phase.ENDPOINTS] |= set().union(*rivals) - on_hosts
-            ports = ids[Phase.ENDPOINTS] | on_hosts if chosen.include_sgs_for_ports else ()
-            ids[Phase.POLICY] |= relations.follow(snapshot, relations.GROUPS_OF_PORT, ports)
-            groups = ids[Phase.POLICY] if self._reader.uses_network_sets else ()
+            sharing = rivals.rivals_of_ports(snapshot, ids[PORTS] | on_hosts).values()
+            ids[PORTS] |= set().union(*sharing) - on_hosts
+            ports = ids[PORTS] | on_hosts if chosen.include_sgs_for_ports else ()
+            ids[SECURITY_GROUPS] |= relations.follow(snapshot, relations.GROUPS_OF_PORT, ports)
+            groups = (
+                ids[SECURITY_GROUPS] if ADDRESS_GROUPS.is_in_use(self._backends.settings) else ()
+            )
             sets = relations.follow(snapshot, relations.ADDRESS_GROUPS_OF_GROUP, groups)
-            subnets = records.read_subnets(snapshot, set(chosen.subnets)).values()
+            subnets = objects.read_subnets(snapshot, set(chosen.subnets)).values()
             servers = dict(snapshot.rows(relations.PORTS_OF_SERVER, set(chosen.ports) - known))
-        return _InNeutron(ids | {Phase.NETWORK_SETS: sets}, on_hosts, subnets, known, servers)
+        return _InNeutron(ids | {ADDRESS_GROUPS: sets}, on_hosts, subnets, known, servers)
 
     def _in_etcd(self, chosen: Selection, subnets: Iterable[Subnet]) -> _InEtcd:
-        timed = timing.Stopwatch()
-        with timed(Phase.SUBNETS, timing.ETCD_READ):
+        with self._timed(SUBNETS, ETCD_READ):
             stored_subnets = self._stored_subnets(chosen)
         known = {
             *stored_subnets,
@@ -155,7 +150,7 @@ class Locator:
             if subnet_id in chosen.subnets
         ]
         ports, keys = set(), set()
-        with timed(Phase.ENDPOINTS, timing.ETCD_READ):
+        with self._timed(PORTS, ETCD_READ):
             of_servers = self._stored_ports_of_servers(set(chosen.servers))
             for port_id, *owners in itertools.chain(self._stored_ports(chosen, ranges), of_servers):
                 ports.add(port_id)
@@ -166,7 +161,7 @@ class Locator:
                     if own := set(self._store.list_keys(prefix)):
                         keys |= own
                         known.add(host)
-        return _InEtcd(set(stored_subnets), ports, keys, known, timed.spans)
+        return _InEtcd(set(stored_subnets), ports, keys, known)
 
     def _stored_ports_of_servers(self, servers: Collection[str]) -> Iterator[tuple[str, str]]:
         for key in self._store.list_keys(self._keyspace.endpoints.prefix) if servers else ():
@@ -222,20 +217,22 @@ def _only(object_type: str, name: str, named: dict[str, list[str]]) -> str:
     raise InputError(f"{len(ids)} {noun}s are named {name!r}; give an ID instead: {some}")
 
 
-def _with_members(snapshot: Snapshot, chosen: Selection) -> tuple[dict[Phase, set[str]], set[str]]:
+def _with_members(
+    snapshot: Snapshot, chosen: Selection
+) -> tuple[dict[ObjectType, set[str]], set[str]]:
     """The objects that the selection stands for, hosts aside, and its IDs that Neutron knows."""
     ids = {
-        Phase.SUBNETS: set(chosen.subnets),
-        Phase.POLICY: set(chosen.security_groups),
-        Phase.ENDPOINTS: set(chosen.ports),
+        SUBNETS: set(chosen.subnets),
+        SECURITY_GROUPS: set(chosen.security_groups),
+        PORTS: set(chosen.ports),
     }
     known: set[str] = set()
-    for field, object_type in _OBJECT_TYPES.items():
-        known |= relations.existing(snapshot, object_type, set(getattr(chosen, field)))
-    for field, phase, relation in _MEMBERS:
+    for field, table in _TABLES.items():
+        known |= relations.existing(snapshot, table, set(getattr(chosen, field)))
+    for field, object_type, relation in _MEMBERS:
         for owner, member in snapshot.rows(relation, set(getattr(chosen, field))):
             known.add(owner)
-            ids[phase].add(member)
+            ids[object_type].add(member)
     return ids, known
 
 
@@ -249,9 +246,9 @@ def _unknown(chosen: Selection, known: set[str], servers: Collection[str]) -> It
     for object_type, object_id in chosen.named:
         if object_id in known:
             continue
-        reason = f"{UNKNOWN} this ID"
+        reason = f"{_UNKNOWN} this ID"
         if object_type == "host":
-            reason = f"{UNKNOWN} this host; letter case and the domain count"
+            reason = f"{_UNKNOWN} this host; letter case and the domain count"
         elif object_type == "port" and object_id in servers:
-            reason = f"{UNKNOWN} a port with this ID, but a server has it: use --server"
-        yield Notice(object_type, object_id, reason)
+            reason = f"{_UNKNOWN} a port with this ID, but a server has it: use --server"
+        yield Notice(object_type, object_id, reason, Code.UNKNOWN_OBJECT)

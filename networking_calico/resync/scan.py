@@ -1,8 +1,8 @@
 """Compare the whole cloud in bulk, and keep only counts and what differs.
 
 Each side is read a page at a time, and each resource is reduced to two numbers: a hash of its key,
-and a digest of its meaning. A scan only says where to look. What it takes for different is read
-again by the reconciler, so a false alarm costs time and nothing else.
+and a digest of its meaning. A scan only says where to look. The reconciler reads again whatever
+seems to differ, so a false alarm costs time and nothing else.
 """
 
 import array
@@ -12,37 +12,30 @@ import dataclasses
 import itertools
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, NamedTuple, TypeVar
+from typing import TypeVar
 
-from networking_calico import background
+from networking_calico import background, mirror
+from networking_calico.db.database import IdRange, Snapshot
 from networking_calico.errors import Error, StoppedError
-from networking_calico.etcd.errors import RevisionGoneError
-from networking_calico.etcd.store import Store
-from networking_calico.model import digests
-from networking_calico.model.keys import EtcdKey, Keyspace
-from networking_calico.resync import etcd_side, timing
-from networking_calico.resync.etcd_side import Page, Reading
+from networking_calico.etcd.refusals import DeniedError
+from networking_calico.mirror.object_type import Backends, ObjectType, Records
+from networking_calico.model import digests, keys
+from networking_calico.model.keys import EtcdKey
+from networking_calico.model.notices import Notice
+from networking_calico.model.plan import Counts
+from networking_calico.reconciler.outcome import Outcome
+from networking_calico.reconciler.reconciler import again_if_compacted
+from networking_calico.reconciler.stopwatch import COMPARE, ETCD_READ, NEUTRON_READ, Stopwatch
+from networking_calico.resync import etcd_side, second_core
 from networking_calico.resync.guard import Totals
-from networking_calico.resync.outcome import Outcome
 from networking_calico.resync.pages import Work
-from networking_calico.resync.plan import Counts, Notice
-from networking_calico.resync.reader import READERS
-from networking_calico.resync.reconciler import again_if_compacted
-from networking_calico.resync.scope import OBJECT_TYPE_OF, PHASE_OF, Phase
-from networking_calico.resync.translation import Translation
 from networking_calico.sources import relations
-from networking_calico.sources.database import Database, IdRange, Snapshot
 
-_T = TypeVar("_T")
+T = TypeVar("T")
 Progress = Callable[[str, int, int | None], None]  # an activity, how much is done, and of how much
-
-_OBJECTS_PER_PAGE = {
-    Phase.SUBNETS: 2500,
-    Phase.NETWORK_SETS: 50,
-    Phase.POLICY: 500,
-    Phase.ENDPOINTS: 2500,
-}
+Digests = Mapping[ObjectType, dict[int, int]]  # of stored values, by the hashes of their keys
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,248 +46,226 @@ class Drift:
     work: Work  # the objects that may differ, and the keys that no object calls for
     in_sync: Outcome  # the counts and the warnings of all other objects
     totals: Totals
-    keyless: set[str]  # ports that have none of the keys that they call for
-    has_unread_ports: bool  # if so, ``totals`` leaves out the keys that ports call for
-
-
-class _Stored(NamedTuple):
-    digests: Mapping[Phase, dict[int, int]]  # by the hash of the key
-    spans: tuple[timing.Span, ...]
 
 
 class _Wanted:
-    """The resources that Neutron calls for in one phase, in three parallel columns."""
+    """The resources that Neutron calls for of one type, in three parallel columns."""
 
     def __init__(self) -> None:
         self.owners: list[str] = []
         self.key_hashes = array.array("q")
         self.digests = array.array("q")
         self.warnings: list[Notice] = []
-        self.undecided: set[str] = set()  # objects that only the reconciler can judge
-        self.unread: list[str] = []  # objects with no key in etcd to be compared with
+        self.suspects: set[str] = set()  # objects that the reconciler has to look at
 
     def add(self, owner: str, key: str, digest: int) -> None:
         self.owners.append(owner)
         self.key_hashes.append(hash(key))
         self.digests.append(digest)
 
+    def match(self, unmatched: dict[int, int]) -> list[str]:
+        """Take each wanted key out of ``unmatched``. Returns the owner of each that is missing."""
+        missing = []
+        for owner, key_hash, digest in zip(self.owners, self.key_hashes, self.digests, strict=True):
+            found = unmatched.pop(key_hash, None)
+            if found != digest:
+                self.suspects.add(owner)
+            if found is None:
+                missing.append(owner)
+        return missing
+
 
 class Scanner:
-    """``stop`` ends a scan between two pages."""
+    """``stop`` ends a scan between two pages.
+
+    ``may_fork`` lets a child process read etcd's side. The caller must have started no thread.
+    """
 
     def __init__(
         self,
-        keyspace: Keyspace,
-        database: Database,
-        store: Store,
-        translation: Translation,
+        backends: Backends,
+        timed: Stopwatch,
         stop: threading.Event,
         progress: Progress,
+        *,
+        may_fork: bool,
     ) -> None:
-        self._keyspace = keyspace
-        self._database = database
-        self._store = store
-        self._translation = translation
+        self._backends = backends
+        self._keyspace, self._store = backends.keyspace, backends.store
+        self._timed = timed
         self._stop = stop
         self._progress = progress
-
-    def scan(self, begun: Reading | None = None) -> Drift:
-        """Note etcd's revision, then read Neutron and, meanwhile, etcd as of that revision."""
-        if begun:
-            with contextlib.suppress(RevisionGoneError):
-                return self._scan(begun)
-        return self._scan_afresh()
+        self._may_fork = may_fork
 
     @again_if_compacted
-    def _scan_afresh(self) -> Drift:
-        return self._scan(etcd_side.begin(self._store, self._keyspace))
+    def scan(self) -> Drift:
+        """Note etcd's revision. Then read Neutron and, meanwhile, etcd as of that revision."""
+        revision = self._store.revision()
+        pages = etcd_side.read_pages(self._store, self._keyspace, revision)
+        with contextlib.ExitStack() as child:
+            if self._may_fork:
+                self._may_fork = False  # From here on, this process has threads.
+                pages = child.enter_context(second_core.from_child(pages, self._store.client))
+            self._progress("Reading", 0, None)
+            wanted, stored = self._read_both(revision, pages)
+        return self._compare(revision, wanted, stored)
 
-    def _scan(self, reading: Reading) -> Drift:
-        abandoned, timed = threading.Event(), timing.Stopwatch()
-        etcd_read = background.start(self._read_etcd, reading.pages, abandoned)
+    def keys_in_sync(self, drift: Drift) -> Iterator[str]:
+        """The keys that the scan found correct. It kept none, so this lists them again."""
+        stale = set(drift.work.keys)
+        for object_type, suspects in drift.work.ids.items():
+            for key in self._own_keys(object_type, drift.revision):
+                if key not in stale and self._keyspace.parse(key).owner not in suspects:
+                    yield key
+
+    def _read_both(
+        self, revision: int, pages: Iterator[etcd_side.Page]
+    ) -> tuple[dict[ObjectType, _Wanted], Digests]:
+        abandoned = threading.Event()
+        etcd_read = background.start(self._read_etcd, pages, abandoned)
+        wanted = {object_type: _Wanted() for object_type in mirror.TYPES}
         try:
-            wanted = {
-                phase: self._list_ports(timed)
-                if phase is Phase.ENDPOINTS and self._ports_have_no_key(reading.revision)
-                else self._read_neutron(phase, etcd_read, timed)
-                for phase in READERS
-            }
-            stored = etcd_read.result()
+            for object_type, own in wanted.items():
+                if object_type is mirror.PORTS and self._is_rebuild(revision):
+                    own.suspects.update(*self._pages(object_type, _port_ids))
+                    continue
+                for records in self._pages(object_type, object_type.read):
+                    self._digest(object_type, records, own)
+                    if etcd_read.done():
+                        etcd_read.result()  # Raises etcd's fault without reading the rest.
+            return wanted, etcd_read.result()
         except Error:
             abandoned.set()
             concurrent.futures.wait([etcd_read])
             raise
         finally:
             abandoned.set()
-        return self._compare(reading.revision, wanted, stored, timed)
 
-    def keys_in_sync(self, drift: Drift) -> Iterator[str]:
-        """The keys that the scan found correct. It kept none, so this lists them again."""
-        stale = set(drift.work.keys)
-        for area in etcd_side.own_areas(self._keyspace):
-            suspects = drift.work.ids[PHASE_OF[area.kind]]
-            with etcd_side.unless_denied(area):
-                for key in self._store.list_keys(area.prefix, drift.revision):
-                    if key not in stale and self._keyspace.parse(key).owner not in suspects:
-                        yield key
+    def _is_rebuild(self, revision: int) -> bool:
+        """Whether no port has a key. Then every port differs, and the scan needs only their IDs.
 
-    def count_keys_of_ports(self) -> int:
-        """How many keys the ports call for, which a scan that has left them unread can't say."""
-        count = 0
-        for ports in self._pages(Phase.ENDPOINTS, READERS[Phase.ENDPOINTS], timing.Stopwatch()):
-            self._digest(Phase.ENDPOINTS, ports, wanted := _Wanted())
-            count += len(wanted.owners)
-        return count
+        The guard counts the ports' keys if another region has policies, so that rules this out.
+        """
+        areas = self._keyspace.own_areas(mirror.PORTS.kinds)
+        if any(self._store.count(area.prefix, revision) for area in areas):
+            return False
+        return next(self._policies_of_other_regions(), None) is None
 
-    def _between_pages(self, abandoned: threading.Event | None = None) -> None:
-        if self._stop.is_set() or (abandoned and abandoned.is_set()):
-            raise StoppedError
-        # Under eventlet this lets the process's other threads run, the leader's among them.
-        time.sleep(0)
-
-    def _read_etcd(self, pages: Iterator[Page], abandoned: threading.Event) -> _Stored:
-        found: dict[Phase, dict[int, int]] = {phase: {} for phase in READERS}
-        spans = []
+    def _read_etcd(self, pages: Iterator[etcd_side.Page], abandoned: threading.Event) -> Digests:
+        found: dict[ObjectType, dict[int, int]] = {each: {} for each in mirror.TYPES}
         for page in pages:
-            found[page.span.phase] |= page.digests
-            spans.append(page.span)
+            object_type = mirror.TYPE_OF_KIND[page.kind]
+            found[object_type] |= page.digests
+            self._timed.add(object_type, ETCD_READ, *page.span)
             self._progress("Reading etcd", sum(map(len, found.values())), None)
-            self._between_pages(abandoned)
-        return _Stored(found, tuple(spans))
-
-    def _read_neutron(
-        self, phase: Phase, etcd_read: concurrent.futures.Future[_Stored], timed: timing.Stopwatch
-    ) -> _Wanted:
-        wanted = _Wanted()
-        for records in self._pages(phase, READERS[phase], timed):
-            with timed(phase, timing.COMPARE):
-                self._digest(phase, records, wanted)
-            if etcd_read.done():
-                etcd_read.result()
-        return wanted
-
-    def _ports_have_no_key(self, revision: int) -> bool:
-        areas = (self._keyspace.endpoints, self._keyspace.migrations)
-        return not any(self._store.count(area.prefix, revision) for area in areas)
-
-    def _list_ports(self, timed: timing.Stopwatch) -> _Wanted:
-        """With nothing to compare them with, every port goes to the reconciler, which reads it."""
-        wanted = _Wanted()
-        for ids in self._pages(Phase.ENDPOINTS, _existing_ports, timed):
-            wanted.unread += ids
-        return wanted
+            if abandoned.is_set():
+                break
+            self._between_pages()
+        return found
 
     def _pages(
-        self, phase: Phase, read: Callable[[Snapshot, IdRange], _T], timed: timing.Stopwatch
-    ) -> Iterator[_T]:
+        self, object_type: ObjectType, read: Callable[[Snapshot, IdRange], T]
+    ) -> Iterator[T]:
         """Each page is read in a transaction of its own."""
-        object_type, after = OBJECT_TYPE_OF[phase], None
+        table, size, after = object_type.table, object_type.objects_per_page, None
         while True:
-            with timed(phase, timing.NEUTRON_READ), self._database.snapshot() as snapshot:
-                ids = relations.next_page(snapshot, object_type, after, _OBJECTS_PER_PAGE[phase])
-                page = read(snapshot, ids)
+            with self._timed(object_type, NEUTRON_READ), self._backends.database.snapshot() as view:
+                ids = relations.next_page(view, table, after, size)
+                page = read(view, ids)
             yield page
             if (after := ids.last) is None:
                 return
             self._between_pages()
 
-    def _digest(self, phase: Phase, records: Mapping[str, Any], wanted: _Wanted) -> None:
-        translate, undecided = self._translation.for_scan(phase, records)
-        wanted.undecided |= undecided
-        for object_id, record in records.items():
-            problems: list[str] = []
-            try:
-                for resource in translate(record, problems):
-                    digest = 0 if object_id in undecided else digests.of_resource(resource)
-                    wanted.add(object_id, resource.etcd_key.key, digest)
-            except Exception:  # noqa: BLE001 - the reconciler will meet the bug too, and report it
-                wanted.undecided.add(object_id)
-            if problems:
-                object_type = OBJECT_TYPE_OF[phase]
-                wanted.warnings += (Notice(object_type, object_id, each) for each in problems)
+    def _between_pages(self) -> None:
+        if self._stop.is_set():
+            raise StoppedError
+        # Under eventlet this lets the process's other threads run, the leader's among them.
+        time.sleep(0)
+
+    def _digest(self, object_type: ObjectType, records: Records, wanted: _Wanted) -> None:
+        with self._timed(object_type, COMPARE):
+            translate, undecided = object_type.for_scan(self._backends, records)
+            wanted.suspects.update(undecided)
+            for object_id, record in records.items():
+                problems: list[str] = []
+                try:
+                    for resource in translate(record, problems):
+                        digest = 0 if object_id in undecided else digests.of_resource(resource)
+                        wanted.add(object_id, resource.etcd_key.key, digest)
+                except Exception:  # noqa: BLE001 - the reconciler meets the bug too, and reports it
+                    wanted.suspects.add(object_id)
+                if problems:
+                    wanted.warnings += (Notice(object_type.name, object_id, p) for p in problems)
 
     def _compare(
-        self,
-        revision: int,
-        wanted: Mapping[Phase, _Wanted],
-        stored: _Stored,
-        timed: timing.Stopwatch,
+        self, revision: int, wanted: Mapping[ObjectType, _Wanted], stored: Digests
     ) -> Drift:
-        owned = sum(map(len, stored.digests.values()))
-        suspects, counts, missing, keyless = {}, {}, {}, {}
+        owned = sum(map(len, stored.values()))
+        counts, missing = {}, {}
         stale: list[str] = []
         warnings: list[Notice] = []
-        for phase, own in wanted.items():
-            unclaimed = stored.digests[phase]
-            with timed(phase, timing.COMPARE):
-                suspects[phase], missing[phase], keyless[phase] = _claim(own, unclaimed)
-            with timed(phase, timing.ETCD_READ):
-                own_stale = list(self._stale_keys(phase, unclaimed, revision))
-                leftovers = list(self._leftovers(phase, revision))
+        for object_type, own in wanted.items():
+            unmatched = stored[object_type]
+            with self._timed(object_type, COMPARE):
+                missing[object_type] = own.match(unmatched)
+            with self._timed(object_type, ETCD_READ):
+                leftovers = list(self._leftovers(object_type, revision))
+                own_stale = [*self._stale_keys(object_type, unmatched, revision), *leftovers]
             owned += len(leftovers)
-            stale += (each.key for each in (*own_stale, *leftovers))
+            stale += (each.key for each in own_stale)
             # An object with a stale key is counted, and warned of, when it is reconciled.
-            if with_stale_key := {each.owner for each in (*own_stale, *leftovers)}:
+            if with_stale_key := {each.owner for each in own_stale}:
                 warned = (each.id for each in own.warnings)
-                suspects[phase] |= with_stale_key.intersection(itertools.chain(own.owners, warned))
-            correct = sum(owner not in suspects[phase] for owner in own.owners)
-            counts[phase] = Counts(correct, correct, correct)
-            warnings += (each for each in own.warnings if each.id not in suspects[phase])
+                own.suspects |= with_stale_key.intersection(itertools.chain(own.owners, warned))
+            correct = sum(owner not in own.suspects for owner in own.owners)
+            counts[object_type] = Counts(correct, correct, correct)
+            warnings += (each for each in own.warnings if each.id not in own.suspects)
             self._between_pages()
 
-        totals = Totals(
-            owned=owned,
-            stale=len(stale),
-            missing=sum(missing.values()),
-            groups=len(wanted[Phase.POLICY].owners),
-            groups_without_policy=frozenset(keyless[Phase.POLICY]),
-        )
-        in_sync = Outcome(counts, warnings=tuple(warnings), spans=stored.spans + timed.spans)
-        work, has_unread_ports = Work(suspects, stale), bool(wanted[Phase.ENDPOINTS].unread)
-        return Drift(revision, work, in_sync, totals, keyless[Phase.ENDPOINTS], has_unread_ports)
+        groups = len(wanted[mirror.SECURITY_GROUPS].owners)
+        elsewhere = self._count_elsewhere(set(missing[mirror.SECURITY_GROUPS]), groups)
+        totals = Totals(owned, len(stale), sum(map(len, missing.values())), groups, elsewhere)
+        work = Work({object_type: own.suspects for object_type, own in wanted.items()}, stale)
+        return Drift(revision, work, Outcome(counts, notices=tuple(warnings)), totals)
+
+    def _own_keys(self, object_type: ObjectType, revision: int) -> Iterator[str]:
+        for area in self._keyspace.own_areas(object_type.kinds):
+            yield from self._store.list_keys(area.prefix, revision)
 
     def _stale_keys(
-        self, phase: Phase, unclaimed: Mapping[int, int], revision: int
-    ) -> Iterator[EtcdKey]:
-        for area in etcd_side.own_areas(self._keyspace):
-            if unclaimed and PHASE_OF[area.kind] is phase:
-                keys = self._store.list_keys(area.prefix, revision)
-                yield from (self._keyspace.parse(key) for key in keys if hash(key) in unclaimed)
+        self, object_type: ObjectType, unmatched: Mapping[int, int], revision: int
+    ) -> list[EtcdKey]:
+        if not unmatched:
+            return []
+        listed = self._own_keys(object_type, revision)
+        return [self._keyspace.parse(key) for key in listed if hash(key) in unmatched]
 
-    def _leftovers(self, phase: Phase, revision: int) -> Iterator[EtcdKey]:
+    def _leftovers(self, object_type: ObjectType, revision: int) -> Iterator[EtcdKey]:
         """This cloud's keys from before regions. Those of unknown objects may be another's."""
         for area in self._keyspace.areas:
-            if area.shared and PHASE_OF[area.kind] is phase:
-                for keys in self._store.pages_of_keys(area.prefix, revision):
-                    parsed = [self._keyspace.parse(key) for key in keys]
-                    with self._database.snapshot() as snapshot:
+            if area.shared and area.kind in object_type.kinds:
+                for page in self._store.pages_of_keys(area.prefix, revision):
+                    parsed = [self._keyspace.parse(key) for key in page]
+                    with self._backends.database.snapshot() as snapshot:
                         owners = {each.owner for each in parsed}
-                        ours = relations.existing(snapshot, OBJECT_TYPE_OF[phase], owners)
+                        ours = relations.existing(snapshot, object_type.table, owners)
                     yield from (each for each in parsed if each.owner in ours)
 
+    def _count_elsewhere(self, without_policy: set[str], groups: int) -> Counter[str]:
+        """The guard minds another region's policies only if most of ours are missing."""
+        if len(without_policy) * 2 <= groups:
+            return Counter()
+        found = self._policies_of_other_regions()
+        return Counter(region for region, group_id in found if group_id in without_policy)
 
-def _existing_ports(snapshot: Snapshot, ids: IdRange) -> set[str]:
-    return relations.existing(snapshot, "port", ids)
+    def _policies_of_other_regions(self) -> Iterator[tuple[str, str]]:
+        """The region and the group of each. etcd's user need not be allowed to see them."""
+        with contextlib.suppress(DeniedError):
+            for key in self._store.list_keys(keys.POLICIES_OF_ALL_REGIONS):
+                if not key.startswith(self._keyspace.policies.prefix):
+                    yield keys.parse_regional_policy(key)
 
 
-def _claim(wanted: _Wanted, unclaimed: dict[int, int]) -> tuple[set[str], int, set[str]]:
-    """Take each wanted key out of ``unclaimed``.
-
-    Returns the objects that may differ, how many keys are missing, and the objects that have none.
-    """
-    suspects, keyless = wanted.undecided.union(wanted.unread), set(wanted.unread)
-    missing, last_with_key = 0, None
-    # An object's resources are next to each other.
-    for owner, key_hash, digest in zip(
-        wanted.owners, wanted.key_hashes, wanted.digests, strict=True
-    ):
-        found = unclaimed.pop(key_hash, None)
-        if found != digest:
-            suspects.add(owner)
-        if found is None:
-            missing += 1
-            if owner != last_with_key:
-                keyless.add(owner)
-        else:
-            keyless.discard(last_with_key := owner)
-    return suspects, missing, keyless
+def _port_ids(snapshot: Snapshot, ids: IdRange) -> set[str]:
+    return relations.existing(snapshot, mirror.PORTS.table, ids)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from http import HTTPStatus
 from typing import Any, NamedTuple
 
-from keystoneauth1 import exceptions, loading, plugin
+from keystoneauth1 import adapter, exceptions, loading
 from oslo_config import cfg
 
 from networking_calico.config import read_option
@@ -33,10 +33,8 @@ class Page(NamedTuple):
 class Keystone:
     """Raises UnavailableError when it gets no usable answer. Not to be shared across a fork."""
 
-    def __init__(self, session: Any, interface: str, region: str | None) -> None:
-        self._session = session
-        self._interfaces = list(dict.fromkeys([interface, "public", "admin"]))
-        self._region = region
+    def __init__(self, identity: adapter.Adapter) -> None:
+        self._identity = identity
 
     def project(self, project_id: str) -> Project | None:
         """None if Keystone says that there is no such project."""
@@ -71,20 +69,7 @@ class Keystone:
 
     def _get(self, path: str, **query: object) -> Any:
         """Only a failed login raises an HTTP error, so its status is not taken for a reply's."""
-        return self._session.get(f"{self._url()}/{path}", params=query, raise_exc=False, log=False)
-
-    def _url(self) -> str:
-        query = {"service_type": "identity", "version": (3, 0)}
-        try:
-            url = self._session.get_endpoint(
-                interface=self._interfaces, region_name=self._region, **query
-            )
-        except exceptions.CatalogException:
-            url = None
-        url = url or self._session.get_endpoint(interface=plugin.AUTH_INTERFACE, **query)
-        if not url:
-            raise UnavailableError("Keystone can't be asked: no version 3 endpoint was found")
-        return str(url).rstrip("/")
+        return self._identity.get(f"/{path}", params=query, raise_exc=False, log=False)
 
 
 def keystone_from(conf: cfg.ConfigOpts) -> Keystone | None:
@@ -121,7 +106,14 @@ def keystone_from(conf: cfg.ConfigOpts) -> Keystone | None:
         timeout=values["http_connect_timeout"] or _DEFAULT_TIMEOUT_SECONDS,
         user_agent="networking-calico",
     )
-    return Keystone(session, values["interface"] or "internal", values["region_name"])
+    identity = adapter.Adapter(
+        session,
+        service_type="identity",
+        version="3",
+        interface=[values["interface"] or "internal", "public", "admin"],
+        region_name=values["region_name"],
+    )
+    return Keystone(identity)
 
 
 def _login(conf: cfg.ConfigOpts, group: str) -> Any:

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
+from networking_calico.db.database import Query, Snapshot
 from networking_calico.sources import schema as s
-from networking_calico.sources.database import Query, Snapshot
 
 
 class NoEffect(NamedTuple):

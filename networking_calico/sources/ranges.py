@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
+from networking_calico.db.database import Ids, Query, Snapshot
 from networking_calico.model import addresses, bindings
 from networking_calico.model.grants import Range
 from networking_calico.sources import schema as s
-from networking_calico.sources.database import Ids, Query, Snapshot
 
 _RANGES = Query(
     sa.select(

@@ -5,10 +5,11 @@ from collections.abc import Collection, Iterator
 from typing import Any
 
 from sqlalchemy import exists, select, union_all
+from sqlalchemy.sql.expression import TableClause
 
+from networking_calico.db.database import IdRange, Ids, Query, Snapshot
 from networking_calico.model.bindings import migration_target
 from networking_calico.sources import schema as s
-from networking_calico.sources.database import IdRange, Ids, Query, Snapshot
 
 
 def _pairs(given: Any, found: Any) -> Query:
@@ -47,13 +48,6 @@ PORTS_OF_ADDRESS = (
 )
 ADDRESS_GROUPS_OF_GROUP = _pairs(s.rules.c.security_group_id, s.rules.c.remote_address_group_id)
 
-_TABLES = {
-    "network": s.networks,
-    "subnet": s.subnets,
-    "port": s.ports,
-    "security_group": s.groups,
-    "address_group": s.address_groups,
-}
 _NAMES_PER_PAGE = 20_000
 
 
@@ -69,34 +63,33 @@ def members(snapshot: Snapshot, relation: Query, ids: Collection[str]) -> dict[s
     return dict(found)
 
 
-def existing(snapshot: Snapshot, object_type: str, ids: Ids) -> set[str]:
-    query = Query(select(_TABLES[object_type].c.id))
+def existing(snapshot: Snapshot, table: TableClause, ids: Ids) -> set[str]:
+    query = Query(select(table.c.id))
     return {found for (found,) in snapshot.rows(query, ids)}
 
 
-def next_page(snapshot: Snapshot, object_type: str, after: str | None, size: int) -> IdRange:
+def next_page(snapshot: Snapshot, table: TableClause, after: str | None, size: int) -> IdRange:
     """The range of the next ``size`` objects. The last page has no upper limit."""
-    return IdRange(after, nth_id(snapshot, object_type, IdRange(after, None), size))
+    return IdRange(after, nth_id(snapshot, table, IdRange(after, None), size))
 
 
-def nth_id(snapshot: Snapshot, object_type: str, among: IdRange, n: int) -> str | None:
+def nth_id(snapshot: Snapshot, table: TableClause, among: IdRange, n: int) -> str | None:
     """Counts from 1. None if the range has fewer objects."""
-    ids = _TABLES[object_type].c.id
+    ids = table.c.id
     in_order = Query(select(ids).order_by(ids)).for_range(among)
     found = snapshot.fetch(in_order.offset(n - 1).limit(1))
     return found[0][0] if found else None
 
 
 def ids_by_name(
-    snapshot: Snapshot, object_type: str, names: Collection[str]
+    snapshot: Snapshot, table: TableClause, names: Collection[str]
 ) -> dict[str, list[str]]:
-    table = _TABLES[object_type]
     if all(map(str.isascii, names)):
         named = snapshot.grouped(_pairs(table.c.name, table.c.id), names)
         return {name: [each for (each,) in rows] for name, rows in named.items()}
     # The connection's character set may lack other text, so such names are compared here.
     found: dict[str, list[str]] = {}
-    for object_id, name in _names(snapshot, object_type):
+    for object_id, name in _names(snapshot, table):
         if name is not None and name in names:
             found.setdefault(name, []).append(object_id)
     return {name: sorted(own) for name, own in found.items()}
@@ -105,7 +98,7 @@ def ids_by_name(
 def ports_named(snapshot: Snapshot, name: str) -> set[str]:
     """In any letter case."""
     wanted = name.casefold()
-    return {each for each, own in _names(snapshot, "port") if (own or "").casefold() == wanted}
+    return {each for each, own in _names(snapshot, s.ports) if (own or "").casefold() == wanted}
 
 
 def ports_on_hosts(snapshot: Snapshot, hosts: Collection[str]) -> Iterator[tuple[str, str]]:
@@ -119,11 +112,10 @@ def ports_on_hosts(snapshot: Snapshot, hosts: Collection[str]) -> Iterator[tuple
             yield port_id, target
 
 
-def _names(snapshot: Snapshot, object_type: str) -> Iterator[tuple[str, str | None]]:
-    table = _TABLES[object_type]
+def _names(snapshot: Snapshot, table: TableClause) -> Iterator[tuple[str, str | None]]:
     query, after = Query(select(table.c.id, table.c.name)), None
     while True:
-        ids = next_page(snapshot, object_type, after, _NAMES_PER_PAGE)
+        ids = next_page(snapshot, table, after, _NAMES_PER_PAGE)
         yield from snapshot.rows(query, ids)
         if (after := ids.last) is None:
             return

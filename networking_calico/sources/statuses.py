@@ -5,10 +5,10 @@ from collections import Counter
 
 from sqlalchemy import exists, func, select
 
+from networking_calico.db.database import Ids, Query, Snapshot
 from networking_calico.model import bindings, felix, keys
 from networking_calico.model.felix import BoundPort
 from networking_calico.sources import schema as s
-from networking_calico.sources.database import Ids, Query, Snapshot
 
 DRIVER_NAME = "calico"
 

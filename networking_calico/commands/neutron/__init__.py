@@ -45,9 +45,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     keep_eventlet_out()
     try:
         # Imported late so that --help is quick.
-        from networking_calico.commands.neutron import command
+        from networking_calico.commands.neutron import questions
 
-        return command.run(parsed, flags.ConfigSources(PROGRAM, parsed.config_sources, []))
+        return questions.run(parsed, flags.ConfigSources(PROGRAM, parsed.config_sources, []))
     except (Error, KeyboardInterrupt) as fault:
         error = fault if isinstance(fault, Error) else StoppedError()
         output.write_error(PROGRAM, error)
@@ -68,7 +68,7 @@ def _parser() -> argparse.ArgumentParser:
         allow_abbrev=False,
     )
     flags.add_version(parser)
-    questions = parser.add_subparsers(dest="question", required=True)
+    subparsers = parser.add_subparsers(dest="question", required=True)
     for name, summary, exits, formats in (
         ("status", "is it healthy now?", _STATUS_EXITS, ["text", "json", "prometheus"]),
         ("explain", "why is this VM offline?", _EXPLAIN_EXITS, ["text", "json"]),
@@ -79,7 +79,7 @@ def _parser() -> argparse.ArgumentParser:
             ["text", "json"],
         ),
     ):
-        question = questions.add_parser(
+        question = subparsers.add_parser(
             name,
             help=summary,
             description=summary.capitalize().replace("vm", "VM"),

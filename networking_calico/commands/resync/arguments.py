@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from networking_calico.commands import flags
-from networking_calico.resync.scope import Selection
+from networking_calico.resync.selection import Selection
 
 PROGRAM = "calico-resync"
 EXIT_OK, EXIT_FAILED, EXIT_BAD_INPUT, EXIT_DRIFT = range(4)

@@ -12,23 +12,17 @@ import threading
 from oslo_config import cfg
 from oslo_log import log
 
+from networking_calico import wiring
 from networking_calico.commands import configuration, output, signals
-from networking_calico.commands.resync import second_core
 from networking_calico.commands.resync.arguments import EXIT_DRIFT, EXIT_FAILED, EXIT_OK, Arguments
 from networking_calico.commands.resync.progress import ProgressLine
-from networking_calico.commands.resync.repairs import Repair
-from networking_calico.config import Settings, load_settings
-from networking_calico.etcd.client import Client
-from networking_calico.etcd.store import Store
 from networking_calico.model.text import printable
-from networking_calico.resync import assembly, guard
+from networking_calico.recovery.by_hand import resync_by_hand
+from networking_calico.resync import guard
 from networking_calico.resync.report import Report, Request
+from networking_calico.resync.report_text import as_text
 from networking_calico.resync.run import Resync
-from networking_calico.resync.text import as_text
-from networking_calico.sources.database import Database
-from networking_calico.sources.engine import engine_from
-from networking_calico.sources.keystone import keystone_from
-from networking_calico.sources.projects import ProjectDirectory
+from networking_calico.wiring import Wiring
 
 LOG = log.getLogger(__name__)
 
@@ -68,40 +62,19 @@ def run(arguments: Arguments, stop: threading.Event) -> int:
 
 
 def _resync(conf: cfg.ConfigOpts, arguments: Arguments, stop: threading.Event) -> Report:
-    settings = settings_from(conf, arguments)
-    engine = engine_from(conf)
-    database = Database(lambda: engine)
-    client = Client(settings.etcd, assembly.ETCD_RETRY_SECONDS, stop)
-    store = Store(client)
-    projects = ProjectDirectory(keystone_from(conf), assembly.KEYSTONE_WAIT_SECONDS)
-    reconciler = assembly.assemble(settings, database, store, projects, inside_neutron=False)
-    progress = ProgressLine()
-    resync = Resync(reconciler, database, settings.max_delete_percent, stop, progress.note)
-
+    backends = wire(conf, arguments).backends(wiring.FOR_RESYNC, stop)
     # A resync makes millions of short-lived objects and hardly a cycle.
     gc.freeze()
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     request = Request(arguments.selection, arguments.dry_run, arguments.as_text)
-    begun = repair = None
-    with contextlib.ExitStack() as child:
-        if request.selection.everything:
-            begun = child.enter_context(second_core.reading_etcd(client, settings.keyspace))
-        with progress.shown_on(sys.stderr):
-            if request.selection.everything and not request.dry_run:
-                repair = Repair(database, store, settings.keyspace)
-            if repair and repair.is_of_a_reset:
-                # The reset may have come after that read began.
-                child.close()
-                begun = None
-            report = resync.run(request, begun)
-    if repair:
-        repair.record(report)
-    return report
+    with contextlib.closing(ProgressLine(sys.stderr)) as progress:
+        resync = Resync(backends, request, stop, progress.note, may_fork=True)
+        return resync_by_hand(backends, request, resync)
 
 
-def settings_from(conf: cfg.ConfigOpts, arguments: Arguments) -> Settings:
-    """The files' settings, with what the flags override."""
-    settings = load_settings(conf)
+def wire(conf: cfg.ConfigOpts, arguments: Arguments) -> Wiring:
+    """With the files' settings, and what the flags override."""
+    wired = Wiring(conf, inside_neutron=False)
     if arguments.allow_mass_delete:
-        return dataclasses.replace(settings, max_delete_percent=guard.OFF)
-    return settings
+        wired.settings = dataclasses.replace(wired.settings, max_delete_percent=guard.OFF)
+    return wired

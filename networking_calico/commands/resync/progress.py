@@ -1,9 +1,7 @@
 """A line on the terminal that shows how far a long run is."""
 
-import contextlib
 import threading
 import time
-from collections.abc import Iterator
 from typing import TextIO
 
 _TICK_SECONDS = 0.5
@@ -12,41 +10,39 @@ _WIDTH = 48
 
 
 class ProgressLine:
-    """``note`` may be called from any thread."""
+    """Shows nothing unless the stream is a terminal.
 
-    def __init__(self) -> None:
-        self._latest: tuple[str, int, int | None] = ("Reading", 0, None)
+    Its thread starts with the first ``note``, so the process can safely fork until then.
+    """
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+        self._latest: tuple[str, int, int | None] = ("", 0, None)
+        self._ended = threading.Event()
+        self._ticker: threading.Thread | None = None
 
     def note(self, activity: str, done: int, total: int | None) -> None:
         self._latest = activity, done, total
+        if self._ticker is None and self._stream.isatty():
+            self._ticker = threading.Thread(target=self._tick, daemon=True)
+            self._ticker.start()
 
-    @contextlib.contextmanager
-    def shown_on(self, stream: TextIO) -> Iterator[None]:
-        """Does nothing unless the stream is a terminal."""
-        if not stream.isatty():
-            yield
-            return
-        ended = threading.Event()
-        ticker = threading.Thread(target=self._tick, args=(stream, ended), daemon=True)
-        ticker.start()
-        try:
-            yield
-        finally:
-            ended.set()
-            ticker.join()
+    def close(self) -> None:
+        self._ended.set()
+        if self._ticker:
+            self._ticker.join()
 
-    def _tick(self, stream: TextIO, ended: threading.Event) -> None:
+    def _tick(self) -> None:
         start = time.monotonic()
         line = ""
-        while not ended.wait(_TICK_SECONDS):
+        while not self._ended.wait(_TICK_SECONDS):
             activity, done, total = self._latest
             count = f"{done:,} of {total:,}" if total else f"{done:,}"
             line = f"{activity}: {count} keys, {time.monotonic() - start:.0f} s"
-            _overwrite(stream, line)
+            self._overwrite(line)
         if line:
-            _overwrite(stream, "")
+            self._overwrite("")
 
-
-def _overwrite(stream: TextIO, line: str) -> None:
-    stream.write(f"\r{line:{_WIDTH}}\r")
-    stream.flush()
+    def _overwrite(self, line: str) -> None:
+        self._stream.write(f"\r{line:{_WIDTH}}\r")
+        self._stream.flush()

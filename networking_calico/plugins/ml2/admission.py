@@ -18,11 +18,11 @@ from oslo_db import exception as db_exception
 from oslo_log import log
 
 from networking_calico.config import Settings
+from networking_calico.db.database import Snapshot
 from networking_calico.db.tables import turns
 from networking_calico.model import addresses, grants
 from networking_calico.model.grants import Grants, Range, Refusal
 from networking_calico.sources import ranges
-from networking_calico.sources.database import Snapshot
 
 LOG = log.getLogger(__name__)
 

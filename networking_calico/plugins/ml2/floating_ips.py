@@ -12,8 +12,8 @@ from neutron_lib.db import api as db_api
 from neutron_lib.plugins import constants as plugin_constants
 from neutron_lib.plugins import directory
 
+from networking_calico.db.database import Database
 from networking_calico.sources import schema
-from networking_calico.sources.database import Database
 
 _ACTIVE, _DOWN = constants.FLOATINGIP_STATUS_ACTIVE, constants.FLOATINGIP_STATUS_DOWN
 
@@ -30,7 +30,9 @@ def correct_statuses(database: Database) -> None:
     with database.snapshot() as snapshot:
         rows = snapshot.fetch(sa.select(fips.id, fips.fixed_port_id).where(fips.status == wrong))
     plugin = directory.get_plugin(plugin_constants.L3) or directory.get_plugin()
-    for fip_id, port_id in rows if hasattr(plugin, "update_floatingip_status") else ():
+    if not hasattr(plugin, "update_floatingip_status"):
+        return
+    for fip_id, port_id in rows:
         plugin.update_floatingip_status(context.get_admin_context(), fip_id, _status_with(port_id))
 
 

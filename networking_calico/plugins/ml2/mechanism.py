@@ -1,26 +1,25 @@
 """The ML2 mechanism driver. It binds ports, and starts all else that runs inside Neutron."""
 
+import os
 from typing import Any
 
 from neutron.plugins.ml2.drivers import mech_agent
 from neutron_lib.api.definitions import portbindings
+from neutron_lib.db import api as db_api
 from oslo_config import cfg
 from oslo_log import log
 from sqlalchemy import orm
 
+from networking_calico.db.upgrade import upgrade_tables
 from networking_calico.errors import Error
 from networking_calico.model import addresses, bindings, felix
-from networking_calico.plugins.ml2 import floating_ips
+from networking_calico.plugins.ml2 import floating_ips, status_writes, workers
 from networking_calico.plugins.ml2.admission import Admission
-from networking_calico.plugins.ml2.connections import Connections
-from networking_calico.plugins.ml2.leader import LeaderWorker
-from networking_calico.plugins.ml2.pending_work import PendingWork, PendingWorker
 from networking_calico.plugins.ml2.qos_driver import QosDriver
 from networking_calico.plugins.ml2.recorder import Recorder
-from networking_calico.plugins.ml2.resyncs import ResyncWorker
-from networking_calico.plugins.ml2.status import writes as status_writes
 from networking_calico.reminders import Reminders
 from networking_calico.sources import statuses
+from networking_calico.wiring import PendingWork, Wiring
 
 LOG = log.getLogger(__name__)
 
@@ -37,11 +36,13 @@ class CalicoMechanismDriver(mech_agent.SimpleAgentMechanismDriverBase):
 
     def initialize(self) -> None:
         # Neutron would swallow an error in the constructor, and go on without the driver.
-        self._connections = connections = Connections(cfg.CONF)
-        self._pending_work = PendingWork(connections)
+        self._wiring = Wiring(cfg.CONF, inside_neutron=True)
+        # Building these checks the options for the database, TLS and Keystone.
+        self._pending_work_by_pid = {os.getpid(): self._wiring.pending_work()}
+        upgrade_tables(db_api.get_context_manager().writer.get_engine())
         self._qos_driver = QosDriver()
-        Recorder(connections.settings, self._pending_work).subscribe()
-        self._admission = Admission(connections.settings)
+        Recorder(self._wiring.settings, self._pending_work).subscribe()
+        self._admission = Admission(self._wiring.settings)
         self._admission.subscribe()
         status_writes.subscribe()
         floating_ips.subscribe()
@@ -51,14 +52,14 @@ class CalicoMechanismDriver(mech_agent.SimpleAgentMechanismDriverBase):
         orm.configure_mappers()
 
     def get_workers(self) -> list[Any]:
-        workers: list[Any] = [
-            LeaderWorker(self._connections),
-            PendingWorker(self._connections, self._pending_work),
+        settings, parts = self._wiring.settings, (self._wiring, self._pending_work)
+        wanted: list[Any] = [
+            workers.LeaderWorker("calico elected jobs", *parts),
+            workers.PendingWorker("calico pending work", *parts),
         ]
-        settings = self._connections.settings
         if settings.startup_resync or settings.recovery_resync:
-            workers.append(ResyncWorker(self._connections, self._pending_work))
-        return workers
+            wanted.append(workers.ResyncWorker("calico resync", *parts))
+        return wanted
 
     def get_allowed_network_types(self, agent: Any = None) -> list[str]:
         return list(bindings.NETWORK_TYPES)
@@ -108,6 +109,11 @@ class CalicoMechanismDriver(mech_agent.SimpleAgentMechanismDriverBase):
             )
         super().bind_port(context)
 
+    def _pending_work(self) -> PendingWork:
+        """Each process has its own, because sockets and threads don't survive a fork."""
+        by_pid, pid = self._pending_work_by_pid, os.getpid()
+        return by_pid.get(pid) or by_pid.setdefault(pid, self._wiring.pending_work())
+
     def _explain(self, context: Any, reason: str | None) -> None:
         port_id = context.current["id"]
         if reason and self._reminders.is_due(port_id, reason):
@@ -115,7 +121,7 @@ class CalicoMechanismDriver(mech_agent.SimpleAgentMechanismDriverBase):
 
     def _near_matches(self, host: str) -> str | None:
         try:
-            with self._connections.database.snapshot() as snapshot:
+            with self._pending_work().processor.backends.database.snapshot() as snapshot:
                 known = statuses.read_heartbeats(snapshot)
         except Error:
             return None  # This is only a hint, and Neutron logs the failed binding itself.

@@ -6,7 +6,7 @@ otherwise fails it, so a change is never committed without its rows.
 
 import dataclasses
 import functools
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import sqlalchemy as sa
@@ -17,24 +17,25 @@ from oslo_context import context
 from oslo_log import log
 from sqlalchemy import orm
 
+from networking_calico import mirror
 from networking_calico.config import Settings
+from networking_calico.mirror.address_groups import OF_CHANGED_ADDRESSES
 from networking_calico.model import bindings
+from networking_calico.model.notices import Notice
+from networking_calico.model.targets import Target
 from networking_calico.model.text import printable
-from networking_calico.pending import hooks, queue
-from networking_calico.pending.processor import new_row
-from networking_calico.pending.queue import Row
-from networking_calico.plugins.ml2 import dependencies
-from networking_calico.plugins.ml2.dependencies import RowChange
-from networking_calico.plugins.ml2.pending_work import PendingWork
-from networking_calico.resync.plan import Notice
-from networking_calico.resync.scope import Target, TargetKind
+from networking_calico.pending import hooks, row_changes
+from networking_calico.pending import table as pending_table
+from networking_calico.pending.row_changes import RowChange
+from networking_calico.pending.table import STATUS, Row, new_row
+from networking_calico.wiring import PendingWork
 
 LOG = log.getLogger(__name__)
 
 _INFO_KEY = "networking_calico.recording"
 # Statuses are checked by a worker. An address group commits each address by itself, so its hook
 # waits for the event that follows the last.
-_WITHOUT_HOOK_AT_COMMIT = (TargetKind.STATUS, TargetKind.GROUPS_OF_ADDRESS_GROUP)
+_WITHOUT_HOOK_AT_COMMIT = (STATUS, OF_CHANGED_ADDRESSES)
 
 
 @dataclasses.dataclass
@@ -54,10 +55,9 @@ class _Recording:
 class Recorder:
     """Listens to every SQLAlchemy session of the process."""
 
-    def __init__(self, settings: Settings, pending_work: PendingWork) -> None:
+    def __init__(self, settings: Settings, pending_work: Callable[[], PendingWork]) -> None:
         self._keyspace = settings.keyspace
-        # With inline addresses, only a full resync deletes sets, once no policy names them.
-        self._ignored_kind = None if settings.uses_network_sets else TargetKind.ADDRESS_GROUP
+        self._ignored_kinds = {t.target_kind for t in mirror.TYPES if not t.is_in_use(settings)}
         self._pending_work = pending_work
 
     def subscribe(self) -> None:
@@ -93,7 +93,7 @@ class Recorder:
         if not (state.is_update or state.is_delete):
             return None
         statement: Any = state.statement
-        if (table := statement.table).name not in dependencies.TABLES:
+        if (table := statement.table).name not in row_changes.TABLES:
             return None
         session, connection = state.session, state.session.connection()
         chosen = sa.select(table).with_for_update()
@@ -116,17 +116,17 @@ class Recorder:
     def _note_before(
         self, session: orm.Session, connection: "sa.Connection", change: RowChange
     ) -> None:
-        self._note(session, change, dependencies.targets_before(change, connection, self._keyspace))
+        self._note(session, change, row_changes.targets_before(change, connection, self._keyspace))
 
     def _note(self, session: orm.Session, change: RowChange, found: Iterable[Target]) -> None:
         recording: _Recording = session.info.setdefault(_INFO_KEY, _Recording())
-        targets = {*dependencies.targets_of(change), *found}
+        targets = {*row_changes.targets_of(change), *found}
         recording.unwritten |= {
-            (target, dependencies.port_behind(target, change))
+            (target, row_changes.port_behind(target, change))
             for target in targets
-            if target.kind is not self._ignored_kind
+            if target.kind not in self._ignored_kinds
         }
-        if warning := dependencies.warning_of(change):
+        if warning := row_changes.warning_of(change):
             recording.warnings.add(warning)
         # A floating IP on a port that is not a VM's is worth a look, for its warning.
         if port_id := change.values.get("fixed_port_id"):
@@ -147,7 +147,7 @@ class Recorder:
         if targets:
             request_id = _request_id()
             rows = [_row(target, request_id) for target in sorted(targets)]
-            queue.insert(session.connection(), rows)
+            pending_table.insert(session.connection(), rows)
             recording.written |= targets
             recording.rows += rows
 
@@ -168,19 +168,19 @@ class Recorder:
         for warning in sorted(recording.warnings):
             LOG.warning("Calico driver warning for %s", printable(str(warning)))
         try:
-            if rows := [row for row in recording.rows if row.is_claimed]:
-                self._pending_work.hooks().run(lambda: rows, rows)
+            if rows := [row for row in recording.rows if row.is_leased]:
+                self._pending_work().hooks.run(lambda: rows, rows)
         except Exception:
             LOG.exception("Calico driver met a bug in a hook, and leaves the change to a worker")
 
     def _addresses_changed(self, _resource: str, _event: str, _trigger: Any, payload: Any) -> None:
-        target = Target(TargetKind.GROUPS_OF_ADDRESS_GROUP, payload.resource_id)
-        work, as_logged = self._pending_work, [new_row(target, _request_id())]
-        work.hooks().run(lambda: work.processor().queue.rows_of({target}), as_logged)
+        target = Target(OF_CHANGED_ADDRESSES, payload.resource_id)
+        work, as_logged = self._pending_work(), [new_row(target, _request_id())]
+        work.hooks.run(lambda: work.processor.table.rows_of({target}), as_logged)
 
 
 def _change_of(mapper: Any, instance: Any) -> RowChange | None:
-    table = dependencies.TABLES.get(getattr(mapper.local_table, "name", ""))
+    table = row_changes.TABLES.get(getattr(mapper.local_table, "name", ""))
     if table is None:
         return None
     state = sa.inspect(instance)
@@ -212,6 +212,6 @@ def _request_id() -> str:
 
 
 def _row(target: Target, request_id: str) -> Row:
-    delay = 0 if target.kind is TargetKind.STATUS else hooks.GRACE_SECONDS
+    delay = 0 if target.kind == STATUS else hooks.GRACE_SECONDS
     row = new_row(target, request_id, delay)
-    return row._replace(is_claimed=target.kind not in _WITHOUT_HOOK_AT_COMMIT)
+    return row._replace(is_leased=target.kind not in _WITHOUT_HOOK_AT_COMMIT)

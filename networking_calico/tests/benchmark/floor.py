@@ -2,7 +2,7 @@
 
 from networking_calico.tests.benchmark.meter import measure
 
-# Only the columns that a full resync reads, in sources/records.py: any more would flatter it.
+# Only the columns that a full resync reads, in sources/objects.py: any more would flatter it.
 _COLUMNS = {
     "networks": "id name",
     "subnets": "id network_id cidr gateway_ip enable_dhcp ipv6_ra_mode ipv6_address_mode",

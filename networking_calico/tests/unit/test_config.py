@@ -12,7 +12,7 @@ from networking_calico.errors import InputError
 from networking_calico.model.qos import DirectionOptions
 from networking_calico.options import calico_options
 
-DEPRECATED = ["resync_interval_secs", "resync_max_interval_secs", "project_name_cache_max"]
+DEPRECATED = ["resync_interval_secs", "resync_max_interval_secs"]
 
 
 @pytest.fixture

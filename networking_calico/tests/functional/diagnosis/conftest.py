@@ -7,7 +7,7 @@ import pytest
 
 from networking_calico.commands import neutron
 from networking_calico.model.keys import Keyspace
-from networking_calico.resets.marker import Marker
+from networking_calico.recovery.marker import Marker
 from networking_calico.tests.functional.resync.conftest import site, site_with_own_etcd  # noqa: F401
 from networking_calico.tests.rig.felix import Felix
 from networking_calico.tests.rig.keys import ELECTION_KEY

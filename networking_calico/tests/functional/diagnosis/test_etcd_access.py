@@ -5,7 +5,7 @@ Each etcd listens on loopback. Some advertise another address, to which nothing 
 
 import pytest
 
-from networking_calico.health import exposure
+from networking_calico.diagnosis import exposure
 from networking_calico.tests.functional.diagnosis.conftest import Healthy
 from networking_calico.tests.rig.certificates import make_certificates
 

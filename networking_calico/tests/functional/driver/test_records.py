@@ -2,15 +2,15 @@
 
 import pytest
 
+from networking_calico.db.database import Database
 from networking_calico.model.records import Port, QosLimit, Rule, SecurityGroup, Subnet
-from networking_calico.sources import records
-from networking_calico.sources.database import Database
+from networking_calico.sources import objects
 
 
 @pytest.fixture
 def read(cloud):
     def one(reader, shown):
-        with Database(lambda: cloud.database.engine).snapshot() as snapshot:
+        with Database(cloud.database.engine).snapshot() as snapshot:
             alone, among_all = reader(snapshot, {shown["id"]}), reader(snapshot, None)
         assert alone == {shown["id"]: among_all[shown["id"]]}
         return alone[shown["id"]]
@@ -32,7 +32,7 @@ def test_a_subnet(cloud, read):
     )
     shown = cloud.api.show("subnet", shown["id"])
 
-    assert read(records.read_subnets, shown) == Subnet(
+    assert read(objects.read_subnets, shown) == Subnet(
         **{field: shown[field] for field in Subnet._fields[:7]},
         host_routes=tuple((each["destination"], each["nexthop"]) for each in shown["host_routes"]),
         dns_servers=tuple(shown["dns_nameservers"]),
@@ -58,7 +58,7 @@ def test_a_security_group(cloud, read):
 
     rules = (Rule(*map(rule.get, Rule._fields)) for rule in shown["security_group_rules"])
     expected = SecurityGroup(shown["id"], shown["stateful"], tuple(sorted(rules)))
-    assert read(records.read_groups, shown) == expected
+    assert read(objects.read_groups, shown) == expected
 
 
 def test_a_port(cloud, read):
@@ -77,7 +77,7 @@ def test_a_port(cloud, read):
     shown = cloud.api.show("port", port["id"])
 
     gateway = network["subnet"]["gateway_ip"]
-    assert read(records.read_ports, shown) == Port(
+    assert read(objects.read_ports, shown) == Port(
         id=shown["id"],
         project_id=shown["project_id"],
         network_id=shown["network_id"],

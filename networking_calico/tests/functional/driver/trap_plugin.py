@@ -10,9 +10,9 @@ from oslo_config import cfg
 
 from networking_calico.pending.hooks import Hooks
 from networking_calico.pending.processor import Processor
-from networking_calico.pending.queue import Queue
-from networking_calico.resync import writer
-from networking_calico.resync.reconciler import Reconciler
+from networking_calico.pending.table import PendingTable
+from networking_calico.reconciler import writer
+from networking_calico.reconciler.reconciler import Reconciliation
 from networking_calico.tests.functional.driver import trap
 
 
@@ -27,12 +27,14 @@ class TrapPlugin(base.ServicePluginBase):
         super().__init__()
         self._folder = Path(cfg.CONF.state_path)
         self._thread = threading.local()
-        self._wrap(Hooks, "_pass", self._in_hook)
-        self._wrap(Queue, "take_due", lambda take, *args: [] if self._point() else take(*args))
+        self._wrap(Hooks, "_process", self._in_hook)
+        self._wrap(
+            PendingTable, "take_due", lambda take, *args: [] if self._point() else take(*args)
+        )
         for owner, step, point in (
-            (Processor, "process", trap.BEFORE_READ),
+            (Processor, "write", trap.BEFORE_READ),
             (writer, "write", trap.BEFORE_WRITE),
-            (Reconciler, "_overtaken", trap.BEFORE_CHECK),
+            (Reconciliation, "finish", trap.BEFORE_CHECK),
             (Processor, "settle", trap.BEFORE_ROWS_GO),
         ):
             self._wrap(owner, step, lambda call, *args, point=point: self._at(point, call, *args))

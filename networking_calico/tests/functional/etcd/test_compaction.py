@@ -3,7 +3,7 @@ import os
 
 import pytest
 
-from networking_calico.etcd import errors, leases
+from networking_calico.etcd import leases, refusals
 from networking_calico.etcd.compaction import LAST_KEY, TRIGGER_KEY, Compactor
 from networking_calico.etcd.store import Store
 from networking_calico.tests.rig.etcd import Etcd
@@ -17,7 +17,7 @@ def client(etcd, connect):
 
 
 def check(client, min_revisions=0):
-    Compactor(client, Store(client), PERIOD, min_revisions).check_if_due()
+    Compactor(Store(client), PERIOD, min_revisions).check_if_due()
 
 
 def end_period(etcd, writes=5):
@@ -29,7 +29,7 @@ def end_period(etcd, writes=5):
 def is_compacted(client, revision):
     try:
         Store(client).get(["/calico/busy"], revision)
-    except errors.RevisionGoneError:
+    except refusals.RevisionGoneError:
         return True
     return False
 

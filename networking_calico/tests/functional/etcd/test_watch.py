@@ -18,7 +18,7 @@ class Follower:
     """Keeps a copy of the prefix, from nothing but what the watch says."""
 
     def __init__(self, client):
-        self.watch = Watch(client, Store(client), PREFIX)
+        self.watch = Watch(Store(client), PREFIX)
         self.copy = {key: stored.value for key, stored in self.watch.snapshot().items()}
 
     def apply(self, changes):

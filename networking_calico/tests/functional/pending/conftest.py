@@ -1,16 +1,10 @@
 import pytest
 
+from networking_calico import wiring
 from networking_calico.db import upgrade
-from networking_calico.etcd.store import Store
-from networking_calico.pending.backlog_log import BacklogLog
-from networking_calico.pending.budgets import Budgets
-from networking_calico.pending.processor import Processor, new_row
-from networking_calico.pending.queue import Queue, Share
+from networking_calico.model.targets import Target
+from networking_calico.pending.table import Share, new_row
 from networking_calico.pending.taker import Taker
-from networking_calico.resets.marker import Marker
-from networking_calico.resets.write_marker import WriteMarker
-from networking_calico.resync import assembly
-from networking_calico.resync.scope import Target
 from networking_calico.tests.functional.resync.conftest import (  # noqa: F401
     any_site,
     site,
@@ -25,27 +19,17 @@ class Server:
     def __init__(self, deployment):
         upgrade.upgrade_tables(deployment.database.engine)
         self._rows = deployment.database
-        run = deployment.prepare()
-        self.engine, self.database = run.engine, run.database
-        self.store = Store(run.client, run.settings.keyspace.fence_key)
-        self.queue = Queue(run.database)
-        reconciler = assembly.assemble(
-            run.settings, run.database, self.store, run.projects, inside_neutron=True
-        )
-        self.marker = Marker(run.database, Store(run.client), run.settings.keyspace)
-        self.processor = Processor(
-            reconciler,
-            self.queue,
-            Budgets(run.database),
-            BacklogLog(),
-            WriteMarker(self.marker).cover,
-        )
+        # A busy machine must not pass for a fault.
+        patient = wiring.FOR_RESYNC._replace(etcd_retries=0, keystone=60)
+        self.processor, _, self.marker = deployment.drivers_wiring().pending_work(patient)
+        self.database, self.store = self.processor.backends.database, self.processor.backends.store
+        self.engine, self.table = self.database.engine, self.processor.table
         self._takers = {share: Taker(self.processor, share, lambda: False) for share in Share}
 
     def record(self, kind, *ids):
         """Do as a request's transaction does. Returns the rows for its hook."""
-        rows = [new_row(Target(kind, each), "req-1", 5)._replace(is_claimed=True) for each in ids]
-        self.queue.add(rows)
+        rows = [new_row(Target(kind, each), "req-1", 5)._replace(is_leased=True) for each in ids]
+        self.table.add(rows)
         return rows
 
     def hook(self, kind, *ids):

@@ -1,8 +1,9 @@
 """Large changes are kept away from small ones, and large policies are paced."""
 
+from networking_calico.mirror.ports import OF_NETWORK, PORT
+from networking_calico.mirror.security_groups import GROUP
 from networking_calico.pending import budgets
-from networking_calico.pending.queue import Share
-from networking_calico.resync.scope import TargetKind
+from networking_calico.pending.table import Share
 from networking_calico.tests.functional.resync.deployment import UNKNOWN_ID
 from networking_calico.tests.rig.keys import ENDPOINTS, NETWORK_NAME, POLICIES
 from networking_calico.tests.rig.seed import many_addresses
@@ -16,7 +17,7 @@ def test_a_small_fan_out_is_written_by_its_hook(synced, server_on):
     synced.database.execute("UPDATE networks SET name = 'new'")
     server = server_on(synced)
 
-    server.hook(TargetKind.PORTS_OF_NETWORK, *synced.cloud.networks)
+    server.hook(OF_NETWORK, *synced.cloud.networks)
 
     assert (network_names(synced), server.rows()) == ({"new"}, [])
 
@@ -26,7 +27,7 @@ def test_a_large_fan_out_is_left_to_a_worker_and_repeats_merge(site, server_on):
     server = server_on(site)
 
     for _ in range(2):
-        server.hook(TargetKind.PORTS_OF_NETWORK, network)
+        server.hook(OF_NETWORK, network)
     server.work(Share.SMALL)
     assert (site.etcd.count(ENDPOINTS), len(server.rows())) == (0, 1000)
 
@@ -38,7 +39,7 @@ def test_a_request_that_changes_many_ports_directly_is_large_too(site, server_on
     ports = site.seed(501).ports
     server = server_on(site)
 
-    server.hook(TargetKind.PORT, *ports)
+    server.hook(PORT, *ports)
 
     assert (site.etcd.count(ENDPOINTS), {row["large"] for row in server.rows()}) == (0, {True})
 
@@ -48,7 +49,7 @@ def test_a_large_policy_is_measured_but_not_read_by_its_hook(any_site, server_on
     any_site.add_address_group(large, UNKNOWN_ID, many_addresses(200))
     server = server_on(any_site)
 
-    server.hook(TargetKind.GROUP, large, small)
+    server.hook(GROUP, large, small)
 
     assert list(any_site.etcd.dump(POLICIES)) == [POLICIES + small]
     assert [(row["target"], bool(row["large"])) for row in server.rows()] == [(large, True)]
@@ -66,7 +67,7 @@ def test_a_project_that_keeps_rewriting_a_large_policy_is_paced_and_no_other_is(
 
     def touch(group):
         site.etcd.delete(POLICIES + group)
-        server.hook(TargetKind.GROUP, group)
+        server.hook(GROUP, group)
         server.work(Share.LARGE, after=0)
         return len(site.etcd.raw(POLICIES + group) or b"")
 

@@ -5,11 +5,11 @@ import datetime
 
 import pytest
 
+from networking_calico.mirror.ports import PORT
 from networking_calico.model.keys import Keyspace
-from networking_calico.resets import deaf_hosts
-from networking_calico.resets.marker import Marker, Side
-from networking_calico.resets.write_marker import WriteMarker
-from networking_calico.resync.scope import TargetKind
+from networking_calico.recovery import deaf_hosts
+from networking_calico.recovery.debounce import DebouncedAdvance
+from networking_calico.recovery.marker import Marker, Side
 from networking_calico.tests.functional.resync.deployment import before
 from networking_calico.tests.rig.keys import MARKER_KEY
 from networking_calico.tests.rig.waiting import eventually
@@ -32,7 +32,7 @@ def test_many_processes_advance_it_at_once_with_no_alarm(site, marker_on):
     with concurrent.futures.ThreadPoolExecutor() as pool:
         list(pool.map(lambda marker: [marker.advance() for _ in range(15)], markers))
 
-    state = markers[0].check()
+    state = markers[0].record_any_reset()
     assert (state.resets, state.serial >= 15) == (0, True)
 
 
@@ -43,7 +43,7 @@ def test_a_step_that_was_left_half_done_is_no_alarm(any_site, marker_on):
 
     marker.advance()
 
-    assert (marker.check().resets, marker.check().serial) == (0, 3)
+    assert (marker.record_any_reset().resets, marker.record_any_reset().serial) == (0, 3)
 
 
 def test_a_failover_is_no_alarm(site_with_own_etcd, marker_on):
@@ -56,7 +56,7 @@ def test_a_failover_is_no_alarm(site_with_own_etcd, marker_on):
     eventually(lambda: site.resync("--check")["ok"], 120)
     marker.advance()
 
-    assert marker.check().resets == 0
+    assert marker.record_any_reset().resets == 0
 
 
 def test_a_snapshot_from_just_before_a_hooks_write_is_noticed_with_no_worker_up(
@@ -67,10 +67,10 @@ def test_a_snapshot_from_just_before_a_hooks_write_is_noticed_with_no_worker_up(
     server.marker.advance()
     snapshot = site.etcd.snapshot()
 
-    server.hook(TargetKind.PORT, port)
+    server.hook(PORT, port)
     site.etcd.restore(snapshot, site.etcd.revision() + 10, compacted=True)
 
-    assert (server.rows(), server.marker.check().unrepaired) == ([], Side.ETCD)
+    assert (server.rows(), server.marker.record_any_reset().unrepaired) == ([], Side.ETCD)
 
 
 def test_a_write_that_is_lost_before_the_marker_has_followed_it_is_made_again(
@@ -81,9 +81,11 @@ def test_a_write_that_is_lost_before_the_marker_has_followed_it_is_made_again(
     server.marker.advance()
     snapshot = site.etcd.snapshot()
 
-    server.processor.process(server.record(TargetKind.PORT, port), on_written=site.etcd.stop)
+    batch = server.processor.write(server.record(PORT, port))
+    site.etcd.stop()
+    server.processor.finish(batch)
     site.etcd.restore(snapshot)
-    assert (site.etcd.get(site.key_of(0)), server.marker.check().resets) == (None, 0)
+    assert (site.etcd.get(site.key_of(0)), server.marker.record_any_reset().resets) == (None, 0)
     server.work()
 
     assert site.etcd.get(site.key_of(0))
@@ -91,12 +93,12 @@ def test_a_write_that_is_lost_before_the_marker_has_followed_it_is_made_again(
 
 def test_writes_at_one_time_share_an_advance(site, marker_on):
     marker = marker_on(site)
-    write_marker, writers = WriteMarker(marker), 20
+    debounced, writers = DebouncedAdvance(marker), 20
 
     with concurrent.futures.ThreadPoolExecutor(writers) as pool:
-        list(pool.map(lambda _: write_marker.cover(), range(writers)))
+        list(pool.map(lambda _: debounced.wait_for_advance(), range(writers)))
 
-    assert 0 < marker.check().serial < writers / 2
+    assert 0 < marker.record_any_reset().serial < writers / 2
 
 
 def test_a_backup_restored_over_a_wiped_etcd_is_etcds_second_loss(site_with_own_etcd, marker_on):
@@ -110,7 +112,10 @@ def test_a_backup_restored_over_a_wiped_etcd_is_etcds_second_loss(site_with_own_
 
     site.etcd.restore(snapshot)
 
-    assert (marker.check().unrepaired, marker.check().resets) == (Side.ETCD, 2)
+    assert (marker.record_any_reset().unrepaired, marker.record_any_reset().resets) == (
+        Side.ETCD,
+        2,
+    )
 
 
 def test_a_resync_that_began_before_a_loss_does_not_count_as_its_repair(site, marker_on):
@@ -126,16 +131,16 @@ def test_a_resync_that_began_before_a_loss_does_not_count_as_its_repair(site, ma
 def test_an_old_database_drops_its_own_pending_rows_and_never_repairs_etcd(site, marker_on):
     marker = marker_on(site)
     marker.advance()
-    marker.server.record(TargetKind.PORT, "from-the-backup")
+    marker.server.record(PORT, "from-the-backup")
     site.database.execute("UPDATE calico_pending SET created_at = created_at - 3600")
-    marker.server.record(TargetKind.PORT, "since-the-restore")
-    site.etcd.put(MARKER_KEY, f"700 {marker.check().now - 60}")
+    marker.server.record(PORT, "since-the-restore")
+    site.etcd.put(MARKER_KEY, f"700 {marker.record_any_reset().now - 60}")
 
-    assert marker.check().unrepaired is Side.DATABASE
+    assert marker.record_any_reset().unrepaired is Side.DATABASE
     assert [row["target"] for row in marker.server.rows()] == ["since-the-restore"]
 
     site.etcd.wipe()
-    assert marker.check().unrepaired is Side.DATABASE
+    assert marker.record_any_reset().unrepaired is Side.DATABASE
 
 
 def test_advances_by_others_between_the_two_reads_are_no_old_database(site, marker_on):
@@ -143,17 +148,17 @@ def test_advances_by_others_between_the_two_reads_are_no_old_database(site, mark
     other.advance()
     before(slow.server.store, "get", lambda: [other.advance() for _ in range(3)])
 
-    assert slow.check().resets == 0
+    assert slow.record_any_reset().resets == 0
 
 
 def test_only_a_worker_shows_that_a_worker_is_up(site, marker_on):
     marker = marker_on(site)
 
     marker.advance()
-    assert not marker.check().is_being_advanced
+    assert not marker.record_any_reset().is_being_advanced
 
     marker.advance(as_worker=True)
-    assert marker.check().is_being_advanced
+    assert marker.record_any_reset().is_being_advanced
 
 
 def test_a_rewind_after_writes_with_no_worker_up_still_has_its_deaf_hosts(
@@ -163,21 +168,23 @@ def test_a_rewind_after_writes_with_no_worker_up_still_has_its_deaf_hosts(
     marker = marker_on(site)
     marker.advance(as_worker=True)
     site.database.execute("UPDATE calico_markers SET advanced_at = advanced_at - 3600")
-    last_heard = datetime.datetime.fromtimestamp(marker.check().advanced_at, datetime.timezone.utc)
+    last_heard = datetime.datetime.fromtimestamp(
+        marker.record_any_reset().advanced_at, datetime.timezone.utc
+    )
     marker.advance()
 
     site.etcd.wipe_data()
 
-    assert deaf_hosts.among({"host": last_heard}, {}, marker.check()) == {"host"}
+    assert deaf_hosts.among({"host": last_heard}, {}, marker.record_any_reset()) == {"host"}
 
 
 def test_only_one_server_claims_a_recovery(site, marker_on):
     first, second = marker_on(site), marker_on(site)
     first.advance()
     site.etcd.wipe()
-    first.check()
+    first.record_any_reset()
 
-    assert (first.claim_recovery(), second.claim_recovery()) == (True, False)
+    assert (first.lease_recovery(), second.lease_recovery()) == (True, False)
 
 
 def test_a_command_with_the_wrong_database_that_is_refused_writes_nowhere(synced):

@@ -6,24 +6,14 @@ import pytest
 
 from networking_calico import background
 from networking_calico.errors import UnavailableError
-from networking_calico.etcd.errors import DeniedError
-from networking_calico.pending import queue
-from networking_calico.pending.processor import new_row
-from networking_calico.pending.queue import Share
-from networking_calico.resync.scope import Target, TargetKind
+from networking_calico.etcd.refusals import DeniedError
+from networking_calico.mirror.ports import PORT
+from networking_calico.model.targets import KEY, Target
+from networking_calico.pending import table
+from networking_calico.pending.table import Share, new_row
 from networking_calico.tests.functional.resync.deployment import before
 from networking_calico.tests.rig.keys import ENDPOINTS, PROJECT_NAME
 from networking_calico.tests.rig.waiting import eventually
-
-PORT = TargetKind.PORT
-
-
-class Killed(BaseException):
-    pass
-
-
-def die(*_):
-    raise Killed
 
 
 def test_a_hook_deletes_its_own_rows_and_no_others(any_site, server_on):
@@ -43,12 +33,12 @@ def test_a_worker_leaves_a_row_to_its_hook_and_then_to_the_worker_that_claimed_i
 ):
     server = server_on(synced)
     [row] = server.record(PORT, synced.cloud.ports[0])
-    assert server.queue.take_due(Share.SMALL, 10) == []
+    assert server.table.take_due(Share.SMALL, 10) == []
 
     synced.database.execute("UPDATE calico_pending SET due_at = 0")
 
-    assert [each.id for each in server.queue.take_due(Share.SMALL, 10)] == [row.id]
-    assert server.queue.take_due(Share.SMALL, 10) == []
+    assert [each.id for each in server.table.take_due(Share.SMALL, 10)] == [row.id]
+    assert server.table.take_due(Share.SMALL, 10) == []
 
 
 def test_the_table_grows_with_the_objects_and_not_with_the_outage(any_site, server_on, caplog):
@@ -93,30 +83,18 @@ def test_a_key_that_a_dead_writer_left_and_no_row_names_is_found(synced, server_
 
     def move_on_with_a_hook():
         synced.update_binding(0, host="c")
-        second.processor.process(second.record(PORT, port) + second.record(TargetKind.KEY, at_b))
+        second.processor.process(second.record(PORT, port) + second.record(KEY, at_b))
 
     at_b = synced.key_of(0, "b")
     synced.update_binding(0, host="b")
     before(first.store, "commit", move_on_with_a_hook)
-    first.processor.reconciler.reader.read_neutron = after_first_call(
-        first.processor.reconciler.reader.read_neutron, die
-    )
-    with pytest.raises(Killed):
-        first.hook(PORT, port)
+    # It dies between its write and its check.
+    first.processor.write(first.record(PORT, port))
     assert synced.etcd.get(at_b)
 
     second.work()
 
     synced.assert_in_sync()
-
-
-def after_first_call(call, instead):
-    calls = iter([call])
-
-    def wrapper(*args):
-        return next(calls, instead)(*args)
-
-    return wrapper
 
 
 def test_a_writer_that_was_paused_while_its_row_was_taken_can_no_longer_create(site, server_on):
@@ -212,11 +190,11 @@ def test_a_change_is_logged_under_its_requests_id_by_whoever_writes_it(site, ser
 
 @pytest.mark.parametrize("text", ["🙂", "a\0b", "é%20", "x" * 5000, "\udcff"], ids=range(5))
 def test_any_text_in_a_key_or_an_error_is_stored(any_site, server_on, text):
-    server, target = server_on(any_site), Target(TargetKind.KEY, ENDPOINTS + text)
+    server, target = server_on(any_site), Target(KEY, ENDPOINTS + text)
 
-    server.queue.add([new_row(target)._replace(last_error=text)])
+    server.table.add([new_row(target)._replace(last_error=text)])
 
-    assert [row.target for row in server.queue.take_due(Share.SMALL, 10)] == [target]
+    assert [row.target for row in server.table.take_due(Share.SMALL, 10)] == [target]
 
 
 def test_a_key_that_was_recorded_under_another_region_is_dropped(synced, server_on, caplog):
@@ -225,7 +203,7 @@ def test_a_key_that_was_recorded_under_another_region_is_dropped(synced, server_
         ENDPOINTS.replace("openstack/", "openstack-region-east/") + "x",
     )
     synced.etcd.put(theirs, {})
-    server.record(TargetKind.KEY, theirs)
+    server.record(KEY, theirs)
 
     server.work()
 
@@ -249,6 +227,6 @@ def test_no_statement_of_ours_waits_for_a_requests_open_transaction(synced, serv
     synced.database.execute("UPDATE calico_pending SET due_at = 0")
 
     with synced.database.engine.begin() as request:
-        queue.insert(request, [new_row(Target(PORT, "uncommitted"))])
-        server.processor.process(server.queue.take_due(Share.SMALL, 10))
+        table.insert(request, [new_row(Target(PORT, "uncommitted"))])
+        server.processor.process(server.table.take_due(Share.SMALL, 10))
         assert server.rows() == []

@@ -5,17 +5,11 @@ import json
 import subprocess
 import threading
 
+from networking_calico import wiring
 from networking_calico.commands import configuration
 from networking_calico.commands.resync import arguments, command
-from networking_calico.etcd.client import Client
-from networking_calico.etcd.store import Store
-from networking_calico.resync import assembly
 from networking_calico.resync.report import Request
 from networking_calico.resync.run import Resync
-from networking_calico.sources.database import Database
-from networking_calico.sources.engine import engine_from
-from networking_calico.sources.keystone import keystone_from
-from networking_calico.sources.projects import ProjectDirectory
 from networking_calico.tests.rig.command import calico_resync, resync_command
 from networking_calico.tests.rig.conf import merge_sections, write_conf
 from networking_calico.tests.rig.keys import ENDPOINTS, endpoint_name
@@ -68,6 +62,13 @@ class Deployment:
 
     def prepare(self, *flags, **options):
         return Run(["--config-file", str(self.write_conf()), *flags], **options)
+
+    def drivers_wiring(self):
+        """As inside a Neutron process."""
+        conf = configuration.load_conf(
+            arguments.parse(["--config-file", str(self.write_conf())]).sources
+        )
+        return wiring.Wiring(conf, inside_neutron=True)
 
     def resync(self, *flags):
         return self.prepare(*flags).run()
@@ -138,26 +139,23 @@ class Deployment:
 class Run:
     """One run in this process, with its parts laid open so that a test can step in."""
 
-    def __init__(self, argv, *, inside_neutron=False, patience=0, keystone_patience=60):
+    def __init__(self, argv, *, patience=0, keystone_patience=60):
         self._arguments = arguments.parse(argv)
-        conf = configuration.load_conf(self._arguments.sources)
-        self.settings = command.settings_from(conf, self._arguments)
-        self.engine = engine_from(conf)
-        self.database = Database(lambda: self.engine)
-        self.stop = threading.Event()
-        self.client = Client(self.settings.etcd, patience, self.stop)
-        self.store = Store(self.client)
-        self.projects = ProjectDirectory(keystone_from(conf), keystone_patience)
-        self.reconciler = assembly.assemble(
-            self.settings, self.database, self.store, self.projects, inside_neutron=inside_neutron
+        self.wiring = command.wire(
+            configuration.load_conf(self._arguments.sources), self._arguments
         )
+        self.stop = threading.Event()
+        timeouts = wiring.FOR_RESYNC._replace(etcd_retries=patience, keystone=keystone_patience)
+        self.backends = self.wiring.backends(timeouts, self.stop)
+        self.database, self.store = self.backends.database, self.backends.store
+        self.engine, self.client = self.database.engine, self.store.client
 
     def run(self, pause=lambda seconds: None):
         """Return the ResyncResult. `pause` is called before a preview looks again."""
-        guard = self.settings.max_delete_percent
-        resync = Resync(self.reconciler, self.database, guard, self.stop, pause=pause)
+        self.stop.wait = pause
+        request = Request(self._arguments.selection, self._arguments.dry_run)
         try:
-            report = resync.run(Request(self._arguments.selection, self._arguments.dry_run))
+            report = Resync(self.backends, request, self.stop).run()
         finally:
             self.engine.dispose()
         return json.loads(json.dumps(report.as_json()))

@@ -5,12 +5,13 @@ import contextlib
 import threading
 
 from networking_calico import background
+from networking_calico.db.database import Database
 from networking_calico.etcd.store import Store
-from networking_calico.resync.assembly import assemble
-from networking_calico.resync.reader import Records
+from networking_calico.mirror.object_type import Backends
+from networking_calico.reconciler.outcome import Outcome
+from networking_calico.reconciler.reconciler import Reconciliation
 from networking_calico.resync.report import Request
 from networking_calico.resync.run import Resync
-from networking_calico.sources.database import Database
 from networking_calico.sources.projects import ProjectDirectory
 
 EVERYTHING = object()
@@ -41,11 +42,8 @@ class Actor:
         self.edits_seen = 0
         self.done = False
         self._go, self._stopped = threading.Semaphore(0), threading.Semaphore(0)
-        self._database = _SteppedDatabase(engine, self)
-        projects = ProjectDirectory(None, patience=0)
-        self._reconciler = assemble(
-            settings, self._database, self.store(client), projects, inside_neutron=True
-        )
+        database, projects = _SteppedDatabase(engine, self), ProjectDirectory(None, patience=0)
+        self.backends = Backends(settings, database, self.store(client), projects, True)
 
     def store(self, client):
         return _SteppedStore(client, self)
@@ -65,12 +63,14 @@ class Actor:
         self._stopped.release()
         self._go.acquire()
 
+    def work(self, scope):
+        if scope is EVERYTHING:
+            return Resync(self.backends, Request(), threading.Event()).run()
+        return Reconciliation(self.backends, scope).finish()
+
     def _run(self, scope):
         try:
-            if scope is EVERYTHING:
-                resync = Resync(self._reconciler, self._database, 50, threading.Event())
-                return resync.run(Request())
-            return self._reconciler.reconcile(scope)
+            return self.work(scope)
         finally:
             self.done = True
             self._stopped.release()
@@ -98,7 +98,7 @@ def interleave(random, actors, later_actors):
 
 class _SteppedDatabase(Database):
     def __init__(self, engine, actor):
-        super().__init__(lambda: engine)
+        super().__init__(engine)
         self._actor = actor
 
     @contextlib.contextmanager
@@ -157,22 +157,10 @@ class WritesBlindly(Actor):
 
 
 class NeverChecksAgain(Actor):
-    """After a write, takes Neutron to be as it was before."""
+    """A hook that stops after its write."""
 
-    class _Reader:
-        def __init__(self, reader):
-            self._reader = reader
-
-        def __getattr__(self, name):
-            return getattr(self._reader, name)
-
-        def read(self, scope, **options):
-            self._sides = self._reader.read(scope, **options)
-            return self._sides
-
-        def read_neutron(self, _ids):
-            return Records(self._sides.records, ())
-
-    def start(self, scope):
-        self._reconciler.reader = self._Reader(self._reconciler.reader)
-        return super().start(scope)
+    def work(self, scope):
+        if scope is EVERYTHING:
+            return super().work(scope)
+        Reconciliation(self.backends, scope).write()
+        return Outcome()

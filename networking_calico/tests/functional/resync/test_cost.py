@@ -5,7 +5,9 @@ import re
 import pytest
 import sqlalchemy
 
-from networking_calico.resync.scope import TargetKind, scope_of
+from networking_calico.mirror.ports import PORT
+from networking_calico.model.targets import KEY, scope_of
+from networking_calico.reconciler.reconciler import Reconciliation
 from networking_calico.tests.rig.keys import ENDPOINTS
 
 SELECTS_FOR_PORTS = 8
@@ -36,9 +38,9 @@ def cost_of_resync(site, *flags):
 
 
 def cost_of_hook(site, scope):
-    run = site.prepare(inside_neutron=True)
+    run = site.prepare()
     counted = count(run)
-    assert run.reconciler.reconcile(scope).retry == {}
+    assert Reconciliation(run.backends._replace(inside_neutron=True), scope).finish().retry == {}
     run.engine.dispose()
     return counted
 
@@ -82,7 +84,7 @@ def test_a_scope_of_over_a_thousand_ports_reads_no_whole_table(site):
 def test_a_hook_reads_only_its_own_port(site, ports):
     cloud = site.seed(ports)
     site.resync()
-    scope = scope_of(TargetKind.PORT, cloud.ports[:1]) | scope_of(TargetKind.KEY, [site.key_of(0)])
+    scope = scope_of(PORT, cloud.ports[:1]) | scope_of(KEY, [site.key_of(0)])
 
     selects, requests = cost_of_hook(site, scope)
     assert (len(selects), requests) == (SELECTS_FOR_PORTS, ["kv/range", "kv/txn"])

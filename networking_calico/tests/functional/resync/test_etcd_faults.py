@@ -5,7 +5,7 @@ import contextlib
 import pytest
 
 from networking_calico.etcd import wire
-from networking_calico.etcd.errors import TooLargeError
+from networking_calico.etcd.refusals import TooLargeError
 from networking_calico.tests.functional.resync.deployment import (
     UNKNOWN_ID,
     before,

@@ -8,12 +8,12 @@ import random
 import pytest
 import sqlalchemy
 
-from networking_calico.config import EtcdSettings, Settings
 from networking_calico.etcd.client import Client
+from networking_calico.mirror.ports import PORT
 from networking_calico.model.keys import Keyspace
-from networking_calico.model.qos import QosOptions
-from networking_calico.resync.scope import TargetKind, scope_of
+from networking_calico.model.targets import KEY, scope_of
 from networking_calico.tests.functional.resync import interleaving
+from networking_calico.tests.functional.resync.deployment import Deployment
 from networking_calico.tests.rig.seed import seed
 
 State = collections.namedtuple("State", "host migrating_to mac", defaults=["", "fa:16:3e:00:00:0a"])
@@ -35,29 +35,13 @@ STORIES = {
 class Cloud:
     """One port in Neutron's database, and etcd."""
 
-    def __init__(self, database, engine, etcd):
+    def __init__(self, database, engine, etcd, settings):
         self._database, self._engine, self._etcd = database, engine, etcd
         cloud = seed(database, ports=1, networks=1, groups=1, rules_per_group=1)
         [self._port], [self._device] = cloud.ports, cloud.devices
         tables = ("ports", "ipallocations", "ml2_port_bindings", "securitygroupportbindings")
         self._rows = {table: database.execute(f"SELECT * FROM {table}") for table in tables}
-        self._settings = Settings(
-            etcd=EtcdSettings(tuple(etcd.urls)),
-            keyspace=KEYSPACE,
-            qos=QosOptions(),
-            dns_domain=None,
-            uses_network_sets=False,
-            tenant_ranges=(),
-            refuses_overlaps=False,
-            has_security_groups=True,
-            startup_resync=True,
-            recovery_resync=True,
-            max_delete_percent=50,
-            elector_name="test",
-            status_threads=1,
-            compaction_period=0,
-            compaction_min_revisions=0,
-        )
+        self._settings = settings
         self._client = Client(self._settings.etcd)
 
     def play(self, story, seed_number, actor_type=interleaving.Actor):
@@ -71,9 +55,7 @@ class Cloud:
                 self._edit(after)
                 ledger.edits += 1
                 keys = self._keys(before) | self._keys(after)
-                yield start(
-                    scope_of(TargetKind.PORT, [self._port]) | scope_of(TargetKind.KEY, keys)
-                )
+                yield start(scope_of(PORT, [self._port]) | scope_of(KEY, keys))
 
         self._etcd.wipe()
         self._edit(story[0])
@@ -120,13 +102,14 @@ class Cloud:
 
 
 @pytest.fixture
-def cloud(sqlite_database, etcd):
+def cloud(folder, sqlite_database, etcd, keystone):
     engine = sqlalchemy.create_engine(
         sqlite_database.url,
         poolclass=sqlalchemy.pool.QueuePool,
         connect_args={"check_same_thread": False},
     )
-    yield Cloud(sqlite_database, engine, etcd)
+    settings = Deployment(folder, sqlite_database, etcd, keystone).drivers_wiring().settings
+    yield Cloud(sqlite_database, engine, etcd, settings)
     engine.dispose()
 
 

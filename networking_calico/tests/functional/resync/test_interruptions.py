@@ -8,7 +8,7 @@ import threading
 import pytest
 
 from networking_calico import background
-from networking_calico.sources import records
+from networking_calico.sources import objects
 from networking_calico.tests.functional.resync.deployment import before, counts, writes_to
 from networking_calico.tests.rig.keys import ENDPOINTS, POLICIES
 
@@ -121,10 +121,10 @@ def test_a_snapshot_sees_one_moment_even_on_a_server_that_reads_committed(any_si
         any_site.database.execute("PRAGMA journal_mode = WAL")
 
     with any_site.prepare().database.snapshot() as snapshot:
-        first = records.read_ports(snapshot, None)
+        first = objects.read_ports(snapshot, None)
         any_site.delete("ports", port)
 
-        assert records.read_ports(snapshot, None) == first != {}
+        assert objects.read_ports(snapshot, None) == first != {}
 
 
 def test_two_resyncs_at_once_write_each_key_once(site):

@@ -5,14 +5,14 @@ import contextlib
 import pytest
 import sqlalchemy
 
-from networking_calico.sources import records
-from networking_calico.sources.database import Database
+from networking_calico.db.database import Database
+from networking_calico.sources import objects
 from networking_calico.tests.functional.resync.deployment import UNKNOWN_ID
 
 
 @contextlib.contextmanager
 def snapshot_of(site):
-    with Database(lambda: site.database.engine).snapshot() as snapshot:
+    with Database(site.database.engine).snapshot() as snapshot:
         yield snapshot
 
 
@@ -37,7 +37,7 @@ def test_exactly_the_ports_that_are_named_are_read(any_site, pick):
     any_site.give_pair(0, "192.0.2.9")
 
     with snapshot_of(any_site) as snapshot:
-        every, named = records.read_ports(snapshot, None), records.read_ports(snapshot, ids)
+        every, named = objects.read_ports(snapshot, None), objects.read_ports(snapshot, ids)
 
     assert named == {each: port for each, port in every.items() if each in ids}
 
@@ -52,7 +52,7 @@ def test_a_port_that_the_database_sorts_elsewhere_is_not_missed(site):
     ids = {odd, *others}
 
     with snapshot_of(site) as snapshot:
-        assert records.read_ports(snapshot, ids).keys() == ids
+        assert objects.read_ports(snapshot, ids).keys() == ids
 
 
 @pytest.mark.parametrize(("step", "sends_ids"), [(1, False), (2, True)])
@@ -66,7 +66,7 @@ def test_only_scattered_ports_are_sent_one_by_one(site, step, sends_ids):
     with snapshot_of(site) as snapshot:
         sqlalchemy.event.listen(site.database.engine, "before_cursor_execute", note)
         try:
-            records.read_ports(snapshot, set(ids))
+            objects.read_ports(snapshot, set(ids))
         finally:
             sqlalchemy.event.remove(site.database.engine, "before_cursor_execute", note)
 

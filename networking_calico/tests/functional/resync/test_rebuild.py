@@ -50,7 +50,7 @@ def test_an_endpoint_that_another_writes_meanwhile_ends_right(site, host):
         site.update_binding(0, host=host)
         assert site.resync("--port", port)["ok"]
 
-    before(run.reconciler, "reconcile", hook)
+    before(run.store, "commit", hook)
 
     assert run.run()["ok"]
     assert site.key_of(0, host) in site.etcd.revisions(ENDPOINTS)

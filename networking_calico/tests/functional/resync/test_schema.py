@@ -6,7 +6,7 @@ import sys
 import pytest
 from sqlalchemy.sql.expression import TableClause
 
-from networking_calico.plugins.ml2 import dependencies
+from networking_calico.pending import row_changes
 from networking_calico.sources import schema
 from networking_calico.tests.rig.process import run
 
@@ -64,11 +64,11 @@ def test_every_join_that_is_taken_to_give_one_row_is_on_a_unique_column(models):
 
 
 def test_every_way_in_which_the_database_deletes_a_row_of_ours_is_recorded(models):
-    parts = {table.name: f"{table.name}.{own}" for table, (_, own) in dependencies.PART_OF.items()}
+    parts = {table.name: f"{table.name}.{own}" for table, (_, own) in row_changes.PART_OF.items()}
     cascades = {each for each in models["cascades"] if each.partition(".")[0] in parts}
     # A part that goes with its own object needs no row: the object has one.
     with_own_object = {*parts.values(), *(f"{name}.standard_attr_id" for name in parts)}
-    recorded = {str(reference) for _, reference, _, _ in dependencies.CASCADES}
+    recorded = {str(reference) for _, reference, _, _ in row_changes.CASCADES}
 
     assert "ipallocations.subnet_id" in cascades
     assert cascades - with_own_object - recorded - NEVER_CASCADE == set()

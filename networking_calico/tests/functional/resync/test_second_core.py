@@ -8,9 +8,9 @@ import signal
 import psutil
 import pytest
 
-from networking_calico.db import tables, upgrade
+from networking_calico.db import upgrade
 from networking_calico.model.keys import Keyspace
-from networking_calico.resets.marker import Marker, Side
+from networking_calico.recovery.marker import Marker, Side
 from networking_calico.tests.functional.resync.deployment import counts
 from networking_calico.tests.rig.keys import ENDPOINTS
 from networking_calico.tests.rig.waiting import eventually
@@ -28,9 +28,9 @@ def in_sync(site, ports=MANY_PORTS):
 
 @contextlib.contextmanager
 def command_held_up(site, meanwhile):
-    """Call `meanwhile` with the child, once it has begun and before the marker is read."""
+    """Call `meanwhile` with the child, once it has begun and before Neutron's side is read."""
     with contextlib.ExitStack() as stack:
-        with site.database.reads_held_up(tables.markers.name) as wait_for_reader:
+        with site.database.reads_held_up("subnets") as wait_for_reader:
             process = stack.enter_context(site.started(start_new_session=True))
             wait_for_reader()
             [child] = psutil.Process(process.pid).children()
@@ -70,8 +70,8 @@ def test_a_fault_that_only_the_child_meets_is_reported_by_its_cause(site_with_ow
     site = in_sync(site_with_own_etcd())
 
     with contextlib.ExitStack() as parent_held_up:
-        # The scan's first table, which it reads before it asks etcd for anything.
-        parent_held_up.enter_context(site.database.reads_held_up("subnets"))
+        # The scan reads this table before it asks etcd for anything more.
+        parent_held_up.enter_context(site.database.reads_held_up("securitygrouprules"))
         with command_held_up(site, lambda child: site.etcd.enable_auth("u", "secret")) as process:
             [child] = psutil.Process(process.pid).children()
             eventually(lambda: child.status() == psutil.STATUS_ZOMBIE, 120)
@@ -100,5 +100,8 @@ def test_a_loss_after_the_child_began_is_repaired_before_it_counts_as_repaired(s
     code, _ = run_with(site, lambda child: site.etcd.wipe())
 
     assert (code, site.etcd.count(ENDPOINTS)) == (0, 4)
-    assert (marker.check().resets, marker.check().unrepaired) == (1, Side.NEITHER)
+    assert (marker.record_any_reset().resets, marker.record_any_reset().unrepaired) == (
+        1,
+        Side.NEITHER,
+    )
     run.engine.dispose()

@@ -82,3 +82,14 @@ def test_the_log_flags_work_under_a_logging_config_that_drops_everything(synced)
     assert "correct in etcd" in synced.command("--debug").stderr
     synced.command("--log-file", log_file)
     assert "Resync phase endpoints done" in log_file.read_text()
+
+
+def test_allowing_all_traffic_warns_only_on_an_endpoint_that_existed(synced):
+    for port in (0, 1):
+        synced.update_port(port, "portsecuritybindings", port_security_enabled=False)
+    synced.etcd.delete(synced.key_of(1))
+
+    [warning] = synced.heal()["warnings"]
+
+    assert warning["id"] == synced.cloud.ports[0]
+    assert "allows all traffic" in warning["reason"]

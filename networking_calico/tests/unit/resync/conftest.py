@@ -2,12 +2,15 @@ import dataclasses
 
 import pytest
 
+from networking_calico.mirror import PORTS
 from networking_calico.model.compare import Difference
+from networking_calico.model.notices import Notice
+from networking_calico.model.plan import Action, Change, Counts
 from networking_calico.model.resources import Stored
-from networking_calico.resync.outcome import Outcome
-from networking_calico.resync.plan import Action, Change, Counts, Notice
-from networking_calico.resync.report import Report, Request
-from networking_calico.resync.scope import Phase
+from networking_calico.reconciler.outcome import Outcome
+from networking_calico.reconciler.stopwatch import Stopwatch
+from networking_calico.resync.report import Request
+from networking_calico.resync.tally import Tally
 from networking_calico.tests.unit.samples import KEYSPACE
 
 
@@ -27,9 +30,9 @@ def changes():
 def outcome(changes):
     """A pass that made those changes, with one warning."""
     return Outcome(
-        counts={Phase.ENDPOINTS: Counts(etcd_items=20, neutron_items=30, correct=10)},
+        counts={PORTS: Counts(etcd_items=20, neutron_items=30, correct=10)},
         changes=tuple(changes),
-        warnings=(Notice("security_group", "g2", "it is odd"),),
+        notices=(Notice("security_group", "g2", "it is odd"),),
     )
 
 
@@ -37,8 +40,11 @@ def outcome(changes):
 def report_of():
     """Folds outcomes into a report that took 759 ms. Its keywords are those of a Request."""
 
-    def fold(*outcomes, **request):
-        report = Report.of(Request(**{"keeps_changes": True, **request}), outcomes)
-        return dataclasses.replace(report, total_ms=759)
+    def fold(*outcomes, timed=None, **fields):
+        request = Request(**{"keeps_changes": True, **fields})
+        tally = Tally(request.lists_changes)
+        for outcome in outcomes:
+            tally.add(outcome)
+        return dataclasses.replace(tally.report(request, timed or Stopwatch()), total_ms=759)
 
     return fold

@@ -3,10 +3,10 @@ import logging
 import pytest
 
 from networking_calico.errors import Error
+from networking_calico.model.notices import Notice
 from networking_calico.model.resources import Stored
-from networking_calico.resync.change_log import ChangeLog
-from networking_calico.resync.outcome import Outcome
-from networking_calico.resync.plan import Notice
+from networking_calico.reconciler.change_log import ChangeLog
+from networking_calico.reconciler.outcome import Miss, Outcome
 from networking_calico.tests.unit.samples import KEYSPACE, PORT, endpoint_of, stored
 
 LOG = ChangeLog(KEYSPACE)
@@ -45,7 +45,7 @@ def test_a_correct_resource_is_logged_at_debug_only(logged):
 
 
 def test_a_write_that_loses_or_fails_is_a_warning(changes, logged):
-    LOG.outcome(Outcome(lost=changes[2:], failed=changes[2:], error=Error("etcd is full")))
+    LOG.outcome(Outcome(missed=[(changes[2], miss) for miss in Miss], error=Error("etcd is full")))
 
     subject = "NetworkPolicy ossg.default.g1 from etcd"
     assert logged() == [
@@ -61,7 +61,7 @@ def test_a_large_value_is_cut(changes, logged):
 
 
 def test_each_phase_is_summed_up(report_of, outcome, logged):
-    LOG.summary(report_of(outcome))
+    LOG.summary([], report_of(outcome).phases, dry_run=False)
 
     assert [line.partition(":")[0] for line in logged()] == [
         f"INFO Resync phase {phase} done" for phase in ("subnets", "policy", "endpoints")
@@ -80,7 +80,10 @@ def test_whatever_the_name_an_event_takes_one_line(changes, logged, name):
 
     LOG.outcome(
         Outcome(
-            correct=[key], changes=[change], lost=[change], warnings=[Notice("port", "p1", name)]
+            correct=[key],
+            changes=[change],
+            missed=[(change, Miss.LOST_RACE)],
+            notices=[Notice("port", "p1", name)],
         )
     )
     LOG.outcome(Outcome(changes=[change]), dry_run=True)

@@ -5,10 +5,11 @@ import json
 import pytest
 
 from networking_calico.errors import Error
-from networking_calico.resync import timing
-from networking_calico.resync.outcome import Outcome
-from networking_calico.resync.plan import Notice, SharedWarning
-from networking_calico.resync.scope import Phase, Selection
+from networking_calico.mirror import SECURITY_GROUPS
+from networking_calico.model.notices import Code, Notice
+from networking_calico.reconciler.outcome import Miss, Outcome
+from networking_calico.reconciler.stopwatch import ETCD_READ, NEUTRON_READ, Stopwatch
+from networking_calico.resync.selection import Selection
 
 
 def test_the_fields_that_tools_parse_come_first_and_in_order(report_of, outcome):
@@ -51,7 +52,7 @@ def test_a_selection_is_not_all(report_of):
 
 
 def test_a_failed_resync_gives_its_error_and_only_the_phases_that_finished(report_of, outcome):
-    failure = Outcome(error=Error("etcd is down"), unfinished=frozenset([Phase.POLICY]))
+    failure = Outcome(error=Error("etcd is down"), missed=[(outcome.changes[2], Miss.FAILED)])
 
     document = report_of(outcome, failure).as_json()
 
@@ -60,9 +61,11 @@ def test_a_failed_resync_gives_its_error_and_only_the_phases_that_finished(repor
 
 
 def test_a_cause_that_spans_pages_is_one_warning(report_of):
-    pages = (Outcome(shared_warnings=(SharedWarning("no names", port, 2),)) for port in "ba")
+    notices = (Notice("port", port, "no names", Code.SHARED_CAUSE, others=1) for port in "ba")
 
-    assert report_of(*pages).warnings == (Notice("port", "a", "no names (and 3 more ports)"),)
+    [warning] = report_of(*(Outcome(notices=[each]) for each in notices)).warnings
+
+    assert str(warning) == "port a: no names (and 3 more ports)"
 
 
 def test_changes_are_kept_only_to_be_shown_and_never_with_their_values(report_of, outcome):
@@ -84,13 +87,12 @@ def test_a_dry_run_lists_its_changes_by_kind(report_of, outcome):
 
 
 def test_a_phases_total_counts_overlapping_reads_once_and_pauses_not_at_all(report_of):
-    spans = (
-        timing.Span(10, 14, Phase.POLICY, timing.ETCD_READ),
-        timing.Span(11, 13, Phase.POLICY, timing.NEUTRON_READ),
-        timing.Span(20, 21, Phase.POLICY, timing.ETCD_READ),
-    )
+    timed = Stopwatch()
+    timed.add(SECURITY_GROUPS, ETCD_READ, 10, 14)
+    timed.add(SECURITY_GROUPS, NEUTRON_READ, 11, 13)
+    timed.add(SECURITY_GROUPS, ETCD_READ, 20, 21)
 
-    times = report_of(Outcome(spans=spans)).phases[Phase.POLICY]
+    times = report_of(timed=timed).phases["policy"]
 
     assert [times[f"{name}_ms"] for name in ("etcd_read", "neutron_read", "total")] == [
         5000,

@@ -5,10 +5,10 @@ import pytest
 
 from networking_calico.errors import Error
 from networking_calico.model.compare import Difference
+from networking_calico.model.notices import Notice
+from networking_calico.reconciler.outcome import Outcome
 from networking_calico.resync.guard import RefusedError
-from networking_calico.resync.outcome import Outcome
-from networking_calico.resync.plan import Notice
-from networking_calico.resync.text import as_text
+from networking_calico.resync.report_text import as_text
 from networking_calico.tests.unit.samples import KEYSPACE
 
 REPORT = """\
@@ -82,7 +82,7 @@ def test_a_tenants_text_can_neither_forge_a_line_nor_colour_one(report_of, outco
         outcome, etcd_key=KEYSPACE.endpoint(odd, "p1"), differences=(Difference(odd, odd, odd),)
     )
     report = report_of(
-        dataclasses.replace(outcome, warnings=(Notice("port", odd, odd),), error=Error(odd))
+        dataclasses.replace(outcome, notices=(Notice("port", odd, odd),), error=Error(odd))
     )
 
     assert len(lines(report)) == len(REPORT.splitlines())

@@ -1,0 +1,69 @@
+"""Answer one question as the command line asks."""
+
+import argparse
+import contextlib
+import json
+import logging
+import sys
+
+from networking_calico import wiring
+from networking_calico.commands import configuration, output
+from networking_calico.commands.flags import ConfigSources
+from networking_calico.diagnosis import chain_views, health_views, probe, review_views
+from networking_calico.diagnosis.chain import Explainer
+from networking_calico.diagnosis.review import review
+from networking_calico.diagnosis.search import find_ports
+from networking_calico.errors import Error
+from networking_calico.etcd.tls import tls_context
+from networking_calico.wiring import Wiring
+
+_EXIT_WELL, _EXIT_BROKEN, _EXIT_NO_MATCH = range(3)
+
+
+def run(parsed: argparse.Namespace, sources: ConfigSources) -> int:
+    if parsed.output:
+        output.check_writable(parsed.output)
+    # The answer says all that a log would, and a check each minute must not fill Neutron's.
+    logging.getLogger().addHandler(logging.NullHandler())
+    with contextlib.redirect_stdout(sys.stderr):
+        wired = Wiring(configuration.load_conf(sources), inside_neutron=False)
+        ask = {"status": _status, "explain": _explain, "review": _review}[parsed.question]
+        text, code = ask(wired, parsed)
+    output.deliver(text, parsed.output, sys.stdout)
+    return code
+
+
+def _status(wired: Wiring, parsed: argparse.Namespace) -> tuple[str, int]:
+    tls_context(wired.settings.etcd)  # A bad file is bad usage, not a member that is down.
+    health = probe.examine(wired.settings, wired.database(probe.DEADLINE_SECONDS))
+    if parsed.format == "json":
+        return _as_json(health_views.as_json(health)), health.level
+    as_text = health_views.as_text if parsed.format == "text" else health_views.as_prometheus
+    return as_text(health), health.level
+
+
+def _explain(wired: Wiring, parsed: argparse.Namespace) -> tuple[str, int]:
+    what, backends = parsed.what, wired.backends(wiring.FOR_RESYNC)
+    port_ids = find_ports(what, backends.database, backends.store, backends.keyspace)
+    if len(port_ids) > chain_views.MOST_PORTS:
+        raise Error(f"{len(port_ids)} ports match {what!r}; give an ID, such as {port_ids[0]}")
+    chains = Explainer(backends).explain(port_ids)
+    if parsed.format == "json":
+        text = _as_json(chain_views.as_json(what, chains))
+    else:
+        text = chain_views.as_text(what, chains)
+    if not chains:
+        return text, _EXIT_NO_MATCH
+    return text, _EXIT_BROKEN if any(chain.first_broken for chain in chains) else _EXIT_WELL
+
+
+def _review(wired: Wiring, parsed: argparse.Namespace) -> tuple[str, int]:
+    found = review(wired.database(wiring.FOR_RESYNC.database), wired.settings)
+    code = _EXIT_BROKEN if found else _EXIT_WELL
+    if parsed.format == "json":
+        return _as_json(review_views.as_json(found)), code
+    return review_views.as_text(found), code
+
+
+def _as_json(document: object) -> str:
+    return json.dumps(document, indent=2) + "\n"

@@ -1,0 +1,124 @@
+"""Read what bears on a port. What etcd should hold is the reconciler's own plan."""
+
+from collections.abc import Collection
+from typing import NamedTuple
+
+from networking_calico import mirror
+from networking_calico.db import tables
+from networking_calico.diagnosis import links
+from networking_calico.diagnosis.links import Facts, Link
+from networking_calico.etcd.refusals import DeniedError
+from networking_calico.mirror.object_type import Backends
+from networking_calico.mirror.security_groups import policy_translator
+from networking_calico.model import felix, keys
+from networking_calico.model.records import Port
+from networking_calico.model.targets import KEY, Scope, Target, scope_of
+from networking_calico.pending.table import STATUS, PendingTable
+from networking_calico.reconciler.reconciler import preview
+from networking_calico.reconciler.scope import find_keys_of_ports
+from networking_calico.recovery import deaf_hosts
+from networking_calico.recovery.marker import Marker
+from networking_calico.resync import audit
+from networking_calico.sources import objects, relations, rivals, statuses
+
+
+class Chain(NamedTuple):
+    port_id: str
+    links: tuple[Link, ...]
+
+    @property
+    def first_broken(self) -> Link | None:
+        return next((link for link in self.links if link.cure), None)
+
+
+class Explainer:
+    def __init__(self, backends: Backends) -> None:
+        self._backends = backends
+        self._database, self._store = backends.database, backends.store
+        self._keyspace = backends.keyspace
+
+    def explain(self, port_ids: Collection[str]) -> list[Chain]:
+        if not port_ids:
+            return []
+        stored_keys = scope_of(KEY, find_keys_of_ports(self._backends, set(port_ids)))
+        has_tables = self._database.has_tables(tables.OF_FORMAT_2)
+        deaf, own_policies = self._deaf_hosts() if has_tables else set(), self._own_policies()
+        chains = []
+        for port_id in port_ids:
+            own = Scope(key for key in stored_keys if self._keyspace.parse(key.id).owner == port_id)
+            facts = self._facts(port_id, own, deaf, own_policies, has_tables)
+            chains.append(Chain(port_id, tuple(links.chain_of(facts))))
+        return chains
+
+    def _facts(
+        self,
+        port_id: str,
+        stored_keys: Scope,
+        deaf: set[str],
+        own_policies: int | None,
+        has_tables: bool,
+    ) -> Facts:
+        with self._database.snapshot() as snapshot:
+            port = objects.read_ports(snapshot, {port_id}).get(port_id)
+            bound = statuses.read_bound_ports(snapshot, {port_id}).get(port_id)
+            sharing = rivals.rivals_of_ports(snapshot, {port_id}).get(port_id, ())
+            subnet_ids = relations.follow(snapshot, relations.SUBNETS_OF_PORT, {port_id})
+            subnets = objects.read_subnets(snapshot, subnet_ids)
+            groups = objects.read_groups(
+                snapshot, {each for each, _ in port.groups} if port else ()
+            )
+            rules = [rule for group in groups.values() for rule in group.rules]
+            remotes = {rule.remote_group_id for rule in rules if rule.remote_group_id}
+            names = objects.read_group_names(snapshot, remotes.union(groups))
+
+        scope = stored_keys.union(
+            map(mirror.PORTS.target, [port_id, *sharing]),
+            map(mirror.SUBNETS.target, subnets),
+            map(mirror.SECURITY_GROUPS.target, groups),
+            mirror.SECURITY_GROUPS.needs(self._backends, groups),
+        )
+        plan = preview(self._backends, scope)
+        if plan.error:
+            raise plan.error
+
+        host, policies = port.host if port else "", policy_translator(self._backends)
+        waited_for = scope | {Target(STATUS, port_id)}
+        return Facts(
+            port_id=port_id,
+            port=port,
+            bound=bound,
+            plan=plan,
+            has_correct_endpoint=any(
+                (each.kind, each.owner) == (keys.Kind.ENDPOINT, port_id)
+                for each in map(self._keyspace.parse, plan.correct)
+            ),
+            subnets=subnets,
+            groups=groups,
+            group_names=names,
+            rules_left_out=set().union(*map(policies.inexpressible, groups.values())),
+            other_warnings=[str(each) for each in audit.warnings(self._backends, {port_id})],
+            has_heartbeat=host in deaf_hosts.read_heartbeats(self._store, self._keyspace, [host]),
+            may_be_deaf=host in deaf,
+            reports=self._reports(port) if port else {},
+            pending=PendingTable(self._database).rows_of(waited_for) if has_tables else [],
+            own_policies=own_policies,
+        )
+
+    def _reports(self, port: Port) -> felix.Reports:
+        own = (felix.ReportKey(host, port.device_id, port.id) for host in port.hosts if host)
+        by_key = {felix.status_key(self._keyspace, key): key for key in own}
+        found = self._store.get(by_key)
+        return {by_key[key]: felix.parse_status(stored.value) for key, stored in found.items()}
+
+    def _deaf_hosts(self) -> set[str]:
+        both_sides = (self._database, self._store, self._keyspace)
+        return deaf_hosts.find(*both_sides, Marker(*both_sides).peek())
+
+    def _own_policies(self) -> int | None:
+        ours = self._keyspace.policies.prefix
+        prefixes = (keys.GLOBAL_POLICIES, ours[: ours.rindex("/") + 1])
+        try:
+            listed = (key for prefix in prefixes for key in self._store.list_keys(prefix))
+            return sum(not key.startswith(ours) for key in listed)
+        except DeniedError:
+            return None

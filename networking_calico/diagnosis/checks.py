@@ -1,0 +1,160 @@
+"""Judge what was found. Each check is a plain function of facts."""
+
+import dataclasses
+import datetime
+import enum
+from collections.abc import Collection, Mapping
+from typing import NamedTuple
+
+from networking_calico.model import felix
+from networking_calico.model.felix import Heartbeat
+from networking_calico.model.text import some_of
+from networking_calico.pending.table import Overview
+from networking_calico.recovery import messages
+from networking_calico.recovery.last_resync import LastResync
+from networking_calico.recovery.marker import Side, State
+
+START_WORKERS = (
+    "start or restart the service with the driver's workers (neutron-periodic-workers, or "
+    "neutron-server up to Neutron 26), and read its log"
+)
+_STUCK_SECONDS = 60
+# Felix's interval, and time to store the report; and Neutron's default agent_down_time.
+_HEARTBEAT_LAG_SECONDS, _AGENT_DOWN_SECONDS = 45, 75
+
+
+class Level(enum.IntEnum):
+    """The values are Nagios's exit codes."""
+
+    OK = 0
+    WARNING = 1
+    CRITICAL = 2
+
+
+class Check(NamedTuple):
+    name: str
+    level: Level
+    summary: str
+    cure: str = ""
+
+
+@dataclasses.dataclass(frozen=True)
+class Health:
+    """A check that needs a server which is down is left out, and so is its figure."""
+
+    checks: tuple[Check, ...]
+    figures: Mapping[str, float]
+    members: Mapping[str, bool]  # whether each of etcd's endpoints answers
+
+    @property
+    def level(self) -> Level:
+        return max(check.level for check in self.checks)
+
+
+def members(faults: Mapping[str, str | None]) -> Check:
+    """``faults`` has why each endpoint doesn't serve, or None."""
+    down = [fault for fault in faults.values() if fault]
+    summary = f"{len(faults) - len(down)} of {len(faults)} members answer"
+    if not down:
+        return Check("etcd", Level.OK, f"{summary}: {', '.join(faults)}")
+    level = Level.CRITICAL if len(down) == len(faults) else Level.WARNING
+    return Check("etcd", level, "\n".join([summary, *down]), "bring each of those members back")
+
+
+def alarms(raised: Collection[str] | None) -> Check:
+    if raised is None:
+        return Check("alarms", Level.OK, "not known: etcd's user may not ask")
+    if not raised:
+        return Check("alarms", Level.OK, "none")
+    cure = "for NOSPACE, compact and defragment etcd; then run 'etcdctl alarm disarm'"
+    return Check("alarms", Level.CRITICAL, f"etcd has raised {', '.join(sorted(raised))}", cure)
+
+
+def etcd_access(open_urls: Collection[str]) -> Check:
+    if not open_urls:
+        return Check("etcd access", Level.OK, "on loopback, or behind a password or a certificate")
+    summary = (
+        f"etcd asks for neither a password nor a certificate at {some_of(open_urls)}, so a VM that "
+        "can reach it can rewrite every policy"
+    )
+    cure = "turn on etcd's authentication or --client-cert-auth, and firewall it from VMs"
+    return Check("etcd access", Level.WARNING, summary, cure)
+
+
+def leader(
+    name: str | None,
+    in_etcd: Mapping[str, Heartbeat],
+    in_neutron: Mapping[str, datetime.datetime],
+    now: float,
+) -> Check:
+    """The watch is keeping up if the heartbeats that Felix has written have reached Neutron."""
+    if name is None:
+        return Check(
+            "leader", Level.CRITICAL, "none, so no port binds or goes ACTIVE", START_WORKERS
+        )
+
+    def is_behind(host: str, heartbeat: Heartbeat) -> bool:
+        if heartbeat.time is None or host not in in_neutron:
+            return False
+        stored = felix.as_epoch(in_neutron[host])
+        lag = felix.as_epoch(heartbeat.time) - stored
+        return lag > _HEARTBEAT_LAG_SECONDS and now - stored > _AGENT_DOWN_SECONDS
+
+    if behind := [host for host, each in in_etcd.items() if is_behind(host, each)]:
+        summary = f"{name}, but Neutron lacks the latest heartbeats of {some_of(behind)}"
+        return Check("leader", Level.CRITICAL, summary, "read the leader's log, then restart it")
+    return Check("leader", Level.OK, f"{name}; its watch is keeping up")
+
+
+def pending(work: Overview, *, worker_is_up: bool) -> Check:
+    summary = f"{work.rows} waiting, the oldest for {work.oldest_age} s" if work.rows else "none"
+    if work.last_error:
+        summary += f"; its last error: {work.last_error}"
+    if not worker_is_up:
+        return Check(
+            "pending", Level.CRITICAL, f"{summary}; no worker is taking any", START_WORKERS
+        )
+    if work.stuck_for >= _STUCK_SECONDS:
+        cure = "mend what the error names; the work then lands by itself"
+        return Check("pending", Level.CRITICAL, summary, cure if work.last_error else START_WORKERS)
+    return Check("pending", Level.OK, summary)
+
+
+def no_tables() -> Check:
+    cure = (
+        "run 'neutron-db-manage --subproject networking-calico upgrade heads', and restart Neutron"
+    )
+    summary = "the driver's tables are missing, so no change can be recorded"
+    return Check("pending", Level.CRITICAL, summary, cure)
+
+
+def reset(state: State) -> Check:
+    if state.unrepaired is Side.NEITHER:
+        return Check("reset", Level.OK, "none is unrepaired")
+    return Check("reset", Level.CRITICAL, *messages.unrepaired(state))
+
+
+def deaf_felix(hosts: Collection[str]) -> Check:
+    if not hosts:
+        return Check("deaf felix", Level.OK, "none")
+    summary = f"etcd's history was rewound, and Felix misses changes on {some_of(hosts)}"
+    return Check("deaf felix", Level.CRITICAL, summary, "restart Felix on each of those hosts")
+
+
+def last_resync(last: LastResync | None) -> Check:
+    if last is None:
+        return Check("resync", Level.OK, "no full resync is on record")
+    when_and_where = f"{messages.time(last.finished_at)} on {last.host} ({last.occasion})"
+    if last.error:
+        summary = f"{when_and_where}, failed: {last.error}"
+        return Check("resync", Level.WARNING, summary, "mend that, and run calico-resync")
+    return Check("resync", Level.OK, f"{when_and_where}, {last.changes} changes")
+
+
+def silent_felix(ports_by_host: Mapping[str, int], heard: Collection[str]) -> Check:
+    if not (silent := ports_by_host.keys() - set(heard)):
+        return Check("silent felix", Level.OK, f"none of {len(ports_by_host)} hosts with VM ports")
+    ports = sum(ports_by_host[host] for host in silent)
+    summary = f"no heartbeat from {some_of(silent)}, with {ports} VM ports"
+    cure = "start Felix there, and check its FelixHostname and its region"
+    return Check("silent felix", Level.WARNING, summary, cure)

@@ -1,0 +1,212 @@
+"""Judge each link between a port and its traffic. These are plain functions of facts."""
+
+import dataclasses
+import shlex
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from networking_calico.diagnosis import rule_words
+from networking_calico.diagnosis.checks import START_WORKERS
+from networking_calico.model import bindings, felix
+from networking_calico.model.felix import BoundPort
+from networking_calico.model.keys import Kind
+from networking_calico.model.notices import Code
+from networking_calico.model.plan import Action, Change
+from networking_calico.model.records import Port, SecurityGroup, Subnet
+from networking_calico.pending.table import Row
+from networking_calico.reconciler.outcome import Outcome
+
+_SAYS = {felix.ACTIVE: "up", felix.DOWN: "down", felix.ERROR: "error"}
+
+
+class Link(NamedTuple):
+    """A link is broken if it has a cure."""
+
+    name: str
+    summary: str
+    details: tuple[str, ...] = ()
+    cure: str = ""
+
+
+@dataclasses.dataclass(frozen=True)
+class Facts:
+    """All that was read about one port."""
+
+    port_id: str
+    port: Port | None
+    bound: BoundPort | None  # None unless this driver has bound it
+    plan: Outcome  # the reconciler's preview of the port, its rivals, subnets and groups
+    has_correct_endpoint: bool
+    subnets: Mapping[str, Subnet]
+    groups: Mapping[str, SecurityGroup]
+    group_names: Mapping[str, str]
+    rules_left_out: Collection[str]
+    other_warnings: Sequence[str]
+    has_heartbeat: bool
+    may_be_deaf: bool
+    reports: felix.Reports
+    pending: Sequence[Row]
+    own_policies: int | None  # the operator's; None if etcd won't say
+
+    def changes(self, *kinds: Kind, owner: str | None = None) -> list[Change]:
+        own = (each for each in self.plan.changes if each.etcd_key.kind in kinds)
+        return [each for each in own if owner in (None, each.etcd_key.owner)]
+
+    def warnings(self, object_id: str) -> tuple[str, ...]:
+        own = (each for each in self.plan.notices if each.id == object_id)
+        return tuple(f"warning: {each.reason}" for each in own)
+
+
+def chain_of(facts: Facts) -> Iterator[Link]:
+    port = facts.port
+    if port is None:
+        yield Link("port", "Neutron has no such port")
+        yield _endpoint(facts)
+        return
+    yield _port(facts, port)
+    if port.host:
+        yield _felix(facts, port)
+    yield _endpoint(facts)
+    for subnet in facts.subnets.values():
+        yield _subnet(facts, subnet)
+    yield from _groups(facts, port)
+    yield _pending(facts)
+    if port.migrating_to or facts.changes(Kind.MIGRATION, owner=port.id):
+        yield _migration(facts, port)
+    if facts.bound:
+        yield _report(facts, facts.bound)
+    yield _own_policies(facts.own_policies)
+
+
+def _port(facts: Facts, port: Port) -> Link:
+    addresses = ", ".join(address for address, _ in port.fixed_ips) or "no address"
+    details = (
+        f"{addresses}; {port.mac}; network {port.network_name or port.network_id}",
+        *(f"floating IP {external}" for _, external in port.floating_ips),
+        *(f"warning: {each}" for each in facts.other_warnings),
+    )
+    if reason := bindings.why_no_endpoint(port):
+        cure = (
+            "attach it to a server, on a subnet"
+            if port.admin_state_up
+            else f"openstack port set --enable {port.id}"
+        )
+        return Link("port", reason, details, cure)
+    if not (facts.bound and facts.bound.is_bound):
+        cure = (
+            f"check that Felix runs on {port.host} and that the network is local or flat; then "
+            f"openstack port set --host {shlex.quote(port.host)} {port.id}"
+        )
+        return Link("port", f"Calico has not bound it on {port.host}", details, cure)
+    if port.losses:
+        cure = "give this port another address in place of that one"
+        return Link("port", port.losses[0].in_words(port.id), details, cure)
+    return Link("port", f"of server {port.device_id}, bound on {port.host}", details)
+
+
+def _felix(facts: Facts, port: Port) -> Link:
+    if not facts.has_heartbeat:
+        cure = f"start Felix on {port.host}, and check its FelixHostname and its region"
+        return Link("felix", f"no heartbeat from {port.host}", cure=cure)
+    if facts.may_be_deaf:
+        summary = "it has not restarted since etcd's history was rewound, so it may be deaf"
+        return Link("felix", summary, cure=f"restart Felix on {port.host}")
+    return Link("felix", f"alive on {port.host}")
+
+
+def _endpoint(facts: Facts) -> Link:
+    notices = facts.plan.notices
+    own = (each for each in notices if each.id == facts.port_id or each.code is Code.SHARED_CAUSE)
+    warnings = tuple(f"warning: {each.reason}" for each in own)
+    if changes := facts.changes(Kind.ENDPOINT):
+        return _drift("endpoint", changes, warnings, f"calico-resync --port {facts.port_id}")
+    if facts.has_correct_endpoint:
+        return Link("endpoint", "in etcd, as Neutron calls for", warnings)
+    wanted = facts.port and bindings.wants_endpoint(facts.port)
+    return Link("endpoint", "none", warnings, "mend what the warning names" if wanted else "")
+
+
+def _subnet(facts: Facts, subnet: Subnet) -> Link:
+    name = f"subnet {subnet.cidr}"
+    if changes := facts.changes(Kind.SUBNET, owner=subnet.id):
+        return _drift(name, changes, (), f"calico-resync --subnet {subnet.id}")
+    return Link(name, "in etcd" if subnet.enable_dhcp else "DHCP is off, so it has no key")
+
+
+def _groups(facts: Facts, port: Port) -> Iterator[Link]:
+    if not port.port_security:
+        yield Link("security groups", "port security is off, so all traffic is allowed")
+    elif not port.groups:
+        cure = "" if facts.own_policies else f"openstack port set --security-group GROUP {port.id}"
+        yield Link("security groups", "none, so no group allows any traffic", cure=cure)
+    for group in facts.groups.values():
+        name = f"security group {facts.group_names.get(group.id) or group.id}"
+        warnings = facts.warnings(group.id)
+        details = tuple(
+            rule_words.in_words(rule, facts.group_names)
+            + " (LEFT OUT)" * (rule.id in facts.rules_left_out)
+            for rule in group.rules
+        )
+        owners = {group.id, *(rule.remote_address_group_id for rule in group.rules)}
+        changes = facts.changes(Kind.POLICY, Kind.NETWORK_SET)
+        if own := [each for each in changes if each.etcd_key.owner in owners]:
+            yield _drift(
+                name, own, details + warnings, f"calico-resync --security-group {group.id}"
+            )
+        else:
+            yield Link(name, "its policy is in etcd", details + warnings)
+
+
+def _pending(facts: Facts) -> Link:
+    details = tuple(
+        f"{row.target}, for {row.age} s" + f": {row.last_error}" * bool(row.last_error)
+        for row in facts.pending
+    )
+    is_failing = any(row.last_error for row in facts.pending)
+    summary = f"{len(details)} waiting" if details else "none"
+    return Link("pending work", summary, details, "calico-neutron status" if is_failing else "")
+
+
+def _migration(facts: Facts, port: Port) -> Link:
+    if changes := facts.changes(Kind.MIGRATION, owner=port.id):
+        return _drift("migration", changes, (), f"calico-resync --port {port.id}")
+    status = facts.reports.get(felix.ReportKey(port.migrating_to, port.device_id, port.id))
+    there = f"says {_SAYS[status]}" if status else "has not reported yet"
+    return Link("migration", f"to {port.migrating_to}, whose Felix {there}")
+
+
+def _report(facts: Facts, port: BoundPort) -> Link:
+    said = facts.reports.get(port.own_key)
+    words = f"Felix says {_SAYS[said]}" if said else "Felix has no report of it"
+    summary = f"{words}, and the port is {port.status}"
+    if said == felix.DOWN:
+        return Link(
+            "report",
+            summary,
+            cure="nothing is attached to its tap; if the VM is stopped: openstack server start "
+            + shlex.quote(port.device_id),
+        )
+    if said == felix.ERROR:
+        return Link("report", summary, cure=f"read Felix's log on {port.host}")
+    if port.status == felix.ACTIVE or not port.wants_endpoint:
+        return Link("report", summary)
+    cure = f"calico-neutron status; {START_WORKERS}" if said else f"restart Felix on {port.host}"
+    return Link("report", summary, cure=cure)
+
+
+def _own_policies(count: int | None) -> Link:
+    if count is None:
+        return Link("your policies", "etcd's user may not list them, and none was evaluated")
+    found = f"{count} Calico policies of your own exist, and were not evaluated"
+    return Link("your policies", found if count else "none")
+
+
+def _drift(name: str, changes: Sequence[Change], details: tuple[str, ...], cure: str) -> Link:
+    return Link(name, "; ".join(map(_what_is_wrong, changes)), details, cure)
+
+
+def _what_is_wrong(change: Change) -> str:
+    subject = f"{change.etcd_key.kind.value} {change.etcd_key.name}"
+    if change.action is Action.UPDATE:
+        return f"{subject} differs in {', '.join(each.field for each in change.differences)}"
+    return f"{subject} is {'missing from etcd' if change.new else 'in etcd, and should not be'}"

@@ -1,0 +1,153 @@
+"""Gather the facts for the checks, within a deadline whatever hangs. No endpoint is read."""
+
+import concurrent.futures
+import dataclasses
+import datetime
+import re
+import time
+from collections.abc import Mapping
+from concurrent.futures import Future
+from typing import NamedTuple, TypeVar
+
+from networking_calico import background
+from networking_calico.config import EtcdSettings, Settings
+from networking_calico.db import tables
+from networking_calico.db.database import Database
+from networking_calico.diagnosis import checks, exposure
+from networking_calico.diagnosis.checks import Check, Health, Level
+from networking_calico.errors import Error, UnavailableError
+from networking_calico.etcd.client import Client
+from networking_calico.etcd.refusals import DeniedError
+from networking_calico.etcd.store import Store
+from networking_calico.model.keys import Keyspace
+from networking_calico.pending.table import Overview, PendingTable
+from networking_calico.recovery import deaf_hosts, last_resync
+from networking_calico.recovery.marker import Marker, Side
+from networking_calico.sources import statuses
+
+T = TypeVar("T")
+
+DEADLINE_SECONDS = 6
+
+_ETCD_TIMEOUT_SECONDS = 3
+_DATABASE_CURE = "check that it is running, and [database] connection"
+
+Found = tuple[list[Check], dict[str, float]]
+
+
+class _InNeutron(NamedTuple):
+    ports_by_host: Mapping[str, int]
+    heartbeats: Mapping[str, datetime.datetime]
+    work: Overview | None  # None without our tables
+    last_resync: last_resync.LastResync | None
+
+
+def examine(settings: Settings, database: Database) -> Health:
+    deadline, keyspace = time.monotonic() + DEADLINE_SECONDS, settings.keyspace
+    reading = background.start(_read_neutron, database, keyspace)
+    each_alone = {
+        url: dataclasses.replace(settings.etcd, urls=(url,), timeout=_ETCD_TIMEOUT_SECONDS)
+        for url in settings.etcd.urls
+    }
+    probes = {url: background.start(_connect, etcd) for url, etcd in each_alone.items()}
+    strangers = {
+        url: background.start(exposure.open_urls, etcd) for url, etcd in each_alone.items()
+    }
+    members = {url: _by(deadline, probe, f"etcd at {url}") for url, probe in probes.items()}
+    faults = {url: str(each) if isinstance(each, Error) else None for url, each in members.items()}
+    client = next((each for each in members.values() if isinstance(each, Client)), None)
+    answers = {url: fault is None for url, fault in faults.items()}
+
+    in_neutron = _by(deadline, reading, "the database")
+    if isinstance(in_neutron, Error):
+        no_database = Check("database", Level.CRITICAL, str(in_neutron), _DATABASE_CURE)
+        return Health((no_database, checks.members(faults)), {}, answers)
+
+    found = [Check("database", Level.OK, "it answers"), checks.members(faults)]
+    figures = _figures_of(in_neutron)
+    if client:
+        tried = (_by(deadline, strangers[url], url) for url in answers if answers[url])
+        found.append(
+            checks.etcd_access({url for urls in tried if isinstance(urls, set) for url in urls})
+        )
+        reading_both = background.start(_examine_both, database, client, keyspace, in_neutron)
+        if isinstance(both := _by(deadline, reading_both, "the database or etcd"), Error):
+            found.append(Check("reading", Level.CRITICAL, str(both), "run this again"))
+        else:
+            found, figures = found + both[0], figures | both[1]
+    elif in_neutron.work:
+        # With no etcd, the marker can't show whether a worker is up.
+        found.append(checks.pending(in_neutron.work, worker_is_up=True))
+    has_tables = in_neutron.work is not None
+    found.append(checks.last_resync(in_neutron.last_resync) if has_tables else checks.no_tables())
+    return Health(tuple(found), figures, answers)
+
+
+def _by(deadline: float, future: Future[T], server: str) -> T | Error:
+    """The result, or the fault that stands in its place."""
+    try:
+        return future.result(max(0, deadline - time.monotonic()))
+    except concurrent.futures.TimeoutError:
+        return UnavailableError(f"{server} did not answer within {DEADLINE_SECONDS} s")
+    except Error as error:
+        return error
+
+
+def _connect(etcd: EtcdSettings) -> Client:
+    """A client that has just served a read."""
+    client = Client(etcd)
+    Store(client).revision()
+    return client
+
+
+def _read_neutron(database: Database, keyspace: Keyspace) -> _InNeutron:
+    with database.snapshot() as snapshot:
+        hosts = statuses.count_vm_ports(snapshot), statuses.read_heartbeats(snapshot)
+    if not database.has_tables(tables.OF_FORMAT_2):
+        return _InNeutron(*hosts, None, None)
+    return _InNeutron(
+        *hosts, PendingTable(database).overview(), last_resync.read(database, keyspace)
+    )
+
+
+def _figures_of(in_neutron: _InNeutron) -> dict[str, float]:
+    figures: dict[str, float] = {}
+    if work := in_neutron.work:
+        figures |= {"pending_changes": work.rows, "pending_oldest_seconds": work.oldest_age}
+    if last := in_neutron.last_resync:
+        figures["last_resync_timestamp_seconds"] = last.finished_at
+    return figures
+
+
+def _examine_both(
+    database: Database, client: Client, keyspace: Keyspace, in_neutron: _InNeutron
+) -> Found:
+    store = Store(client)
+    hosts = {*in_neutron.ports_by_host, *in_neutron.heartbeats}
+    heartbeats = deaf_hosts.read_heartbeats(store, keyspace, hosts)
+    holder = store.get([keyspace.election_key]).get(keyspace.election_key)
+    leader = holder.value.decode(errors="replace") if holder else None
+    found = [
+        checks.alarms(_alarms(client)),
+        checks.leader(leader, heartbeats, in_neutron.heartbeats, time.time()),
+        checks.silent_felix(in_neutron.ports_by_host, heartbeats),
+    ]
+    figures: dict[str, float] = {"silent_hosts": len(in_neutron.ports_by_host.keys() - heartbeats)}
+    if in_neutron.work is not None:
+        state = Marker(database, store, keyspace).peek()
+        deaf = deaf_hosts.among(in_neutron.heartbeats, heartbeats, state)
+        work = checks.pending(in_neutron.work, worker_is_up=state.is_being_advanced)
+        found += [checks.deaf_felix(deaf), checks.reset(state), work]
+        figures |= {
+            "deaf_hosts": len(deaf),
+            "unrepaired_reset": state.unrepaired is not Side.NEITHER,
+        }
+    return found, figures
+
+
+def _alarms(client: Client) -> set[str] | None:
+    try:
+        errors = client.call("maintenance/status", {}).get("errors", ())
+    except DeniedError:
+        return None
+    return {alarm for error in errors for alarm in re.findall(r"alarm:(\w+)", error)}

@@ -1,1 +1,0 @@
-"""Is the control plane healthy now?"""

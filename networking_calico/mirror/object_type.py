@@ -1,0 +1,85 @@
+"""What has to be declared for a type of Neutron object to be mirrored."""
+
+import dataclasses
+from collections.abc import Callable, Collection, Iterable, Mapping
+from typing import Any, NamedTuple
+
+from sqlalchemy.sql.expression import TableClause
+
+from networking_calico.config import Settings
+from networking_calico.db.database import Database, Ids, Query, Snapshot
+from networking_calico.etcd.store import Store
+from networking_calico.model.keys import Keyspace, Kind
+from networking_calico.model.plan import Plan, Sides, Translate
+from networking_calico.model.targets import Target
+from networking_calico.sources import relations
+from networking_calico.sources.objects import Size
+from networking_calico.sources.projects import ProjectDirectory
+
+Records = Mapping[str, Any]  # by ID; an object that doesn't exist is left out
+# Given some IDs, finds the IDs of the objects that depend on each.
+FindDependents = Callable[[Snapshot, Collection[str]], Mapping[str, set[str]]]
+
+
+class Backends(NamedTuple):
+    """The servers and settings that mirroring needs."""
+
+    settings: Settings
+    database: Database
+    store: Store
+    projects: ProjectDirectory
+    inside_neutron: bool
+
+    @property
+    def keyspace(self) -> Keyspace:
+        return self.settings.keyspace
+
+
+class ForScan(NamedTuple):
+    """How to translate a page of records without reading their keys."""
+
+    translate: Translate
+    undecided: Collection[str] = ()  # objects that only the reconciler can judge
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class ObjectType:
+    """The three names are public or stored, so they never change."""
+
+    name: str  # in a warning
+    phase: str  # in a resync's result
+    target_kind: str  # in the table of pending work
+    kinds: tuple[Kind, ...]  # of its resources, in the order of writing
+
+    table: TableClause  # has one row for each object
+    read: Callable[[Snapshot, Ids], Records]
+    # The keys that an object may have now. The record is None if the object is gone.
+    keys_of: Callable[[Keyspace, str, Any], Collection[str]]
+    plan: Callable[[Backends, Sides], Plan]
+    for_scan: Callable[[Backends, Records], ForScan]
+
+    # The tables that a record is read from. For each: the kind of target that a change to a row
+    # calls for, and the column with that target's ID.
+    parts: Mapping[TableClause, tuple[str, str]]
+    # Kinds of target that stand for many objects of this type.
+    fan_outs: Mapping[str, FindDependents] = dataclasses.field(default_factory=dict)
+    # Objects of earlier types that must be in etcd before these records are written.
+    needs: Callable[[Backends, Records], Iterable[Target]] = lambda _backends, _records: ()
+    # Only for a type whose resources have no bound on their size.
+    estimate_sizes: Callable[[Snapshot, Collection[str]], Mapping[str, Size]] | None = None
+    # If not, only a full resync looks at the type, to delete its keys.
+    is_in_use: Callable[[Settings], bool] = lambda _settings: True
+
+    # A scan's pages. One of etcd's takes about ten times its size in memory.
+    objects_per_page: int = 2500
+    values_per_page: int = 2000
+
+    def target(self, object_id: str) -> Target:
+        return Target(self.target_kind, object_id)
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+def following(relation: Query) -> FindDependents:
+    return lambda snapshot, ids: relations.members(snapshot, relation, ids)

@@ -1,0 +1,112 @@
+"""The plan: what differs between the two sides, as a plain value. Made without I/O."""
+
+import dataclasses
+import datetime
+import enum
+import operator
+import traceback
+from collections.abc import Callable, Collection, Mapping
+from typing import Any, NamedTuple
+
+from networking_calico.model import compare, resources
+from networking_calico.model.compare import Difference
+from networking_calico.model.keys import EtcdKey, Keyspace
+from networking_calico.model.notices import Code, Notice
+from networking_calico.model.resources import Resource, Stored
+from networking_calico.model.targets import Target
+
+Translate = Callable[[Any, list[str]], list[Resource]]
+
+
+class Action(str, enum.Enum):
+    """What a change does to its key."""
+
+    CREATE = "create"
+    UPDATE = "update"
+    DELETE = "delete"
+
+
+class Change(NamedTuple):
+    """One conditional write."""
+
+    action: Action
+    etcd_key: EtcdKey
+    old: Stored | None
+    new: bytes | None
+    differences: tuple[Difference, ...] = ()
+
+
+class Counts(NamedTuple):
+    """Keys found, resources that Neutron calls for, and how many of those need no write."""
+
+    etcd_items: int = 0
+    neutron_items: int = 0
+    correct: int = 0
+
+    def plus(self, other: "Counts") -> "Counts":
+        return Counts._make(map(operator.add, self, other))
+
+
+class Sides(NamedTuple):
+    """What was read of one type of object. The object of every stored key was looked for."""
+
+    records: Mapping[str, Any]  # by ID
+    stored: Mapping[str, Stored]  # by key
+    keys: Collection[str] = ()  # that were looked for, whether or not they exist
+
+
+@dataclasses.dataclass(frozen=True)
+class Plan:
+    """What the objects of one type in a scope need."""
+
+    changes: tuple[Change, ...] = ()
+    correct: tuple[str, ...] = ()  # keys
+    notices: tuple[Notice, ...] = ()
+    etcd_items: int = 0
+    retry: Mapping[Target, str] = dataclasses.field(default_factory=dict)  # with the reason
+
+    @property
+    def counts(self) -> Counts:
+        wanted = len(self.correct) + sum(change.new is not None for change in self.changes)
+        return Counts(self.etcd_items, wanted, len(self.correct))
+
+
+def plan_objects(object_type: str, sides: Sides, translate: Translate, keyspace: Keyspace) -> Plan:
+    """Compare the objects of one type with the keys that were read for them."""
+    now = datetime.datetime.now(datetime.timezone.utc)
+    changes, correct, buggy = [], [], set()
+    notices: list[Notice] = []
+    unmatched = dict(sides.stored)
+    for object_id, record in sides.records.items():
+        problems: list[str] = []
+        try:
+            compared = [
+                (each.etcd_key.key, _change(each, sides.stored.get(each.etcd_key.key), now))
+                for each in translate(record, problems)
+            ]
+        except Exception:  # noqa: BLE001 - one object must not stop the others
+            notices.append(Notice(object_type, object_id, traceback.format_exc(), Code.BUG))
+            buggy.add(object_id)
+            continue
+        for key, change in compared:
+            unmatched.pop(key, None)
+            if change is None:
+                correct.append(key)
+            else:
+                changes.append(change)
+        if problems:
+            notices += (Notice(object_type, object_id, each) for each in problems)
+
+    for key, old in unmatched.items():
+        if (etcd_key := keyspace.parse(key)).owner not in buggy:
+            changes.append(Change(Action.DELETE, etcd_key, old, None))
+    return Plan(tuple(changes), tuple(correct), tuple(notices), len(sides.stored))
+
+
+def _change(resource: Resource, old: Stored | None, now: datetime.datetime) -> Change | None:
+    if old is None:
+        return Change(Action.CREATE, resource.etcd_key, None, resources.encode(resource, now))
+    if not (differences := compare.differences(resource, old.value)):
+        return None
+    new = resources.encode(resource, now, resources.decode(old.value))
+    return Change(Action.UPDATE, resource.etcd_key, old, new, tuple(differences))

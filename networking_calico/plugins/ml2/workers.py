@@ -1,0 +1,119 @@
+"""The driver's three workers, and the jobs that each one starts."""
+
+import os
+import threading
+from collections.abc import Callable
+
+from oslo_log import log
+
+from networking_calico import background, wiring
+from networking_calico.errors import Error
+from networking_calico.etcd.compaction import Compactor
+from networking_calico.etcd.election import STEP_SECONDS, Election, Term
+from networking_calico.etcd.store import Store
+from networking_calico.pending.table import Share
+from networking_calico.pending.taker import Taker
+from networking_calico.plugins.ml2 import floating_ips
+from networking_calico.plugins.ml2.status_writes import StatusWrites
+from networking_calico.plugins.ml2.thread_worker import ThreadWorker
+from networking_calico.recovery.auto_resyncs import AutoResyncs
+from networking_calico.recovery.monitor import Monitor
+from networking_calico.resync.audit import SECURITY_GROUPS_OFF
+from networking_calico.retry import repeat, until_done
+from networking_calico.status.follower import Follower
+from networking_calico.status.port_statuses import PortStatuses
+from networking_calico.status.rebinds import RebindTaker
+from networking_calico.wiring import PendingWork, Wiring
+
+LOG = log.getLogger(__name__)
+
+_POLL_SECONDS = 0.5
+# Short enough to try several of etcd's members within one lease.
+_ELECTION_TIMEOUT_SECONDS = 2
+_WATCH_SILENCE_SECONDS = 10
+_COMPACTION_POLL_SECONDS = 5
+
+
+class _Worker(ThreadWorker):
+    def __init__(self, description: str, wired: Wiring, work: Callable[[], PendingWork]) -> None:
+        super().__init__(description)
+        self._wiring = wired
+        self._settings = wired.settings
+        self._pending_work = work
+
+
+class PendingWorker(_Worker):
+    """Watches for resets, and takes pending work. Every server has one, whoever leads."""
+
+    def run(self, stopping: threading.Event) -> None:
+        processor, _, marker = self._pending_work()
+        if not self._settings.has_security_groups:
+            LOG.warning("Calico driver warning for %s", SECURITY_GROUPS_OFF)
+        database, store = processor.backends.database, marker.store
+        monitor = Monitor(marker, database, self._settings.keyspace)
+        background.start(monitor.run, stopping)
+        # The first check drops the rows of a restored database, which must not be acted on.
+        while not monitor.has_checked.wait(_POLL_SECONDS):
+            if stopping.is_set():
+                return
+        LOG.info("Calico driver takes pending work")
+        neutron = StatusWrites()
+        statuses = PortStatuses(database, store, self._settings.keyspace, marker.peek, neutron)
+        steps = {
+            Share.SMALL: Taker(processor, Share.SMALL, stopping.is_set).step,
+            Share.LARGE: Taker(processor, Share.LARGE, stopping.is_set).step,
+            Share.STATUS: RebindTaker(processor, statuses, neutron, stopping).step,
+        }
+        for share, step in steps.items():
+            background.start(repeat, share.value, step, _POLL_SECONDS, stopping.wait)
+
+
+class ResyncWorker(_Worker):
+    def run(self, stopping: threading.Event) -> None:
+        backends = self._wiring.backends(wiring.FOR_RESYNC, stopping)
+        AutoResyncs(backends, self._pending_work().marker, stopping).run()
+
+
+class LeaderWorker(_Worker):
+    """Stands for election, and runs the elected jobs while it leads."""
+
+    def run(self, stopping: threading.Event) -> None:
+        name = f"{self._settings.elector_name}:{os.getpid()}"
+        client = self._wiring.client(_ELECTION_TIMEOUT_SECONDS)
+        election = Election(client, self._settings.keyspace.election_key, name)
+
+        def step() -> None:
+            if term := election.step():
+                try:
+                    self._start_jobs(term)
+                except Exception:
+                    term.end()
+                    raise
+
+        LOG.info("%s stands for election", name)
+        # A leader can't afford a long pause between two tries to renew.
+        repeat("election", step, STEP_SECONDS, lambda pause: stopping.wait(min(pause, 1)))
+        try:
+            election.resign()
+        except Error as error:
+            LOG.warning("%s could not give up its lease, which will run out: %s", name, error)
+
+    def _start_jobs(self, term: Term) -> None:
+        settings, (processor, _, marker) = self._settings, self._pending_work()
+        database = processor.backends.database
+        store = Store(self._wiring.client(_WATCH_SILENCE_SECONDS))
+
+        follower = Follower(settings, database, store, marker.peek, StatusWrites(), term.is_over)
+        background.start(repeat, "status watch", follower.step, 0.1, term.wait)
+
+        def correct_floating_ips() -> None:
+            floating_ips.correct_statuses(database)
+
+        background.start(until_done, "check of floating IPs", correct_floating_ips, term.wait)
+
+        if settings.compaction_period:
+            compactor = Compactor(
+                store, settings.compaction_period, settings.compaction_min_revisions
+            )
+            check = compactor.check_if_due
+            background.start(repeat, "compaction", check, _COMPACTION_POLL_SECONDS, term.wait)

@@ -1,0 +1,160 @@
+"""The one reconciler. Hooks, workers and the command differ only in the scopes that they hand it.
+
+docs/architecture.rst has the numbered rules that this follows, and why they are enough.
+"""
+
+import dataclasses
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+
+import tenacity
+
+from networking_calico import mirror
+from networking_calico.errors import Error
+from networking_calico.etcd.refusals import RevisionGoneError
+from networking_calico.mirror.object_type import Backends
+from networking_calico.model.keys import EtcdKey
+from networking_calico.model.notices import Code, Notice
+from networking_calico.model.targets import KEY, Scope, Target, scope_of
+from networking_calico.reconciler import reader, writer
+from networking_calico.reconciler.outcome import Outcome
+from networking_calico.reconciler.scope import object_of
+from networking_calico.reconciler.stopwatch import COMPARE, Stopwatch
+
+MAX_ROUNDS = 8
+
+# A compaction may take away the revision at which etcd is being read.
+again_if_compacted = tenacity.retry(
+    retry=tenacity.retry_if_exception_type(RevisionGoneError),
+    stop=tenacity.stop_after_attempt(4),
+    reraise=True,
+)
+
+_BUG = "it met a bug in networking-calico; the log has the details"
+_UNANSWERED = "etcd did not answer a write, which may yet be applied"
+_UNSETTLED = f"it was still changing after {MAX_ROUNDS} rounds"
+
+
+class Reconciliation:
+    """Brings one scope in etcd into line with Neutron. Safe beside any number of others.
+
+    The scope has no fan-outs, and at most ``PAGE_SIZE`` objects. An expected fault is never
+    raised: it becomes the outcome's ``error``.
+    """
+
+    def __init__(self, backends: Backends, scope: Scope, timed: Stopwatch | None = None) -> None:
+        self._backends = backends
+        self._timed = timed or Stopwatch()
+        self._outcome = Outcome()
+        self._rounds = 0
+        self._to_do = scope
+        # The keys written since the last check, each with the record that it was made from.
+        self._unchecked: dict[EtcdKey, object] = {}
+
+    def write(self) -> None:
+        """Make etcd right as far as we know. A hook lets its API call return after this."""
+        try:
+            while self._to_do and self._rounds < MAX_ROUNDS:
+                self._rounds += 1
+                self._write_once()
+        except Error as error:
+            self._stop(error)
+
+    def finish(self) -> Outcome:
+        """Write what is left. Then check the writes, and redo those that Neutron has overtaken."""
+        self.write()
+        while self._unchecked:
+            try:
+                self._to_do |= self._overtaken()  # rule 4
+            except Error as error:
+                self._stop(error)
+            self._unchecked = {}
+            self.write()
+        if not self._to_do:
+            return self._outcome
+        notices = (Notice(KEY, each.id, _UNSETTLED, Code.UNSETTLED) for each in sorted(self._to_do))
+        left = Outcome(notices=tuple(notices), retry=dict.fromkeys(self._to_do, _UNSETTLED))
+        return self._outcome.followed_by(left)
+
+    def _write_once(self) -> None:
+        store = self._backends.store
+        reading, planned = _plan(self._backends, self._to_do, self._timed)  # rules 1, 2 and 5
+        keys = [change.etcd_key for change in planned.changes]
+        for key in keys:
+            self._unchecked[key] = reading.sides[mirror.TYPE_OF_KIND[key.kind]].records.get(
+                key.owner
+            )
+
+        unanswered_before = store.unanswered
+        written = writer.write(store, planned.changes, reading.revision, self._timed)  # rules 3, 7
+        if store.unanswered != unanswered_before:
+            written = dataclasses.replace(written, retry=dict.fromkeys(_scope(keys), _UNANSWERED))
+        this_round = dataclasses.replace(planned, changes=()).followed_by(written)
+        self._outcome = self._outcome.followed_by(this_round)
+        if written.error:
+            raise written.error
+        self._to_do = _scope(change.etcd_key for change, _ in written.missed)
+
+    def _overtaken(self) -> Scope:
+        """The unchecked keys whose objects have changed in Neutron since they were read."""
+        owned = {key: mirror.TYPE_OF_KIND[key.kind] for key in self._unchecked if key.owner}
+        ids = defaultdict(set)
+        for key, object_type in owned.items():
+            ids[object_type].add(key.owner)
+        now = reader.read_neutron(self._backends, ids, self._timed)
+        return _scope(
+            key for key, own in owned.items() if now[own].get(key.owner) != self._unchecked[key]
+        )
+
+    def _stop(self, error: Error) -> None:
+        doubtful = self._to_do | _scope(self._unchecked)
+        self._outcome = self._outcome.followed_by(failure(doubtful, error))
+        self._to_do, self._unchecked = Scope(), {}
+
+
+def preview(backends: Backends, scope: Scope, timed: Stopwatch | None = None) -> Outcome:
+    """Write nothing. The outcome's changes are those that a reconciliation would make."""
+    try:
+        return _plan(backends, scope, timed or Stopwatch())[1]
+    except Error as error:
+        return failure(scope, error)
+
+
+def failure(scope: Scope, error: Error) -> Outcome:
+    return Outcome(retry=dict.fromkeys(scope, str(error)), error=error)
+
+
+@again_if_compacted
+def _plan(backends: Backends, scope: Scope, timed: Stopwatch) -> tuple[reader.Reading, Outcome]:
+    reading = reader.read(backends, scope, timed)
+    # A policy that an endpoint lacks may in turn lack a set.
+    while reading.lacking:
+        scope |= reading.lacking
+        reading = reader.read(backends, scope, timed)
+
+    plans = {}
+    for object_type, sides in reading.sides.items():
+        with timed(object_type, COMPARE):
+            plans[object_type] = object_type.plan(backends, sides)
+    notices = tuple(notice for plan in plans.values() for notice in plan.notices)
+    retry = {target: why for plan in plans.values() for target, why in plan.retry.items()}
+    steps = writer.in_steps(change for plan in plans.values() for change in plan.changes)
+    return reading, Outcome(
+        counts={object_type: plan.counts for object_type, plan in plans.items()},
+        correct=tuple(key for plan in plans.values() for key in plan.correct),
+        changes=tuple(change for step in steps for change in step),
+        notices=notices,
+        retry={**retry, **_retries_after_bugs(backends, scope, notices)},
+    )
+
+
+def _retries_after_bugs(
+    backends: Backends, scope: Scope, notices: Iterable[Notice]
+) -> Mapping[Target, str]:
+    if not (buggy := {notice.id for notice in notices if notice.code is Code.BUG}):
+        return {}
+    return {each: _BUG for each in scope if object_of(each, backends.keyspace)[1] in buggy}
+
+
+def _scope(keys: Iterable[EtcdKey]) -> Scope:
+    return scope_of(KEY, (each.key for each in keys))

@@ -1,0 +1,69 @@
+"""What a target stands for: its object, the objects of a fan-out, their sizes and their keys."""
+
+from collections.abc import Collection, Iterable
+
+from networking_calico import mirror
+from networking_calico.mirror.object_type import Backends, ObjectType
+from networking_calico.model.keys import Keyspace
+from networking_calico.model.targets import KEY, Scope, Target, ids_in, scope_of
+from networking_calico.sources.objects import Size
+
+# The most objects in a scope. They fit one IN list, and 7 of etcd's transactions. Under eventlet,
+# a thread can also yield to the others this often.
+PAGE_SIZE = 896
+
+# A key ends with its port's ID. Comparing this many characters first spares parsing most keys.
+_TAIL = 12
+
+
+def object_of(target: Target, keyspace: Keyspace) -> tuple[ObjectType, str]:
+    """The type and the ID of the object that a target names. The target is no fan-out."""
+    if target.kind == KEY:
+        parsed = keyspace.parse(target.id)
+        return mirror.TYPE_OF_KIND[parsed.kind], parsed.owner
+    return mirror.TYPE_OF_TARGET[target.kind], target.id
+
+
+def types_in(scope: Iterable[Target], keyspace: Keyspace) -> frozenset[ObjectType]:
+    return frozenset(object_of(target, keyspace)[0] for target in scope)
+
+
+def expand(backends: Backends, fan_outs: Collection[Target]) -> dict[Target, Scope]:
+    """The objects that each fan-out stands for."""
+    scopes = dict.fromkeys(fan_outs, Scope())
+    if not fan_outs:
+        return scopes
+    types = [each for each in mirror.TYPES if each.is_in_use(backends.settings)]
+    with backends.database.snapshot() as snapshot:
+        for object_type in types:
+            for kind, find in object_type.fan_outs.items():
+                if ids := ids_in(fan_outs, kind):
+                    for own_id, found in find(snapshot, ids).items():
+                        scopes[Target(kind, own_id)] |= scope_of(object_type.target_kind, found)
+    return scopes
+
+
+def estimate_sizes(backends: Backends, targets: Collection[Target]) -> dict[Target, Size]:
+    """For the targets whose resources have no bound on their size."""
+    sizes: dict[Target, Size] = {}
+    for object_type in mirror.TYPES:
+        if object_type.estimate_sizes and (ids := ids_in(targets, object_type.target_kind)):
+            with backends.database.snapshot() as snapshot:
+                found = object_type.estimate_sizes(snapshot, ids)
+            sizes |= {object_type.target(each): size for each, size in found.items()}
+    return sizes
+
+
+def find_keys_of_ports(backends: Backends, port_ids: Collection[str]) -> set[str]:
+    """Every key that these ports have, on any host. This lists all of the cloud's endpoints."""
+    if not port_ids:
+        return set()
+    keyspace = backends.keyspace
+    tails = {port_id.replace("-", "--")[-_TAIL:] for port_id in port_ids}
+    has_short_ids = any(len(tail) < _TAIL for tail in tails)
+    return {
+        key
+        for area in keyspace.own_areas(mirror.PORTS.kinds)
+        for key in backends.store.list_keys(area.prefix)
+        if (has_short_ids or key[-_TAIL:] in tails) and keyspace.parse(key).owner in port_ids
+    }

@@ -1,1 +1,0 @@
-"""List the subnets, gateways and address pairs that a tenant could not make today."""

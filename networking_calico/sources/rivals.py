@@ -1,0 +1,205 @@
+"""Which ports have the same address. Few do, so the search is cheap until it finds some."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+import sqlalchemy as sa
+
+from networking_calico.db.database import Ids, Query, Snapshot, in_lists
+from networking_calico.model import addresses, bindings, keys
+from networking_calico.model.claims import Age, Claim, Rank, losses_by_port
+from networking_calico.model.records import Loss, Port, Role
+from networking_calico.sources import ranges, relations
+from networking_calico.sources import schema as s
+
+
+class _Holding(NamedTuple):
+    """A port has an address, whether or not it calls for an endpoint."""
+
+    port_id: str
+    role: Role
+    subnet_id: str | None  # None for a pair
+
+
+class _Holder(NamedTuple):
+    project_id: str
+    network_id: str
+    age: Age
+
+
+def _listed(name: str) -> Any:
+    return sa.bindparam(name, expanding=True)
+
+
+_allocations, _pairs, _floating = s.allocations.c, s.address_pairs.c, s.floating_ips.c
+_twin = s.allocations.alias("twin").c
+# A floating IP is allocated to a port of its own, so this also finds a clash with one.
+_ALLOCATED_TWICE = Query(
+    sa.select(_allocations.port_id, _allocations.ip_address).where(
+        _twin.ip_address == _allocations.ip_address, _twin.subnet_id != _allocations.subnet_id
+    )
+)
+_ADDRESSES_OF_PORTS = sa.union_all(
+    *(
+        sa.select(port_id, address).where(port_id.in_(_listed("ids")))
+        for port_id, address in (
+            (_allocations.port_id, _allocations.ip_address),
+            (_pairs.port_id, _pairs.ip_address),
+            (_floating.fixed_port_id, _floating.floating_ip_address),
+        )
+    )
+)
+# A pair is stored as it was typed. IPv4 has two usual spellings. The others, such as a netmask or
+# "/032", are longer after the slash. IPv6 has too many to ask for, so all of its pairs are read.
+_MAY_BE_WANTED_PAIR = sa.or_(
+    _pairs.ip_address.in_(_listed("addresses")),
+    _pairs.ip_address.in_(_listed("prefixes")),
+    _pairs.ip_address.like(sa.bindparam("other_spellings")),
+    _pairs.ip_address.like("%.%/___%"),
+)
+_HOLDINGS = sa.union_all(
+    sa.select(
+        _allocations.ip_address,
+        _allocations.port_id,
+        _floating.fixed_port_id,
+        _allocations.subnet_id,
+    )
+    .select_from(s.allocations_with_floating_ips)
+    .where(_allocations.ip_address.in_(_listed("addresses"))),
+    sa.select(_pairs.ip_address, _pairs.port_id, sa.null(), sa.null()).where(_MAY_BE_WANTED_PAIR),
+)
+_HOLDERS = Query(
+    sa.select(
+        *(s.ports.c[name] for name in ("id", "project_id", "network_id")),
+        *(s.attributes.c.created_at, s.attributes.c.id.label("serial")),
+        *(s.ports.c.device_owner, s.ports.c.device_id, s.bindings.c.host),
+        *(s.ports.c.admin_state_up, s.port_has_address),
+    ).select_from(
+        s.ports.join(s.bindings, s.is_active_binding).join(
+            s.attributes, s.attributes.c.id == s.ports.c.standard_attr_id
+        )
+    )
+)
+_NETWORK_OF_SUBNET = Query(sa.select(s.subnets.c.id, s.subnets.c.network_id))
+
+
+def read_losses(snapshot: Snapshot, ids: Ids, ports: Iterable[Port]) -> dict[str, tuple[Loss, ...]]:
+    """The addresses that belong to other ports. ``ports`` are those that ``ids`` stands for.
+
+    A fixed IP that has been allocated only once can't be lost, so it is not looked up.
+    """
+    doubtful = [address for _, address in snapshot.rows(_ALLOCATED_TWICE, ids)]
+    own = set()
+    for port in ports:
+        own.add(port.id)
+        if port.address_pairs or port.floating_ips:
+            doubtful += (*port.address_pairs, *(external for _, external in port.floating_ips))
+    contested = _contested(_holdings(snapshot, doubtful))
+    losses = losses_by_port(_claims(snapshot, contested)) if contested else {}
+    return {port_id: lost for port_id, lost in losses.items() if port_id in own}
+
+
+def ports_of_addresses(snapshot: Snapshot, texts: Collection[str]) -> dict[str, set[str]]:
+    """The ports that have each address, however it is spelt."""
+    holdings = _holdings(snapshot, texts)
+    return {text: _port_ids(holdings.get(addresses.single(text) or "", ())) for text in texts}
+
+
+def rivals_of_ports(snapshot: Snapshot, port_ids: Collection[str]) -> dict[str, set[str]]:
+    """For each port that shares an address: all the ports with such an address, itself included."""
+    texts = [
+        text
+        for some in in_lists(filter(str.isascii, port_ids))
+        for _, text in snapshot.fetch(_ADDRESSES_OF_PORTS, ids=some)
+    ]
+    rivals: dict[str, set[str]] = defaultdict(set)
+    for holdings in _contested(_holdings(snapshot, texts)).values():
+        holders = _port_ids(holdings)
+        for port_id in holders.intersection(port_ids):
+            rivals[port_id] |= holders
+    return dict(rivals)
+
+
+def rivals_in_networks(snapshot: Snapshot, network_ids: Collection[str]) -> dict[str, set[str]]:
+    """For each network: the rivals of all its ports, and of its floating IPs."""
+    found = {}
+    for network_id in network_ids:
+        port_ids = relations.follow(snapshot, relations.PORTS_OF_NETWORK, {network_id})
+        port_ids |= relations.follow(snapshot, relations.PORTS_OF_FLOATING_PORT, port_ids)
+        found[network_id] = set().union(*rivals_of_ports(snapshot, port_ids).values())
+    return found
+
+
+def _holdings(snapshot: Snapshot, texts: Iterable[str]) -> dict[str, list[_Holding]]:
+    """By address, in its usual spelling. A text that is no single address is passed over."""
+    found = defaultdict(list)
+    for some in in_lists({address for text in texts if (address := addresses.single(text))}):
+        rows = snapshot.fetch(
+            _HOLDINGS,
+            addresses=some,
+            prefixes=[f"{address}/32" for address in some],
+            other_spellings="%:%" if any(":" in address for address in some) else "",
+        )
+        wanted = set(some)
+        for text, port_id, floats_to, subnet_id in rows:
+            if port_id and (address := addresses.single(text)) in wanted:
+                role = Role.FLOATING if floats_to else Role.FIXED if subnet_id else Role.PAIR
+                found[address].append(_Holding(floats_to or port_id, role, subnet_id))
+    return dict(found)
+
+
+def _port_ids(holdings: Iterable[_Holding]) -> set[str]:
+    return {each.port_id for each in holdings}
+
+
+def _contested(holdings: Mapping[str, list[_Holding]]) -> dict[str, list[_Holding]]:
+    return {address: own for address, own in holdings.items() if len(_port_ids(own)) > 1}
+
+
+def _claims(snapshot: Snapshot, contested: Mapping[str, list[_Holding]]) -> Iterator[Claim]:
+    holdings = [(address, each) for address, own in contested.items() for each in own]
+    holders = _holders_with_endpoint(snapshot, {each.port_id for _, each in holdings})
+    subnet_ids = {each.subnet_id for _, each in holdings if each.subnet_id}
+    network_of_subnet = dict(snapshot.rows(_NETWORK_OF_SUBNET, subnet_ids))
+    network_ids = {*network_of_subnet.values(), *(each.network_id for each in holders.values())}
+    bindable = ranges.bindable_networks(snapshot, network_ids)
+    public = ranges.public_networks(snapshot, network_ids)
+    subnets = defaultdict(list)
+    for subnet in ranges.read_ranges(snapshot, network_ids):
+        subnets[subnet.network_id].append(subnet)
+
+    for address, (port_id, role, subnet_id) in holdings:
+        if not (holder := holders.get(port_id)):
+            continue
+        network_id = network_of_subnet.get(subnet_id, holder.network_id)
+        ages = [
+            each.age
+            for each in subnets[network_id]
+            if (each.id == subnet_id if subnet_id else each.holds(address))
+        ]
+        if subnet_id and not ages:
+            continue  # Its subnet waits for prefix delegation, so the address is not mirrored.
+        rank = Rank(
+            is_on_unbindable_network=holder.network_id not in bindable,
+            is_pair=role is Role.PAIR,
+            is_outside_subnets=not ages,
+            is_on_private_network=network_id not in public,
+            subnet_age=min(ages, default=("", 0)),
+            port_age=holder.age,
+        )
+        yield Claim(address, port_id, holder.project_id, role, rank)
+
+
+def _holders_with_endpoint(snapshot: Snapshot, port_ids: Collection[str]) -> dict[str, _Holder]:
+    holders = {}
+    for row in snapshot.rows(_HOLDERS, port_ids):
+        port_id, project_id, network_id, created_at, serial = row[:5]
+        owner, device_id, host, admin_state_up, has_address = row[5:]
+        if bindings.calls_for_endpoint(
+            owner, device_id, host, admin_state_up, has_address
+        ) and keys.endpoint_name(host, device_id, port_id):
+            holders[port_id] = _Holder(
+                project_id or "", network_id, (str(created_at or ""), serial)
+            )
+    return holders

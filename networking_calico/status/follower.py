@@ -1,0 +1,129 @@
+"""Sorts what Felix writes to etcd into heartbeats and endpoint reports."""
+
+import functools
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+from oslo_log import log
+
+from networking_calico.config import Settings
+from networking_calico.db.database import Database
+from networking_calico.etcd.store import Store
+from networking_calico.etcd.watch import Watch
+from networking_calico.model import felix
+from networking_calico.model.resources import Stored
+from networking_calico.recovery.marker import State
+from networking_calico.status.agents import AgentStatuses
+from networking_calico.status.neutron_api import NeutronApi
+from networking_calico.status.port_statuses import PortStatuses
+
+LOG = log.getLogger(__name__)
+
+T = TypeVar("T")
+
+
+class Follower:
+    """Runs while this server leads: until ``is_over``."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        database: Database,
+        store: Store,
+        read_state: Callable[[], State],
+        neutron: NeutronApi,
+        is_over: Callable[[], bool],
+    ) -> None:
+        self._keyspace = keyspace = settings.keyspace
+        self._watch = Watch(store, keyspace.felix_prefix)
+        self._agents = AgentStatuses(database, neutron, is_over)
+        self._ports = PortStatuses(
+            database, store, keyspace, read_state, neutron, settings.status_threads, is_over
+        )
+        self._read_state = read_state
+        self._is_over = is_over
+        self._resets = 0  # as of the last snapshot
+        self._is_caught_up = False
+        self._unstorable_names: set[str] = set()
+
+    def step(self) -> None:
+        """Follow one connection to its end. After an error, this can simply be called again."""
+        # A restore ends the connection, and may leave a history in which the watch would be deaf.
+        if not self._is_caught_up or self._has_been_reset():
+            self._absorb_snapshot()
+        for changes in self._watch.changes():
+            if self._is_over():
+                return
+            # The watch won't give these again, so a failure here calls for a new snapshot.
+            self._is_caught_up = False
+            # Keys that went with all of etcd's data were not withdrawn by Felix.
+            if None in changes.values() and self._has_been_reset():
+                return
+            for key, stored in changes.items():
+                self._dispatch(key, stored)
+            self._is_caught_up = True
+
+    def _has_been_reset(self) -> bool:
+        return self._read_state().resets != self._resets
+
+    def _absorb_snapshot(self) -> None:
+        started, self._is_caught_up = time.monotonic(), False
+        resets_before = self._read_state().resets
+        heartbeats, reports = {}, {}
+        parse_status = functools.cache(felix.parse_status)
+        for text, stored in self._watch.snapshot().items():
+            if (key := self._parse_key(text)) is None:
+                continue
+            if key.port_id:
+                reports[key] = _parsed(parse_status, text, stored)
+            elif heartbeat := _parsed(felix.parse_heartbeat, text, stored):
+                heartbeats[key.host] = heartbeat
+        # Felix writes all its reports when it starts, and after that only what changes.
+        lost_at = self._read_state().lost_at
+        complete = {
+            host
+            for host, each in heartbeats.items()
+            if not lost_at or each.has_started_since(lost_at)
+        }
+        agents = self._agents.absorb(heartbeats)
+        ports = self._ports.absorb(reports, complete)
+        self._resets, self._is_caught_up = resets_before, True
+        LOG.info(
+            "Absorbed %d hosts and %d endpoint statuses in %d ms; %d agents and %d ports to update",
+            len(heartbeats),
+            len(reports),
+            (time.monotonic() - started) * 1000,
+            agents,
+            ports,
+        )
+
+    def _dispatch(self, text: str, stored: Stored | None) -> None:
+        if (key := self._parse_key(text)) is None:
+            return
+        if key.port_id:
+            if stored is None or _parsed(felix.parse_status, text, stored) is not None:
+                self._ports.heard(key, is_withdrawn=stored is None)
+        # A heartbeat that expires changes nothing: Neutron sees by itself that an agent is dead.
+        elif stored and (heartbeat := _parsed(felix.parse_heartbeat, text, stored)):
+            self._agents.heard(key.host, heartbeat)
+
+    def _parse_key(self, text: str) -> felix.ReportKey | None:
+        """None also for a key that names what Neutron can never hold, as retries would not end."""
+        key = felix.parse_key(self._keyspace, text)
+        if key is None or felix.is_storable(name := key.port_id or key.host):
+            return key
+        if name not in self._unstorable_names:
+            self._unstorable_names.add(name)
+            LOG.warning(
+                "Ignoring Felix's reports at %r: Neutron can't store a name that is longer than "
+                "255 characters, is not UTF-8, or holds NUL or a character above U+FFFF",
+                text[:500],
+            )
+        return None
+
+
+def _parsed(parse: Callable[[bytes], T | None], key: str, stored: Stored) -> T | None:
+    if (parsed := parse(stored.value)) is None:
+        LOG.warning("Ignoring a malformed report at %r: %r", key, stored.value[:200])
+    return parsed

@@ -1,0 +1,146 @@
+"""Felix's endpoint reports as Neutron's port statuses.
+
+As with the reconciler, an event only says where to look. Both sides are read afresh, and read
+again after a write, so the leader and a worker that checks a rebind can work on one port at once.
+"""
+
+from collections.abc import Callable, Collection
+from typing import NamedTuple
+
+from oslo_log import log
+
+from networking_calico.db.database import Database
+from networking_calico.errors import Error
+from networking_calico.etcd.store import Store
+from networking_calico.model import felix
+from networking_calico.model.felix import ACTIVE, DOWN, ERROR, BoundPort, ReportKey, Reports
+from networking_calico.model.keys import Keyspace
+from networking_calico.recovery.marker import State
+from networking_calico.sources import statuses
+from networking_calico.status.neutron_api import NeutronApi
+from networking_calico.status.work_queue import WorkQueue
+
+LOG = log.getLogger(__name__)
+
+# Neutron announces each change of status on the bus, and blocks for as long as the bus is away.
+_WRITES_NEED = "the message bus ([DEFAULT] transport_url) and the database"
+
+
+class News(NamedTuple):
+    """What Felix is known to have done to a port's keys. Empty asks only for a check."""
+
+    written: frozenset[ReportKey] = frozenset()
+    withdrawn: frozenset[ReportKey] = frozenset()
+
+    def followed_by(self, newer: "News") -> "News":
+        return News(self.written | newer.written, self.withdrawn | newer.withdrawn)
+
+
+class PortStatuses:
+    def __init__(
+        self,
+        database: Database,
+        store: Store,
+        keyspace: Keyspace,
+        read_state: Callable[[], State],
+        neutron: NeutronApi,
+        threads: int = 1,
+        is_over: Callable[[], bool] = lambda: False,
+    ) -> None:
+        self._database = database
+        self._store = store
+        self._keyspace = keyspace
+        self._read_state = read_state
+        self._neutron = neutron
+        self._is_over = is_over
+        self._queue = WorkQueue(
+            "port status", _WRITES_NEED, self._settle, News.followed_by, threads, is_over
+        )
+
+    def check(self, port_id: str, *, is_repeat: bool) -> bool:
+        """Settle a port that has been rebound. Returns whether Nova was sent an event.
+
+        Neutron has reset the port's status, and reports during the rebind went unheeded.
+        ``is_repeat`` says that an earlier check may have died before its event had left.
+        """
+        if self._settle(port_id, News()):
+            return True
+        port = self._read(port_id)[0] if is_repeat else None
+        if port and port.status == ACTIVE and not port.migrating_to:
+            self._neutron.tell_nova_active(port_id)
+            return True
+        return False
+
+    def heard(self, key: ReportKey, *, is_withdrawn: bool) -> None:
+        keys = frozenset([key])
+        self._queue.add(key.port_id, News(withdrawn=keys) if is_withdrawn else News(written=keys))
+
+    def absorb(self, reports: Reports, complete_hosts: Collection[str]) -> int:
+        """Queue the ports whose status differs from a snapshot's. Returns how many.
+
+        ``complete_hosts`` are those that are sure to have all their reports in etcd.
+        """
+        with self._database.snapshot() as snapshot:
+            ports = statuses.read_bound_ports(snapshot, None)
+        count = 0
+        for port in ports.values():
+            written = {port.target_key} if felix.target_is_ready(port, reports) else set()
+            # An ACTIVE port had a key, so Felix deleted it while nobody led, unless etcd lost it.
+            had_key = port.status == ACTIVE and (
+                port.host in complete_hosts or not port.wants_endpoint
+            )
+            withdrawn = {port.own_key} if had_key and port.own_key not in reports else set()
+            differs = felix.wanted_status(port, reports, withdrawn) not in (None, port.status)
+            if differs or written:
+                self._queue.add(port.id, News(frozenset(written), frozenset(withdrawn)), live=False)
+                count += 1
+        return count
+
+    def _settle(self, port_id: str, news: News) -> bool:
+        """Returns whether it wrote a status or told Nova anything."""
+        port, reports = self._read(port_id)
+        if port is None or self._is_over():
+            return False
+        is_target_news = port.target_key in news.written or news == News()
+        if has_acted := is_target_news and felix.target_is_ready(port, reports):
+            LOG.info("Port %s is ready on its migration's target; telling Nova", port_id)
+            self._neutron.tell_nova_active(port_id)
+
+        wanted = felix.wanted_status(port, reports, news.withdrawn)
+        while wanted and wanted != port.status and not self._is_over():
+            self._neutron.write_status(port, wanted)
+            before, written, has_acted = port, wanted, True
+            port, reports = self._read(port_id)
+            if port is None:
+                break
+            wanted = felix.wanted_status(port, reports, news.withdrawn)
+            if port.status == written:
+                LOG.info("Port %s went from %s to %s", port_id, before.status, written)
+                if (before.status, written) == (ERROR, ACTIVE) and not port.migrating_to:
+                    # Neutron sends no event for this change.
+                    self._neutron.tell_nova_active(port_id)
+                if port.host != before.host:
+                    wanted = wanted or DOWN
+            elif wanted == written:
+                if written == ACTIVE and self._neutron.is_blocked(port_id):
+                    break
+                raise Error(f"Neutron did not make it {written}")
+        return has_acted
+
+    def _read(self, port_id: str) -> tuple[BoundPort | None, Reports]:
+        with self._database.snapshot() as snapshot:
+            port = statuses.read_bound_ports(snapshot, {port_id}).get(port_id)
+        if port is None:
+            return None, {}
+        keys = {
+            felix.status_key(self._keyspace, key): key
+            for key in (port.own_key, port.target_key)
+            if key.host
+        }
+        found = {keys[key]: stored for key, stored in self._store.get(keys).items()}
+        reports = {key: felix.parse_status(stored.value) for key, stored in found.items()}
+        # A restore may have brought back bad news that Felix has long since replaced.
+        is_bad_news = reports.get(port.own_key) in (DOWN, ERROR)
+        if is_bad_news and found[port.own_key].revision <= self._read_state().lost_revision:
+            reports[port.own_key] = None
+        return port, reports

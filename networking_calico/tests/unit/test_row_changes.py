@@ -1,0 +1,43 @@
+from sqlalchemy.sql.expression import TableClause
+
+from networking_calico.pending import row_changes
+from networking_calico.pending.row_changes import RowChange
+from networking_calico.sources import schema
+
+
+def targets(table, updated=None, **values):
+    return set(map(str, row_changes.targets_of(RowChange(table, values, updated))))
+
+
+def test_every_table_that_a_resource_is_made_from_is_recorded():
+    read = {each.name for each in vars(schema).values() if isinstance(each, TableClause)}
+
+    # Two bear on statuses alone, and two only on what the API accepts. An address group's own row
+    # has nothing that a set shows, and an object's age never changes.
+    assert read - row_changes.TABLES.keys() == {
+        "agents",
+        "ml2_port_binding_levels",
+        "subnetpoolprefixes",
+        "subnetpoolrbacs",
+        "address_groups",
+        "standardattributes",
+    }
+
+
+def test_a_column_that_no_resource_has_makes_no_work():
+    assert targets("ports", ["status", "name"], id="p") == set()
+    assert targets("networks", id="new") == set()
+    assert targets("floatingips", fixed_port_id=None) == set()
+
+
+def test_a_column_that_other_objects_show_fans_out():
+    assert targets("securitygroups", ["name"], id="g") == {"ports of group g"}
+    assert targets("subnets", ["gateway_ip"], id="s") == {"subnet s", "ports of subnet s"}
+
+
+def test_a_status_is_checked_when_a_rebind_has_ended_and_not_before():
+    def rebind(vif_type, *columns):
+        return targets("ml2_port_bindings", ["vif_type", *columns], port_id="p", vif_type=vif_type)
+
+    assert rebind("unbound", "host") == {"port p", "rivals of port p"}
+    assert rebind("tap") == rebind("binding_failed") == {"status of port p"}

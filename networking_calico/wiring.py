@@ -1,0 +1,97 @@
+"""Builds the objects, for the driver, the commands and the tests alike.
+
+Nothing here connects to a server. What is built belongs to one process, because sockets and threads
+don't survive a fork.
+"""
+
+import dataclasses
+import math
+import threading
+from typing import NamedTuple
+
+from oslo_config import cfg
+
+from networking_calico.config import Settings, load_settings, read_again
+from networking_calico.db.database import Database
+from networking_calico.db.engine import engine_from
+from networking_calico.etcd.client import Client
+from networking_calico.etcd.store import Store
+from networking_calico.mirror.object_type import Backends
+from networking_calico.pending.backlog_log import BacklogLog
+from networking_calico.pending.budgets import Budgets
+from networking_calico.pending.hooks import Hooks
+from networking_calico.pending.processor import Processor
+from networking_calico.pending.table import PendingTable
+from networking_calico.recovery.debounce import DebouncedAdvance
+from networking_calico.recovery.marker import Marker
+from networking_calico.sources.keystone import keystone_from
+from networking_calico.sources.projects import ProjectDirectory
+
+
+class Timeouts(NamedTuple):
+    """In seconds."""
+
+    database: int
+    etcd: float  # for one request; ``[calico] etcd_timeout`` applies if it is less
+    etcd_retries: float  # for trying again, as during an election among etcd's members
+    keystone: float
+
+
+FOR_RESYNC = Timeouts(database=300, etcd=math.inf, etcd_retries=10, keystone=8)
+# A dead connection is closed soon enough to catch up within 15 s. Keystone gets less time than the
+# API call waits, so that an endpoint is written in time even without its project's name.
+FOR_PENDING_WORK = Timeouts(database=10, etcd=5, etcd_retries=0, keystone=1.5)
+
+
+class PendingWork(NamedTuple):
+    """What the hooks and workers of one Neutron process share."""
+
+    processor: Processor
+    hooks: Hooks
+    marker: Marker
+
+
+class Wiring:
+    """Raises ``InputError`` for a bad option, when it first needs that option."""
+
+    def __init__(self, conf: cfg.ConfigOpts, *, inside_neutron: bool) -> None:
+        self.settings: Settings = load_settings(conf)
+        self._conf = conf
+        self._inside_neutron = inside_neutron
+        # Neutron's workers don't register [keystone_authtoken], and in its API processes our
+        # declarations would clash with keystonemiddleware's.
+        self._keystone_conf = read_again(conf) if inside_neutron else conf
+
+    def database(self, timeout: int) -> Database:
+        """Not on Neutron's engine, which has no timeouts, and on Galera may read stale rows."""
+        return Database(engine_from(self._conf, timeout))
+
+    def client(
+        self, timeout: float, retries: float = 0, stop: threading.Event | None = None
+    ) -> Client:
+        etcd = self.settings.etcd
+        return Client(dataclasses.replace(etcd, timeout=min(etcd.timeout, timeout)), retries, stop)
+
+    def backends(self, timeouts: Timeouts, stop: threading.Event | None = None) -> Backends:
+        return Backends(
+            self.settings,
+            self.database(timeouts.database),
+            Store(self.client(timeouts.etcd, timeouts.etcd_retries, stop)),
+            ProjectDirectory(keystone_from(self._keystone_conf), timeouts.keystone),
+            self._inside_neutron,
+        )
+
+    def pending_work(self, timeouts: Timeouts = FOR_PENDING_WORK) -> PendingWork:
+        unfenced, keyspace = self.backends(timeouts), self.settings.keyspace
+        backends = unfenced._replace(store=Store(unfenced.store.client, keyspace.fence_key))
+        database = backends.database
+        # On a client of its own, whose unanswered requests cast no doubt on the reconciler's.
+        marker = Marker(database, Store(self.client(timeouts.etcd)), keyspace)
+        processor = Processor(
+            backends,
+            PendingTable(database),
+            Budgets(database),
+            BacklogLog(),
+            DebouncedAdvance(marker).wait_for_advance,
+        )
+        return PendingWork(processor, Hooks(processor), marker)
