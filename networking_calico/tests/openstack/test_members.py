@@ -21,8 +21,9 @@ def test_a_members_token_is_refused_an_outside_pair_that_a_services_is_allowed(c
     port_id = member.post("ports", port={"network_id": network_id})["port"]["id"]
     outside = {"allowed_address_pairs": [{"ip_address": "198.51.100.7"}]}
 
-    with pytest.raises(exceptions.Forbidden, match="none of the subnets"):
+    with pytest.raises(exceptions.Forbidden) as refused:
         member.put(f"ports/{port_id}", port=outside)
 
+    assert "none of the subnets" in refused.value.response.text
     service = network_api(cloud, "service")
     assert service.put(f"ports/{port_id}", port=outside)
