@@ -96,7 +96,7 @@ def load_settings(conf: cfg.ConfigOpts) -> Settings:
 
 
 def read_again(conf: cfg.ConfigOpts) -> cfg.ConfigOpts:
-    """The files of ``conf`` in a new object, in which we can declare options our own way."""
+    """Parse the files of ``conf`` into a new object, where our declarations clash with nobody's."""
     # Only the command line tells in which order files and folders were given, and the last wins.
     sources: list[str] = []
     words = iter(conf._args or [])
@@ -149,7 +149,7 @@ def _members(listed: list[str]) -> list[str]:
 
 
 def _tenant_range(text: str) -> Network:
-    """Strict, because 10.1.0.0/8 may be a slip for /16, and would grant far more."""
+    """Refuse host bits: 10.1.0.0/8 may be a typo for /16, and would grant far more."""
     try:
         return ipaddress.ip_network(text)
     except ValueError as error:
@@ -193,7 +193,7 @@ def _etcd_urls(values: dict[str, Any], scheme: str) -> tuple[str, ...]:
     listed = _members(values["etcd_endpoints"])
     option = "etcd_endpoints" if listed else "etcd_host"
     endpoints = listed or [values["etcd_host"]]
-    # Before any member is quoted in a message: a comma may have split a password over two.
+    # Check this first: later errors quote an endpoint, which could hold part of a password.
     if any("@" in endpoint for endpoint in endpoints):
         raise InputError(
             f"[calico] {option} can't hold a login; use etcd_username and etcd_password"

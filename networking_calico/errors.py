@@ -2,7 +2,7 @@
 
 
 class Error(Exception):
-    """A fault outside this package."""
+    """A failure that is not a bug in this package, such as an outage or a bad option."""
 
 
 class InputError(Error):

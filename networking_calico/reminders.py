@@ -1,4 +1,4 @@
-"""Keep a condition that lasts from filling the log."""
+"""Rate-limit log messages about a condition that persists."""
 
 import threading
 

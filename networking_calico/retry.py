@@ -11,9 +11,9 @@ from networking_calico.model.text import printable
 LOG = log.getLogger(__name__)
 
 _FIRST_PAUSE_SECONDS = 0.5
-# An outage may end at any moment, so it is tried again soon.
+# The back-off's cap during an outage is low, because the outage may end at any moment.
 _LONGEST_OUTAGE_PAUSE_SECONDS = 5
-# Any other fault waits for an operator, and each try may be costly.
+# Any other error needs an operator, and each try may be costly, so its cap is higher.
 _LONGEST_PAUSE_SECONDS = 60
 _MOST_DOUBLINGS = 10
 

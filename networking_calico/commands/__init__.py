@@ -4,5 +4,5 @@ import sys
 
 
 def keep_eventlet_out() -> None:
-    """Older oslo libraries import it wherever it is installed, which is slow and of no use."""
+    """Block the import of eventlet. Older oslo libraries load it if they can, which is slow."""
     sys.modules.setdefault("eventlet", None)  # type: ignore[arg-type]

@@ -42,7 +42,7 @@ def load_conf(given: ConfigSources) -> cfg.ConfigOpts:
                 default_config_files=default_files,
             )
     except SystemExit:
-        # At a bad value of an option that is also a flag, oslo.config exits, perhaps with code 0.
+        # oslo.config exits, perhaps with code 0, if an option that is also a flag has a bad value.
         last_line = complaint.getvalue().strip().rpartition("\n")[2]
         cause = last_line.removeprefix(f"{given.program}: error: ")
         raise InputError(re.sub(r"^argument --([-\w]+)", r"option \1", cause)) from None
@@ -57,7 +57,8 @@ def load_conf(given: ConfigSources) -> cfg.ConfigOpts:
         raise InputError(f"can't parse {error.config_file}{where}") from None
     except (cfg.Error, OSError, UnicodeError) as error:
         paths = ", ".join([*default_files, *(path for _, path in sources)])
-        cure = "; save it as UTF-8, and use a UTF-8 locale" * isinstance(error, UnicodeError)
+        is_encoding = isinstance(error, UnicodeError)
+        cure = "; save it as UTF-8, and use a UTF-8 locale" if is_encoding else ""
         raise InputError(f"can't load {paths}: {error}{cure}") from None
     return conf
 
@@ -75,7 +76,7 @@ def set_up_logging(conf: cfg.ConfigOpts, given: ConfigSources) -> None:
         try:
             log.setup(conf, given.program)
         except OSError as error:
-            # Neutron's log file is often closed to whoever runs a preview.
+            # Whoever runs a dry run often has no permission to write Neutron's log file.
             for option in ("log_file", "log_dir"):
                 conf.set_override(option, None)
             log.setup(conf, given.program)

@@ -1,4 +1,4 @@
-"""The result file, which is written whole or not at all, and the one line of a failure."""
+"""Write a command's result, atomically if it goes to a file, or its one-line error."""
 
 import contextlib
 import errno
@@ -38,7 +38,7 @@ def deliver(text: str, path: str | None, stdout: TextIO) -> None:
         try:
             write(path, text)
         except InputError as error:
-            # The work is done, so its result must not be lost.
+            # The work is already done, so print the result rather than lose it.
             deliver(text, None, stdout)
             raise Error(str(error)) from None
         return
@@ -47,7 +47,7 @@ def deliver(text: str, path: str | None, stdout: TextIO) -> None:
         stdout.write(text)
         stdout.flush()
     except OSError as error:
-        # Python would flush again at exit.
+        # Point stdout at /dev/null, or Python's own flush at exit would fail too.
         os.dup2(os.open(os.devnull, os.O_WRONLY), stdout.fileno())
         # A broken pipe only means that a reader such as head has had enough.
         if not isinstance(error, BrokenPipeError):
@@ -60,7 +60,7 @@ def write_error(program: str, error: Error) -> None:
 
 @contextlib.contextmanager
 def _draft_for(path: str) -> Iterator[tuple[Path, Path | None]]:
-    """The file to write, and a name to write it under first. A device or a pipe has no draft."""
+    """Yield the file, and a temporary path to write first, which is None for a device or a pipe."""
     target, draft = Path(path), None
     try:
         if target.is_file() or not target.exists():

@@ -35,5 +35,5 @@ def stop_on_signals() -> Iterator[threading.Event]:
 
 
 def end_grace_time() -> None:
-    """Call this when the work has stopped, so that its report is not cut short."""
+    """Cancel the alarm once the work has stopped, so that it can't interrupt the report."""
     signal.alarm(0)

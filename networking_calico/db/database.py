@@ -67,14 +67,14 @@ class Snapshot:
         return found
 
     def grouped(self, query: Query, ids: Ids) -> dict[str, tuple[Any, ...]]:
-        """The rest of each row, as a tuple, by its first column. They are sorted."""
+        """Group the rows by their first column. Each group is a sorted tuple of the rest."""
         found: dict[str, list[Any]] = defaultdict(list)
         for row in self.rows(query, ids):
             found[row[0]].append(row[1:])
         return {key: tuple(sorted(rest)) for key, rest in found.items()}
 
     def fetch(self, statement: Any, **parameters: object) -> Sequence[Any]:
-        """The driver's own tuples, which are several times quicker to take apart than rows."""
+        """Return the driver's raw tuples, several times quicker to unpack than ``Row`` objects."""
         result = self._connection.execute(statement, parameters)
         with contextlib.closing(result):
             rows: Sequence[Any] = result.cursor.fetchall()
@@ -82,7 +82,7 @@ class Snapshot:
 
 
 class Database:
-    """``engine`` must be of the primary."""
+    """Hands out connections. ``engine`` must connect to the primary, never to a replica."""
 
     def __init__(self, engine: "sa.Engine") -> None:
         self.engine = engine
@@ -98,7 +98,7 @@ class Database:
 
     @contextlib.contextmanager
     def autocommit(self) -> Iterator["sa.Connection"]:
-        """For writes to our own tables. No lock outlasts its statement, even if we are paused."""
+        """For writes to our tables. Each statement commits, so a paused process holds no lock."""
         with self._connected("write to") as connection:
             is_server = connection.dialect.name != "sqlite"
             options: dict[str, Any] = {"isolation_level": "AUTOCOMMIT"} if is_server else {}
@@ -144,6 +144,6 @@ def _lacks_neutrons_tables(engine: "sa.Engine") -> bool:
 
 
 def reason_of(error: Exception) -> str:
-    """The driver's own words, without the statement and the links that SQLAlchemy adds."""
+    """The driver's error message, without the statement and the links that SQLAlchemy adds."""
     inner = getattr(error, "inner_exception", None) or error
     return str(getattr(inner, "orig", None) or inner).partition("\n")[0]

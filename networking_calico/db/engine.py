@@ -30,8 +30,8 @@ _WSREP_WAIT_BEFORE_READS = 1
 def engine_from(conf: cfg.ConfigOpts, timeout: int = 300) -> "sa.Engine":
     """Check the options and load the driver. Nothing connects yet.
 
-    A connection that has died silently blocks its user for ``timeout`` seconds. On MySQL that is
-    also the longest that a statement may take to begin its reply.
+    A connection that has died silently fails after ``timeout`` seconds. On MySQL, so does a
+    statement that takes longer than that to begin its reply.
     """
     conf.register_opts(options.database_opts, "database")
     url = _checked_url(read_option(conf, "database", "connection"))
@@ -59,19 +59,19 @@ def engine_from(conf: cfg.ConfigOpts, timeout: int = 300) -> "sa.Engine":
     if engine.dialect.name in ("mysql", "mariadb"):
         sa.event.listen(engine, "connect", _make_reads_wait_for_galera)
     if engine.dialect.name == "postgresql" and sa.__version__.startswith("1."):
-        sa.event.listen(engine, "engine_connect", _end_the_pings_transaction)
+        sa.event.listen(engine, "engine_connect", _roll_back_after_ping)
     return engine
 
 
 def _checked_url(connection: str | None) -> "sa.URL":
-    """No message here may quote the URL or a parser's view of it: it holds the password."""
+    """Parse the URL. It holds the password, so no error may quote it or the parser's message."""
     if not connection:
         raise InputError("[database] connection is not set; pass the config file that sets it")
     try:
         url = sa.engine.make_url(connection)
     except (sa.exc.ArgumentError, ValueError):
         raise InputError("[database] connection is not a database URL") from None
-    # The rest of such a password would pass for a host or a database, which errors do name.
+    # What follows an '@' in the password would be parsed as the host, which errors do quote.
     if url.password is not None and connection.split(":", 2)[-1].count("@") > 1:
         raise InputError("[database] connection: write an '@' in the password as %40")
     if not url.database:
@@ -82,7 +82,7 @@ def _checked_url(connection: str | None) -> "sa.URL":
 
 
 def _with_timeouts(url: "sa.URL", timeout: int, connection_parameters: str | None) -> "sa.URL":
-    """Add each of our parameters that the operator has given in neither place."""
+    """Add our timeouts, except those already set in the URL or in ``connection_parameters``."""
     given = {*url.query, *urllib.parse.parse_qs(connection_parameters or "")}
     ours = _timeout_parameters(url.get_driver_name(), timeout)
     return url.update_query_dict({name: str(ours[name]) for name in ours if name not in given})
@@ -105,7 +105,7 @@ def _timeout_parameters(driver: str, timeout: int) -> dict[str, int]:
 
 
 def _make_reads_wait_for_galera(dbapi_connection: Any, _record: Any) -> None:
-    """Otherwise a read on one node can miss what another node has just committed.
+    """Set ``wsrep_sync_wait``, so that a read sees what other Galera nodes have committed.
 
     Any other waits that the operator has asked for stay. MySQL without Galera has no such
     variable, and MariaDB without Galera ignores it.
@@ -116,7 +116,7 @@ def _make_reads_wait_for_galera(dbapi_connection: Any, _record: Any) -> None:
             cursor.execute(f"SET SESSION wsrep_sync_wait = {int(waits) | _WSREP_WAIT_BEFORE_READS}")
 
 
-def _end_the_pings_transaction(connection: Any, branch: bool) -> None:
+def _roll_back_after_ping(connection: Any, branch: bool) -> None:
     """On SQLAlchemy 1.4, oslo.db pings with ``SELECT 1`` and leaves that transaction open.
 
     PostgreSQL would then refuse to set the isolation level.

@@ -1,4 +1,4 @@
-"""Whether etcd serves a stranger. A VM that can write to etcd can rewrite every policy."""
+"""Whether etcd serves anonymous clients. A VM that can write to etcd can rewrite every policy."""
 
 import dataclasses
 import ipaddress
@@ -17,14 +17,14 @@ def open_urls(etcd: EtcdSettings) -> set[str]:
     ``etcd`` names one member, and only that one is asked, without our credentials. A password is a
     setting of the whole cluster, so the answer also holds for each member's plain http URLs.
     """
-    stranger = Client(
+    anonymous = Client(
         dataclasses.replace(etcd, username=None, password=None, cert_file=None, key_file=None)
     )
     try:
-        Store(stranger).revision()
+        Store(anonymous).revision()
     except Error:
         return set()
-    members = stranger.call("cluster/member/list", {}).get("members", ())
+    members = anonymous.call("cluster/member/list", {}).get("members", ())
     advertised = (url for member in members for url in member.get("clientURLs", ()))
     urls = {*etcd.urls, *(url for url in advertised if url.startswith("http:"))}
     return {url for url in urls if not is_loopback(urlsplit(url).hostname)}

@@ -20,8 +20,9 @@ def find_ports(what: str, database: Database, store: Store, keyspace: Keyspace) 
     with database.snapshot() as snapshot:
         found = relations.existing(snapshot, schema.ports, {identifier})
         found |= relations.follow(snapshot, relations.PORTS_OF_SERVER, {what, identifier})
-        for relation in relations.PORTS_OF_ADDRESS if address else ():
-            found |= relations.follow(snapshot, relation, {str(address)})
+        if address:
+            for relation in relations.PORTS_OF_ADDRESS:
+                found |= relations.follow(snapshot, relation, {address})
         found |= relations.follow(snapshot, relations.PORTS_OF_MAC, {mac} if mac else ())
         found = found or relations.ports_named(snapshot, what)
     if not found:

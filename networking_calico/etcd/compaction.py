@@ -9,9 +9,9 @@ from networking_calico.etcd.store import Store, Write
 
 LOG = log.getLogger(__name__)
 
-# The last compacted revision. The key's own revision marks the last check.
+# Holds the last compacted revision. Its mod_revision is etcd's revision at the last check.
 LAST_KEY = "/calico/compaction/v1/last"
-# On a lease of one period. While it lives, no check is due.
+# A timer: this key is on a lease of one period, and the next check is due when it expires.
 TRIGGER_KEY = "/calico/compaction/v1/trigger"
 
 
@@ -42,7 +42,7 @@ class Compactor:
 
         trigger_revision = wire.stored_of(trigger).revision if trigger else 0
         lease = leases.grant(self._client, self._period)
-        # If another region's leader gets there first, its keys are as good.
+        # Losing this race to another region's leader is fine: its keys serve just as well.
         self._store.commit(
             [
                 Write(LAST_KEY, b"%d" % compacted, last.revision if last else 0),

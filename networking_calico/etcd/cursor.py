@@ -1,8 +1,8 @@
 """Which range to ask for next, when a prefix is read in pages.
 
-For each page etcd walks its index to the end of the range, whatever the limit. Always asking for
-"the rest" would take minutes for a million keys. Nearer ends spare most of that walk if the keys
-are spread over many hosts, and about half if they are on one. It still grows faster than the keys.
+For each page, etcd walks its index to the end of the range, whatever the limit. Always asking for
+"the rest" would take minutes for a million keys, so the cursor narrows the range. That saves most
+of the walk if the keys are on many hosts, and half if on one. The cost is still more than linear.
 """
 
 from typing import NamedTuple
@@ -11,7 +11,7 @@ _NARROW_RANGE_ABOVE_PAGES = 8
 
 
 class Cursor(NamedTuple):
-    """Ask from ``start`` to the first of ``ends``. The ranges adjoin, so no key is passed over."""
+    """The next range is from ``start`` to ``ends[0]``. Ranges adjoin, so no key is skipped."""
 
     start: bytes
     ends: tuple[bytes, ...]  # in order; the last is that of the whole prefix
@@ -21,12 +21,12 @@ class Cursor(NamedTuple):
         return cls(prefix, (end_of(prefix),))
 
     def after_range(self) -> "Cursor | None":
-        """None when the whole prefix has been read."""
+        """Move on to the next range. None when the whole prefix has been read."""
         return Cursor(self.ends[0], self.ends[1:]) if len(self.ends) > 1 else None
 
     def after_page(self, first: bytes, last: bytes, pages_in_range: float) -> "Cursor":
-        """For a page that did not reach the range's end, given its first and last keys."""
-        # What a page's keys have in common is likely to be the start of some more pages' keys.
+        """Move past a page that stopped short of the range's end, given its first and last key."""
+        # End the range with this page's common prefix, which the next few pages probably share.
         shared = first
         while not last.startswith(shared):
             shared = shared[:-1]

@@ -87,12 +87,12 @@ class Member:
         self._gateway.session.close()
 
     def _receive(self, response: requests.Response, **options: Any) -> None:
-        """Sees each response before etcd3gw does, whose own errors leave out the status."""
+        """Raise on a bad HTTP status before etcd3gw can, because its errors omit the status."""
         if response.status_code != 200:
             raise refusals.refusal(self.url, response.status_code, response.content)
         if not options["stream"]:
-            # requests would read 10 KB at a time, and beside a busy thread each read then waits
-            # 5 ms for the interpreter's lock: 5 s for a page of 10 MB.
+            # Read the body in one go. requests would read 10 KB at a time, and beside a busy thread
+            # each read waits 5 ms for the GIL: 5 s for a page of 10 MB.
             response._content = b"".join(response.iter_content(chunk_size=None))
 
     def _result_of_line(self, line: bytes) -> Json:
@@ -102,7 +102,7 @@ class Member:
             raise refusals.refusal(self.url, 200, line) from None
 
     def _result_of(self, reply: Any) -> Json:
-        """Every real result has a header. A stranger's reply must not pass for "no keys"."""
+        """Require etcd's header, so that a reply from some other server isn't read as "no keys"."""
         result = reply.get("result", reply) if isinstance(reply, dict) else None
         if not isinstance(result, dict) or "header" not in result:
             raise refusals.refusal(self.url, 200, json.dumps(reply).encode())

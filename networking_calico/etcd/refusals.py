@@ -1,4 +1,4 @@
-"""etcd's refusals, sorted by the reaction that each needs."""
+"""etcd's errors, classified by what the caller should do about each."""
 
 import json
 
@@ -48,7 +48,7 @@ class LeaseGoneError(EtcdError):
 _LOGIN = "check [calico] etcd_username and etcd_password"
 _SIZE = "raise etcd's --max-request-bytes"
 
-# One gRPC code has several meanings, so these go by the text.
+# Matched by the message's text, because one gRPC code covers several of these errors.
 _KNOWN: list[tuple[str, type[EtcdError], str]] = [
     ("too many operations", TooManyOperationsError, "raise etcd's --max-txn-ops"),
     ("request is too large", TooLargeError, _SIZE),

@@ -1,4 +1,4 @@
-"""TLS for etcd's connections. No variable of the environment has a say in it."""
+"""TLS for etcd's connections. Environment variables have no effect on it."""
 
 import ssl
 import threading
@@ -28,7 +28,7 @@ def tls_context(settings: EtcdSettings) -> ssl.SSLContext | None:
 
     if settings.cert_file:
         try:
-            # With no password at all, OpenSSL would prompt for an encrypted key's.
+            # Without the empty password, OpenSSL would prompt for one if the key is encrypted.
             context.load_cert_chain(settings.cert_file, settings.key_file, password="")
         except OSError as error:
             files = " and ".join(filter(None, (settings.cert_file, settings.key_file)))

@@ -14,7 +14,7 @@ Changes = dict[str, Stored | None]  # None: the key was deleted
 
 
 class Watch:
-    """Remembers how far it has come, so after any error the caller just calls ``changes`` again."""
+    """Remembers the last revision seen, so after any error just call ``changes`` again."""
 
     def __init__(self, store: Store, prefix: str) -> None:
         self._client = store.client
@@ -24,7 +24,7 @@ class Watch:
         self._revision = 0
 
     def snapshot(self) -> dict[str, Stored]:
-        """Every key now. ``changes`` goes on from here."""
+        """Read every key. ``changes`` then continues from the revision of this read."""
         revision = self._store.revision()
         found: dict[str, Stored] = {}
         for page in self._store.scan(self._prefix, revision):
@@ -35,10 +35,10 @@ class Watch:
     def changes(self) -> Iterator[Changes]:
         """Yield what has changed, until the connection has been silent for the client's timeout.
 
-        A dead connection looks just like a quiet one, so neither is kept.
+        A dead connection can't be told from a quiet one, so the caller reconnects in either case.
         """
-        # Starting one revision early makes etcd report a compaction at the next one. Older
-        # releases would otherwise drop a deletion made at that very revision.
+        # Start at the last revision seen, not the next, so that etcd reports a compaction at the
+        # next one. Older releases would otherwise silently drop a deletion made at that revision.
         request = {**wire.prefix_range(self._prefix), "start_revision": self._revision}
         events = []
         for reply in self._client.stream(

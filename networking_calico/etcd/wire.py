@@ -1,4 +1,4 @@
-"""The gateway's JSON forms that requests share. It ignores a misspelt field without a word."""
+"""Build and parse the JSON of etcd's gateway, which silently ignores a misspelt field."""
 
 import binascii
 

@@ -10,7 +10,7 @@ from networking_calico.sources import objects
 from networking_calico.sources import schema as s
 
 ADDRESS_GROUP = "address group"
-# Stands for the security groups whose rules name the address group, and for its own set.
+# A fan-out to the address group's own set, and to the security groups whose rules name it.
 OF_CHANGED_ADDRESSES = "groups of address group"
 
 

@@ -1,7 +1,7 @@
 """Calico's two cluster settings.
 
-They come from no Neutron object, so no scan reads them. Only a target that names their keys reaches
-them, and from there on they are handled like any other type.
+No Neutron object stands behind them, so a scan doesn't find them. A resync names their keys as
+targets instead, and the reconciler then treats them like any other type.
 """
 
 import sqlalchemy as sa

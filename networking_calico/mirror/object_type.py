@@ -44,7 +44,7 @@ class ForScan(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class ObjectType:
-    """The three names are public or stored, so they never change."""
+    """One mirrored type. Never change ``name``, ``phase`` or ``target_kind``: they are public."""
 
     name: str  # in a warning
     phase: str  # in a resync's result
@@ -58,19 +58,19 @@ class ObjectType:
     plan: Callable[[Backends, Sides], Plan]
     for_scan: Callable[[Backends, Records], ForScan]
 
-    # The tables that a record is read from. For each: the kind of target that a change to a row
-    # calls for, and the column with that target's ID.
+    # The tables that a record is read from, each with (target kind, ID column): a change to a row
+    # makes that target pending.
     parts: Mapping[TableClause, tuple[str, str]]
-    # Kinds of target that stand for many objects of this type.
+    # Fan-outs: kinds of target that expand to many objects of this type, as "ports of network".
     fan_outs: Mapping[str, FindDependents] = dataclasses.field(default_factory=dict)
     # Objects of earlier types that must be in etcd before these records are written.
     needs: Callable[[Backends, Records], Iterable[Target]] = lambda _backends, _records: ()
     # Only for a type whose resources have no bound on their size.
     estimate_sizes: Callable[[Snapshot, Collection[str]], Mapping[str, Size]] | None = None
-    # If not, only a full resync looks at the type, to delete its keys.
+    # Whether the settings turn this type on. If not, a full resync still deletes its keys.
     is_in_use: Callable[[Settings], bool] = lambda _settings: True
 
-    # A scan's pages. One of etcd's takes about ten times its size in memory.
+    # A scan's page sizes in Neutron and etcd. In memory, an etcd page grows about tenfold.
     objects_per_page: int = 2500
     values_per_page: int = 2000
 

@@ -1,4 +1,4 @@
-"""A VM's port is mirrored as a WorkloadEndpoint, and while it moves as two and a LiveMigration."""
+"""A VM's port is mirrored as a WorkloadEndpoint; while it migrates, as two and a LiveMigration."""
 
 import dataclasses
 from collections.abc import Collection, Iterable
@@ -24,7 +24,7 @@ OF_SUBNET = "ports of subnet"
 OF_GROUP = "ports of group"
 OF_QOS_POLICY = "ports of qos policy"
 OF_PROJECT = "ports of project"
-# When a port gains or gives up an address, its rivals for that address may lose or gain it.
+# Rivals are ports with the same address. A change to one can change which of them gets it.
 OF_ADDRESS = "ports of address"
 RIVALS_OF_PORT = "rivals of port"
 RIVALS_IN_NETWORK = "rivals in network"
@@ -42,7 +42,8 @@ def _plan(backends: Backends, sides: Sides) -> Plan:
     project_ids = _projects_of(sides.records)
     lookup = backends.projects.lookup(project_ids)
     plan = _plan_with(lookup, backends, sides)
-    # A cached name must not undo a rename that another process has already written.
+    # Ask Keystone again before overwriting a project label. The cached name may be older than a
+    # rename that another process has already written.
     differences = (each for change in plan.changes for each in change.differences)
     if lookup.used_cache and any(
         each.field in _KEYSTONE_FIELDS and each.old is not None for each in differences
@@ -111,9 +112,10 @@ def _projects_of(ports: Records) -> set[str]:
 
 
 def _groups(backends: Backends, ports: Records) -> Iterable[Target]:
-    """A server with Calico's own driver may have made a group, and no policy for it.
+    """The ports' security groups, whose policies must be in etcd before the endpoints.
 
-    The command adds a port's groups only with ``--include-sgs-for-ports``.
+    A server that runs Calico's own driver may have made a group without writing its policy. The
+    command adds a port's groups only with ``--include-sgs-for-ports``.
     """
     if not backends.inside_neutron:
         return ()

@@ -39,7 +39,7 @@ def _translator_within_etcds_limit(backends: Backends, sides: Sides) -> Translat
     cut = policy_translator(backends, limit)
 
     def translate(group: SecurityGroup, problems: list[str]) -> list[Resource]:
-        # A policy that is right stays whole, even if etcd's limit has been lowered since.
+        # Don't cut a stored policy that is correct, even if etcd's limit has since been lowered.
         old = sides.stored.get(keyspace.policy(group.id).key)
         is_whole_and_right = (
             old is not None

@@ -6,7 +6,7 @@ import netaddr
 
 Network = ipaddress.IPv4Network | ipaddress.IPv6Network
 
-# Neutron's placeholder for a subnet that waits for IPv6 prefix delegation. Any number may have it.
+# Neutron's placeholder CIDR for every subnet that is waiting for IPv6 prefix delegation.
 UNDELEGATED_PREFIX = "::/64"
 
 
@@ -24,7 +24,7 @@ def parse_prefix(text: str) -> Network | None:
 
 
 def single(text: str) -> str | None:
-    """The usual spelling of an address, or of a prefix of one address. None for any other text."""
+    """The canonical form of an address, or of a /32 or /128 prefix. None for any other text."""
     prefix = parse_prefix(text)
     return str(prefix.network_address) if prefix and prefix.num_addresses == 1 else None
 

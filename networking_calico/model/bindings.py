@@ -27,7 +27,7 @@ def calls_for_endpoint(
 
 
 def why_no_endpoint(port: Port) -> str | None:
-    """The first thing that ``calls_for_endpoint`` finds lacking, in words."""
+    """The first condition of ``calls_for_endpoint`` that the port fails, in words."""
     if port.device_owner and not is_workload(port.device_owner):
         return f"its device_owner {port.device_owner!r} is neither a VM's nor a container's"
     lacks = {

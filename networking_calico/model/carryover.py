@@ -1,4 +1,4 @@
-"""Keep what an endpoint already has when its source can't be asked."""
+"""Keep an endpoint's stored project labels and fqdn when their current values are unknown."""
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from networking_calico.model.records import Loss, Role
 
-# When an object was made, and a serial number that orders those of one second.
+# (created_at, serial number). The serial number orders objects made in the same second.
 Age = tuple[str, int]
 
 
@@ -33,7 +33,7 @@ _REASONS = (
 
 
 class Claim(NamedTuple):
-    """A port that calls for an endpoint has this address."""
+    """One port's claim to an address. Only ports that should have an endpoint make claims."""
 
     address: str
     port_id: str
@@ -43,9 +43,9 @@ class Claim(NamedTuple):
 
 
 def losses_by_port(claims: Iterable[Claim]) -> dict[str, tuple[Loss, ...]]:
-    """``claims`` must hold every claim to each of its addresses.
+    """The addresses that each port loses. ``claims`` must hold every claim to each address.
 
-    The winner's project may still have the address as a pair, as VMs with a virtual address do.
+    An address pair in the winner's own project is not lost, so that VMs can share a virtual IP.
     """
     by_address: dict[str, dict[str, Claim]] = defaultdict(dict)
     for claim in sorted(claims, key=lambda claim: (claim.rank, claim.port_id)):

@@ -11,7 +11,7 @@ from networking_calico.model.resources import Json, Resource
 
 
 def plan_settings(sides: Sides, keyspace: Keyspace) -> Plan:
-    """Merge into the settings that were looked for. Their other fields stay, metadata too."""
+    """Merge what we need into the settings in ``sides.keys``, keeping all their other fields."""
     now = datetime.datetime.now(datetime.timezone.utc)
     changes = []
     for etcd_key in map(keyspace.parse, sides.keys):
@@ -45,7 +45,7 @@ def _merged_spec(kind: Kind, spec: Json) -> Json:
         **spec,
         "clusterGUID": guid if guid and isinstance(guid, str) else uuid.uuid4().hex,
         "clusterType": _including("openstack", spec.get("clusterType")),
-        # False is an operator's lock on the datastore, and is theirs to lift.
+        # An operator sets this to false to lock the datastore, so never undo that.
         "datastoreReady": spec.get("datastoreReady") is not False,
     }
 

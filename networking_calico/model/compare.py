@@ -13,7 +13,7 @@ _PROTOCOL_NAMES = {"TCP": protocols.TCP, "UDP": protocols.UDP, "SCTP": protocols
 
 
 class Difference(NamedTuple):
-    """None stands for an absent field. Of an unordered list, only the odd members are given."""
+    """None is an absent field. For an unordered list, only the members that differ are given."""
 
     field: str
     old: object
@@ -37,16 +37,16 @@ def differences(resource: Resource, value: bytes) -> list[Difference]:
 
 
 def field_differences(prefix: str, stored: Json, wanted: Json) -> Iterator[Difference]:
-    # A subnet's fields have no prefix. Elsewhere, as among labels, these names mean nothing.
+    # Only a spec or a subnet (no prefix) has unordered lists. A label may have the same name.
     unordered = _UNORDERED if prefix in ("", "spec.") else ()
     for field in dict.fromkeys([*wanted, *stored]):
         old, new = stored.get(field), wanted.get(field)
-        # The usual case, with nothing to interpret. To Python 1, 1.0 and True are equal, but not
-        # to Felix, and their reprs differ.
+        # Fast path for equal values. Compare reprs too: 1, 1.0 and True are equal to Python, but
+        # not to Felix.
         if old is not None and old == new and (type(old) is str or repr(old) == repr(new)):
             continue
         if field in unordered and isinstance(stored.get(field, []), list):
-            old, new = _odd_members(field, old or [], new or [])
+            old, new = _differing_members(field, old or [], new or [])
             # Felix reads an absent list as empty; the DHCP agent needs host_routes.
             if old or new or (field == "host_routes" and field not in stored):
                 yield Difference(prefix + field, old, new)
@@ -87,7 +87,7 @@ def _map_differences(path: str, stored: object, wanted: Json) -> Iterator[Differ
         yield Difference(path, stored, wanted)
 
 
-def _odd_members(field: str, old: list[Any], new: list[Any]) -> tuple[list[Any], list[Any]]:
+def _differing_members(field: str, old: list[Any], new: list[Any]) -> tuple[list[Any], list[Any]]:
     had = {_meaning(field, member): member for member in old}
     wanted = {_meaning(field, member): member for member in new}
     return (
@@ -97,7 +97,7 @@ def _odd_members(field: str, old: list[Any], new: list[Any]) -> tuple[list[Any],
 
 
 def _meaning(field: str, value: object) -> str:
-    """Text that is equal for two values of this field, or two members of it, that mean the same."""
+    """A canonical form of a field's value, or of a list member, for comparing by meaning."""
     if field in ("ingress", "egress") and isinstance(value, dict):
         value = _plain_rule(value)
     elif field in ("ipNetworks", "allowedIps", "nets"):

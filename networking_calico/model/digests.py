@@ -1,8 +1,8 @@
 """A number that stands for a resource's meaning, so that a scan need not keep the resource.
 
-A resource and a stored value with one digest mean the same. The reverse need not hold: the order of
-fields plays no part, but that of a list's members does. Digests are Python's keyed hashes, so they
-mean nothing outside the process and its forks, and a tenant can't choose text that collides.
+Equal digests mean equal meaning. The reverse need not hold: a digest ignores the order of fields,
+but not that of a list's members. Digests use Python's randomly seeded hash(), so they are valid
+only in one process and its forks, and a tenant can't choose text that collides.
 """
 
 import json
@@ -52,7 +52,7 @@ def _digest(
 
 
 def _fields(fields: Mapping[str, Any]) -> frozenset[tuple[object, ...]]:
-    # To Python 1 and True are equal, but not to Felix, so all but plain text goes by its repr.
+    # Hash non-strings by their repr: 1 and True are equal to Python, but not to Felix.
     return frozenset(
         [
             (name, value) if type(value) is str else (name, repr(value), None)

@@ -68,7 +68,7 @@ class EndpointTranslator:
         return [endpoint]
 
     def _on_every_host(self, port: Port, problems: list[str]) -> list[Resource]:
-        """Nothing says where the VM runs, and Felix routes only where its interface is."""
+        """Put an endpoint on each bound host. Felix routes only where the VM's interface is."""
         every = [(port.host, port.migrating_to), *port.other_bindings]
         hosts = " and ".join(repr(host) for host, _ in every)
         found = [

@@ -13,9 +13,9 @@ AGENT_TYPE = "Calico per-host agent (felix)"
 ACTIVE, DOWN, ERROR = "ACTIVE", "DOWN", "ERROR"
 
 _STATUSES = {"up": ACTIVE, "down": DOWN, "error": ERROR}
-# Felix's interval, and time to store the report.
+# Felix's reporting interval, plus time for us to store the report.
 _NEXT_HEARTBEAT_SECONDS = 30 + 15
-# PostgreSQL refuses NUL, and MySQL's utf8 all above U+FFFF. Surrogates stand for invalid UTF-8.
+# PostgreSQL refuses NUL; MySQL's utf8 refuses all above U+FFFF. Surrogates mean invalid UTF-8.
 _STORABLE_NAME = re.compile(r"[\x01-\ud7ff\ue000-\uffff]{1,255}")
 
 
@@ -25,7 +25,7 @@ class Heartbeat(NamedTuple):
     uptime: float = math.inf  # in seconds
 
     def has_started_since(self, moment: int) -> bool:
-        """Whether this Felix started after that many seconds since the epoch."""
+        """Whether this Felix started at or after ``moment``, in seconds since the epoch."""
         # The heartbeat's time is rounded down to a second.
         return self.time is not None and as_epoch(self.time) + 1 - self.uptime >= moment
 
@@ -35,7 +35,7 @@ class Heartbeat(NamedTuple):
     def is_news(
         self, stored: datetime.datetime | None, now: datetime.datetime, agent_down_time: int
     ) -> bool:
-        """Whether Neutron, having last heard from the host at ``stored``, needs this old one."""
+        """Whether to pass on a heartbeat from a snapshot. Neutron's latest is from ``stored``."""
         if stored is None:
             return True
         if self.time and self.time < stored:
@@ -76,7 +76,7 @@ class BoundPort(NamedTuple):
         return ReportKey(self.migrating_to, self.device_id, self.id)
 
 
-# The status that each key holds. None stands for a malformed value, which says nothing.
+# The status that each key holds. None stands for a value to ignore, such as a malformed one.
 Reports = Mapping[ReportKey, str | None]
 
 
@@ -132,7 +132,7 @@ def as_epoch(time_in_utc: datetime.datetime) -> float:
 def wanted_status(
     port: BoundPort, reports: Reports, withdrawn: Collection[ReportKey]
 ) -> str | None:
-    """The status that the port's own host calls for, if any.
+    """The status to give the port, going by its own host's report. None means leave it as it is.
 
     ``withdrawn`` are the keys that Felix is known to have deleted. A key that is merely absent says
     nothing: Felix may not have got to the port yet, or etcd may have lost the key.

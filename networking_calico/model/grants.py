@@ -1,8 +1,8 @@
 """Which ranges, gateways and address pairs a tenant may have.
 
 Calico routes every network in one address space, and policy trusts a packet's source address. So a
-tenant that could pick any address could pass for any other. Each rule here returns a refusal,
-or None if it is kept.
+tenant that could pick any address could impersonate any other. Each check here returns a
+``Refusal``, or None if it passes.
 """
 
 import ipaddress
@@ -29,7 +29,7 @@ class Range(NamedTuple):
 
 
 class Refusal(NamedTuple):
-    """In words for the tenant, so it names nothing of another project's."""
+    """Why a request is refused. The tenant reads this, so it names nothing of another project's."""
 
     problem: str
     cure: str
@@ -52,7 +52,7 @@ class Grants(NamedTuple):
         )
 
     def why_pool_is_needed(self, subnet: Range) -> Refusal | None:
-        """A pool doesn't see other subnets, and would offer the same taken block for ever."""
+        """Refuse to overlap a shared pool from outside: the pool would keep offering that block."""
         for pool_id, prefixes in sorted(self.shared_pools.items()):
             if any(map(subnet.prefix.overlaps, prefixes)) and not self._is_from_shared_pool(subnet):
                 return Refusal(
@@ -81,7 +81,7 @@ def why_bad_gateway(subnet: Range) -> Refusal | None:
 def why_bad_pair(
     address: str, project_id: str, subnets: Iterable[Range], owners: Iterable[str]
 ) -> Refusal | None:
-    """``subnets`` are the port's network's. ``owners`` have it as a fixed or a floating IP."""
+    """Check a pair against its network's ``subnets``, and the projects that own the address."""
     if not any(subnet.holds(address) for subnet in subnets):
         return Refusal(
             f"Address pair {address} is in none of the subnets of the port's network",
@@ -96,10 +96,10 @@ def why_bad_pair(
 
 
 def overlaps_among(subnets: Iterable[Range]) -> dict[str, Range]:
-    """For each subnet that overlaps one on another network: one such subnet, by the first's ID."""
+    """Map the ID of each subnet that overlaps one on another network to one such subnet."""
     found: dict[str, Range] = {}
     enclosing: list[Range] = []
-    # Two prefixes that overlap are nested, so in this order each follows those that hold it.
+    # Overlapping prefixes are nested, so in this order each comes after those that contain it.
     for subnet in sorted(subnets, key=lambda each: (each.prefix.version, each.prefix, each.age)):
         while enclosing and not enclosing[-1].prefix.overlaps(subnet.prefix):
             enclosing.pop()

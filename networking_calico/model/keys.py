@@ -12,7 +12,7 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 
 GLOBAL_POLICIES = f"{_V3}/globalnetworkpolicies/"
 POLICIES_OF_ALL_REGIONS = f"{_V3}/networkpolicies/openstack-region-"
-# One for all regions, and none of theirs, so that no selector within a region matches a set.
+# Sets have their own namespace, shared by all regions, so no selector in a region matches one.
 SETS_NAMESPACE = "openstack-address-groups"
 
 
@@ -36,7 +36,7 @@ SETTINGS = {
 
 
 class EtcdKey(NamedTuple):
-    """A key of ours, with what its text says of its resource."""
+    """One of our keys, with the kind, owner and name that are parsed from it."""
 
     kind: Kind
     key: str
@@ -45,7 +45,7 @@ class EtcdKey(NamedTuple):
 
     @property
     def name(self) -> str:
-        """For a Subnet, the key."""
+        """The resource's name. A Subnet has none, so its whole key is used."""
         return self.key[self.name_starts_at :]
 
 
@@ -149,7 +149,7 @@ class Keyspace:
         return {area.prefix + name for name in names for area in (self.endpoints, self.migrations)}
 
     def prefixes_of_host(self, host: str) -> list[str]:
-        """What the key of every endpoint on the host, and of every migration to it, begins with."""
+        """The key prefixes of the host's endpoints, and of the migrations to it."""
         start = f"{host.replace('-', '--')}-openstack-"
         return [area.prefix + start for area in (self.endpoints, self.migrations)]
 

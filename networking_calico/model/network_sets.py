@@ -1,6 +1,6 @@
 """An address group's NetworkSet, with ``[calico] address_groups = networksets``.
 
-Felix keeps a set's addresses in an IP set, where each address of a rule's own is an iptables rule.
+Felix puts a NetworkSet in one IP set, whereas each address listed in a rule is an iptables rule.
 """
 
 from networking_calico.model import addresses, keys, labels
@@ -9,7 +9,7 @@ from networking_calico.model.resources import ENVELOPE_BYTES, Resource
 
 
 def size_of(group: AddressGroup) -> int:
-    """At least the bytes that the whole set would take."""
+    """An upper bound on the NetworkSet's size in bytes."""
     return ENVELOPE_BYTES + sum(map(len, group.addresses)) + len('"/128",') * len(group.addresses)
 
 

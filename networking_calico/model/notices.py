@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 
 class Code(enum.Enum):
-    """What code goes by, so that it never has to read a reason."""
+    """The kind of notice. Code branches on this, never on the text of the reason."""
 
     WARNING = enum.auto()
     SHARED_CAUSE = enum.auto()  # one warning stands for many ports

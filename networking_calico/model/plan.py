@@ -48,7 +48,7 @@ class Counts(NamedTuple):
 
 
 class Sides(NamedTuple):
-    """What was read of one type of object. The object of every stored key was looked for."""
+    """Neutron's and etcd's data for one type. A stored key's object is gone if it has no record."""
 
     records: Mapping[str, Any]  # by ID
     stored: Mapping[str, Stored]  # by key

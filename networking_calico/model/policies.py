@@ -15,7 +15,7 @@ from networking_calico.model.resources import ENVELOPE_BYTES, Json, Resource
 _IP_VERSIONS = {"IPv4": 4, "IPv6": 6}
 _REMOTE_SIDES = {"ingress": "source", "egress": "destination"}
 _PROTOCOLS_WITH_PORTS = (protocols.TCP, protocols.UDP, protocols.SCTP)
-# Each is an iptables rule, and every change on a host waits while Felix rewrites them.
+# Warn above this. Each address is an iptables rule, and rewriting them delays the whole host.
 _MANY_ADDRESSES = 2000
 
 
@@ -83,7 +83,7 @@ class PolicyTranslator:
         return rules
 
     def _rule(self, rule: Rule, problems: list[str]) -> Json | None:
-        """None for a rule that admits nobody."""
+        """None for a rule that matches no traffic, such as one with an empty address group."""
         version = _IP_VERSIONS.get(rule.ethertype)
         if version is None or rule.direction not in _REMOTE_SIDES:
             raise _InexpressibleError(f"Calico has no {rule.direction!r} {rule.ethertype!r} rules")
@@ -95,7 +95,7 @@ class PolicyTranslator:
         return translated
 
     def _remote(self, rule: Rule, version: int, problems: list[str]) -> Json | None:
-        """The criteria for the other end. None if nobody meets them."""
+        """The match criteria for the remote end. None if no address could match."""
         remote: Json = {}
         if rule.remote_group_id:
             remote["selector"] = labels.group_selector(rule.remote_group_id)
@@ -121,7 +121,7 @@ class PolicyTranslator:
 
 
 def _nets(texts: tuple[str, ...], version: int) -> tuple[list[str], list[str]]:
-    """Of the texts in this family: the prefixes, and those that Felix can't be given."""
+    """Split the texts of this IP version into valid prefixes and texts that Felix can't take."""
     parsed = {
         text: addresses.parse_prefix(text) for text in texts if (":" in text) == (version == 6)
     }
@@ -164,7 +164,7 @@ def _icmp(icmp_type: int | None, code: int | None) -> Json:
 
 
 def _size(rule: Json) -> int:
-    """The bytes of the rule's JSON and of the comma after it. Its addresses are only counted."""
+    """The bytes of the rule's JSON and its comma. Addresses are measured without encoding them."""
     size, bare = 1, dict(rule)
     for side in _REMOTE_SIDES.values():
         if nets := rule.get(side, {}).get("nets"):

@@ -1,7 +1,7 @@
 """IP protocols by the names that Neutron accepts.
 
-The table is neutron-lib's, and a test holds the two together. It is repeated here so that
-``calico-resync`` imports nothing of Neutron.
+The table is a copy of neutron-lib's, so that ``calico-resync`` imports nothing of Neutron. A test
+checks that the two are equal.
 """
 
 ANY, ICMP, TCP, UDP, ICMPV6, SCTP = 0, 1, 6, 17, 58, 132

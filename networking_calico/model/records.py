@@ -7,8 +7,8 @@ give equal resources, which is how the reconciler checks its own writes.
 import enum
 from typing import NamedTuple
 
-_MOST_BYTES_A_RULE = 300
-_MOST_BYTES_AN_ADDRESS = 46
+_MAX_BYTES_PER_RULE = 300
+_MAX_BYTES_PER_ADDRESS = 46
 
 
 class Subnet(NamedTuple):
@@ -37,7 +37,7 @@ class Rule(NamedTuple):
 
 
 class AddressGroup(NamedTuple):
-    """One that some rule names. Any other has no record."""
+    """An address group that some rule refers to. Unused groups have no record."""
 
     id: str
     addresses: tuple[str, ...] = ()  # sorted
@@ -52,7 +52,7 @@ class SecurityGroup(NamedTuple):
         """False only if the group's policy is sure to take no more bytes than that."""
         addresses = sum(len(rule.remote_addresses or ()) for rule in self.rules)
         return (
-            _MOST_BYTES_A_RULE * (len(self.rules) + 4) + _MOST_BYTES_AN_ADDRESS * addresses > size
+            _MAX_BYTES_PER_RULE * (len(self.rules) + 4) + _MAX_BYTES_PER_ADDRESS * addresses > size
         )
 
 
@@ -74,7 +74,7 @@ class Role(str, enum.Enum):
 
 
 class Loss(NamedTuple):
-    """An address of a port's that goes to another port."""
+    """An address that is left out of a port's endpoint, because another port wins it."""
 
     address: str
     role: Role

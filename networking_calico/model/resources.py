@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, NoReturn
 from networking_calico.model.keys import EtcdKey, Kind
 
 API_VERSION = "projectcalico.org/v3"
-# Room for all of a policy or a set but its rules or addresses, and for its key.
+# Room for the key and the metadata of a policy or a set: everything but its rules or addresses.
 ENVELOPE_BYTES = 1024
 _TIMESTAMP = re.compile(
     r"(\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d)(\.\d+)?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)", re.ASCII
@@ -62,7 +62,7 @@ def decode(value: bytes) -> Json | None:
         document = _DECODER.decode(value.decode())
     except (ValueError, RecursionError):
         return None
-    # Counting brackets spares an endpoint the walk.
+    # Few brackets mean little depth, so most values need no walk.
     if value.count(b"{") + value.count(b"[") > _MAX_DEPTH and _is_too_deep(document):
         return None
     return document if isinstance(document, dict) else None
@@ -113,7 +113,7 @@ def document_of(resource: Resource, uid: object, created: object) -> Json:
 
 
 def encode(resource: Resource, now: datetime.datetime, previous: Json | None = None) -> bytes:
-    """The value to store, with the identity of the value that it replaces."""
+    """The value to store. It keeps the UID and the creation time of ``previous``."""
     if resource.etcd_key.kind is Kind.SUBNET:
         # Calico's own driver compares this text, so the spacing is part of the format.
         return json.dumps(resource.spec).encode()

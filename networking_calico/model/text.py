@@ -1,4 +1,4 @@
-"""Text as people type it, and tenants' text made safe to show."""
+"""Normalise IDs that people type, and make tenants' text safe to show."""
 
 import uuid
 from collections.abc import Collection
@@ -20,7 +20,7 @@ def some_of(names: Collection[str]) -> str:
 
 
 def printable(text: str) -> str:
-    """Escape newlines and control characters, so that text can't forge a line or colour one."""
+    """Escape control characters, so that text can't forge a log line or colour a terminal."""
     if text.isprintable():
         return text
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)

@@ -26,8 +26,8 @@ _LINES_PER_OUTAGE = 20
 # Faults that are closer together than this are one outage.
 _CALM_SECONDS = 60
 _STUCK_SECONDS = 60
-# These only accompany the row of the object that was changed.
-_NOT_WORTH_NAMING = (KEY, ports.OF_ADDRESS, ports.RIVALS_OF_PORT, ports.RIVALS_IN_NETWORK)
+# Not logged: rows of these kinds only accompany the row of the object that was changed.
+_UNLOGGED_KINDS = (KEY, ports.OF_ADDRESS, ports.RIVALS_OF_PORT, ports.RIVALS_IN_NETWORK)
 
 
 class RequestChangeLog(ChangeLog):
@@ -41,7 +41,7 @@ class RequestChangeLog(ChangeLog):
         self._requests = {object_of(row.target, keyspace)[1]: row.request_id for row in rows}
 
     def context_of(self, object_id: str) -> dict[str, Any]:
-        # A policy that a port lacked has no row of its own.
+        # A policy written along with a port has no row, so use the request of a lone object.
         of_sole_object = next(iter(self._requests.values())) if len(self._requests) == 1 else ""
         return _context(self._requests.get(object_id, of_sole_object))
 
@@ -51,7 +51,7 @@ class BacklogLog:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._named: set[Target] = set()  # in this outage
+        self._named: set[Target] = set()  # logged in this outage
         self._last_fault = time.monotonic()
         self._written_late = 0
         self._has_said_stuck = False
@@ -62,32 +62,32 @@ class BacklogLog:
         is_repeat = all(row.last_error for row in rows) and not outcome.changes
         if not is_repeat:
             change_log.outcome(outcome)
-        # While Keystone is away, the line that defers each project's ports says the same.
+        # While Keystone is down, skip this: the "deferred" line for each project says the same.
         if not any(target.kind == ports.OF_PROJECT for target in outcome.retry):
             for notice in outcome.notices:
                 if notice.code is Code.SHARED_CAUSE and self._reminders.is_due(notice.reason):
                     change_log.warning(notice)
 
     def deferred(self, rows: Iterable[Row], reasons: Mapping[Target, str]) -> None:
-        """Name each row that has a reason to wait, unless its first failure was logged."""
+        """Log each row whose target is in ``reasons``, on its first failure only."""
         with self._lock:
             for row in rows:
                 if row.target not in reasons:
                     continue
                 self._last_fault = time.monotonic()
                 is_news = not row.last_error and row.target not in self._named
-                if is_news and row.target.kind not in _NOT_WORTH_NAMING:
+                if is_news and row.target.kind not in _UNLOGGED_KINDS:
                     self._name(row, reasons[row.target])
 
     def succeeded(self, late: Iterable[Target]) -> None:
-        """A batch has left nothing over. ``late`` are its targets that had had to wait."""
+        """Note a success. ``late`` are the targets that were written only after a delay."""
         with self._lock:
-            self._written_late += sum(each.kind not in _NOT_WORTH_NAMING for each in late)
+            self._written_late += sum(each.kind not in _UNLOGGED_KINDS for each in late)
             if time.monotonic() - self._last_fault > _CALM_SECONDS:
                 self._named.clear()
 
     def sum_up(self, backlog: Summary) -> None:
-        """``backlog`` is the whole table's, so that "recovered" is true for every server."""
+        """Log a stuck backlog or a recovery. ``backlog`` covers all servers, not just this one."""
         with self._lock:
             if backlog.oldest_age >= _STUCK_SECONDS and not self._has_said_stuck:
                 LOG.error(

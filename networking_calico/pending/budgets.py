@@ -18,7 +18,7 @@ ALLOWANCE_BYTES = 16_000_000
 
 
 class Budgets:
-    """A project's row holds the time at which the steady rate will have paid for all it wrote."""
+    """A leaky bucket for each project. ``repaid_at`` is the time at which it will be empty."""
 
     def __init__(self, database: Database) -> None:
         self._database = database

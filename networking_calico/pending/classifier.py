@@ -30,8 +30,8 @@ def split_off_large(
 ) -> Classified:
     """Replace each fan-out by rows for its objects, and put back what turns out to be large.
 
-    Each object gets a row before its keys are written, so a writer that dies leaves a trace. A
-    fan-out that adds no object is kept, and so is deleted only after the API call has returned.
+    Each object gets a row before its keys are written, so it is retried if the writer dies. A
+    fan-out that adds no object is kept, so that the API call doesn't wait for its deletion.
     """
     by_target = {row.target: row for row in sorted(rows, key=lambda row: row.attempts)}
     objects = {
@@ -66,7 +66,7 @@ def split_off_large(
 
 
 def pace(rows: Sequence[Row], sizes: Mapping[Target, Size], waits: Mapping[str, int]) -> Classified:
-    """For large rows. Put back those of a project that has to wait, and those that don't fit."""
+    """Put back the large rows whose project is over its budget, or that don't fit this batch."""
     taken: dict[Target, int] = {}
     kept, put_back = [], {}
     for row in rows:
@@ -82,7 +82,7 @@ def pace(rows: Sequence[Row], sizes: Mapping[Target, Size], waits: Mapping[str, 
 
 
 def _ports_of_large_requests(rows: Sequence[Row]) -> set[Target]:
-    """One request can change many ports directly, as by deleting their SLAAC subnet."""
+    """The ports of requests that changed many at once, such as by deleting a SLAAC subnet."""
     direct = [row for row in rows if row.target.kind == PORT and row.request_id]
     counts = Counter(row.request_id for row in direct)
     return {row.target for row in direct if counts[row.request_id] > _MOST_PORTS_WHEN_SMALL}

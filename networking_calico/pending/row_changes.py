@@ -1,7 +1,7 @@
 """Which targets a change to a row of Neutron's tables calls for.
 
-Every table that ``sources/objects.py`` reads is here, and a test holds the two together. Going by
-rows rather than by Neutron's events covers the changes that have no event.
+This covers every table that ``sources/objects.py`` reads, and a test checks that. Watching rows
+rather than Neutron's events catches the changes that have no event.
 """
 
 from collections.abc import Collection, Iterator, Mapping
@@ -42,7 +42,7 @@ class RowChange(NamedTuple):
 PART_OF = {table: part for each in mirror.TYPES for table, part in each.parts.items()}
 # The tables that decide which port gets an address that several have. For each: the fan-out to
 # those ports, the column with its ID, and the columns that matter.
-_DECIDING = {
+_AFFECTS_RIVALS = {
     s.ports: (ports.RIVALS_OF_PORT, "id", ("admin_state_up", "device_id", "device_owner")),
     s.bindings: (ports.RIVALS_OF_PORT, "port_id", ("host", "status")),
     s.allocations: (ports.RIVALS_OF_PORT, "port_id", ("ip_address",)),
@@ -53,7 +53,7 @@ _DECIDING = {
     s.network_shares: (ports.RIVALS_IN_NETWORK, "object_id", ("target_project",)),
 }
 _WITHOUT_EFFECT = {case.id_column.table: case for case in no_effect.CASES}
-TABLES = {table.name: table for table in (*PART_OF, *_DECIDING, *_WITHOUT_EFFECT)}
+TABLES = {table.name: table for table in (*PART_OF, *_AFFECTS_RIVALS, *_WITHOUT_EFFECT)}
 # Columns that we read, but that are no part of the object's resources.
 _IGNORED = {
     s.ports: {"name", "status"},
@@ -68,9 +68,8 @@ _FAN_OUTS = {
     s.subnets: ("gateway_ip", ports.OF_SUBNET),
     s.groups: ("name", ports.OF_GROUP),
 }
-# The rows that the database deletes along with another, unseen by SQLAlchemy. Each has the table of
-# that other row, the column that refers to it, and the kind and the column of the object that loses
-# a part. A test holds these against Neutron's foreign keys.
+# ON DELETE CASCADE removes rows unseen by SQLAlchemy. Each entry is (parent table, foreign key,
+# target kind, column with the target's ID). A test checks these against Neutron's foreign keys.
 CASCADES = (
     (s.networks, s.subnets.c.network_id, SUBNET, s.subnets.c.id),
     (s.subnets, s.allocations.c.subnet_id, ports.PORT, s.allocations.c.port_id),
@@ -92,7 +91,7 @@ CASCADES = (
     ),
 )
 # The columns that an endpoint's key is made of, or that decide whether there is one.
-_NAMING = {s.ports: ("device_id", "device_owner"), s.bindings: ("host", "profile", "status")}
+_KEY_COLUMNS = {s.ports: ("device_id", "device_owner"), s.bindings: ("host", "profile", "status")}
 _PLACEMENT = (
     sa.select(s.ports.c.device_id, s.ports.c.device_owner, s.bindings.c.host, s.bindings.c.profile)
     .join_from(s.ports, s.bindings, s.is_active_binding)
@@ -101,9 +100,9 @@ _PLACEMENT = (
 
 
 def targets_of(change: RowChange) -> Iterator[Target]:
-    """What the row's own values say."""
+    """The targets that follow from the row's own values, with no query."""
     table = TABLES[change.table]
-    if table in _DECIDING:
+    if table in _AFFECTS_RIVALS:
         yield from _rivals(table, change)
     if table not in PART_OF:
         return
@@ -125,7 +124,7 @@ def targets_of(change: RowChange) -> Iterator[Target]:
 
 
 def port_behind(target: Target, change: RowChange) -> str:
-    """The port whose change the target follows from, or ``""`` if it is not about one port."""
+    """The ID of the port whose change caused the target, or ``""`` if no single port did."""
     if target.kind in (ports.PORT, STATUS, ports.RIVALS_OF_PORT):
         return target.id
     if target.kind == ports.OF_ADDRESS:
@@ -134,7 +133,7 @@ def port_behind(target: Target, change: RowChange) -> str:
 
 
 def warning_of(change: RowChange) -> Notice | None:
-    """If the change asks for something that Calico doesn't do."""
+    """A warning, if the change asks for something that Calico doesn't do."""
     case = _WITHOUT_EFFECT.get(TABLES[change.table])
     if not case or change.is_delete or not case.applies_to(change.values):
         return None
@@ -149,20 +148,20 @@ def warning_of(change: RowChange) -> Notice | None:
 def targets_before(
     change: RowChange, connection: "sa.Connection", keyspace: Keyspace
 ) -> Iterator[Target]:
-    """What can only be found before an update or a delete is made.
+    """The targets that must be queried before an update or a delete, such as a port's old keys.
 
     The request's own snapshot is not enough, because Neutron lets two requests change one port at
     once. A locking read gives the latest rows, and takes no lock that the change wouldn't.
     """
     table = TABLES[change.table]
-    for parent, reference, kind, loser in CASCADES:
+    for parent, reference, kind, target_column in CASCADES:
         if change.is_delete and parent is table:
-            lost = sa.select(loser).where(reference == change.values["id"])
+            lost = sa.select(target_column).where(reference == change.values["id"])
             yield from _found(connection, kind, lost)
     if table is s.floating_ips and change.touches("fixed_port_id"):
         old_port = sa.select(table.c.fixed_port_id).where(table.c.id == change.values["id"])
         yield from _found(connection, ports.PORT, old_port)
-    if table in _NAMING and change.touches(*_NAMING[table]):
+    if table in _KEY_COLUMNS and change.touches(*_KEY_COLUMNS[table]):
         port_id = change.values[PART_OF[table][1]]
         placements = connection.execute(_PLACEMENT.with_for_update(), {"port_id": port_id})
         for device_id, owner, host, profile in placements.all():
@@ -173,10 +172,10 @@ def targets_before(
 
 
 def _rivals(table: "sa.TableClause", change: RowChange) -> Iterator[Target]:
-    kind, id_column, columns = _DECIDING[table]
+    kind, id_column, columns = _AFFECTS_RIVALS[table]
     if change.touches(*columns) and change.values.get(id_column):
         yield Target(kind, str(change.values[id_column]))
-    # The port no longer leads to an address that it has given up.
+    # A released address can't be found from its port any more, so name the address itself.
     if change.is_delete and "ip_address" in change.values:
         yield Target(ports.OF_ADDRESS, str(change.values["ip_address"]))
 
@@ -187,11 +186,11 @@ def _found(connection: "sa.Connection", kind: str, statement: Any) -> list[Targe
 
 
 def _may_reset_status(table: "sa.TableClause", change: RowChange) -> bool:
-    """A rebind resets the port to DOWN. Felix sees no change, so the leader gets no event.
+    """Whether this may be a rebind, which resets the port to DOWN with no event from Felix.
 
     A rebind that fails counts too: Nova may be moving a VM away from a dead Felix.
     """
     if table is s.bindings:
         has_ended = change.values.get("vif_type") != "unbound"
-        return has_ended and change.updates("vif_type", *_NAMING[table])
-    return table is s.ports and change.updates("admin_state_up", *_NAMING[table])
+        return has_ended and change.updates("vif_type", *_KEY_COLUMNS[table])
+    return table is s.ports and change.updates("admin_state_up", *_KEY_COLUMNS[table])

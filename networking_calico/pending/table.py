@@ -1,8 +1,8 @@
 """The table of pending work: add, take what is due, finish, replace, summarise.
 
-A row says that its target may be wrong in etcd. It may be deleted only by whoever read it and then
-reconciled its target, or wrote a newer row for that target. IDs don't commit in order, so rows are
-always named one by one.
+A row says that its target may be wrong in etcd. A row may be deleted only by whoever read it and
+then reconciled its target, or wrote a newer row for it. Transactions commit out of order, so rows
+are always addressed by their IDs, never by a range.
 """
 
 import enum
@@ -24,11 +24,11 @@ STATUS = "status of port"
 LEASE_SECONDS = 10
 
 # An attempted row older than this counts as backlog.
-_USUAL_SECONDS = 1
+_BACKLOG_AFTER_SECONDS = 1
 _KINDS = [*mirror.TYPE_OF_TARGET, *sorted(mirror.FAN_OUT_KINDS), KEY, STATUS]
 _SIZED_KINDS = [each.target_kind for each in mirror.TYPES if each.estimate_sizes]
 _COLUMNS = ("id", "kind", "target", "large", "request_id", "attempts", "last_error")
-# Kinds that a later release has added are left to that release.
+# Skip unknown kinds: during a rolling upgrade, the servers of the newer release take those.
 _SELECT = sa.select(*(pending.c[name] for name in _COLUMNS), Now() - pending.c.created_at).where(
     pending.c.kind.in_(_KINDS)
 )
@@ -38,8 +38,8 @@ _INSERT = pending.insert().values(
 _IS_DUE = pending.c.due_at <= Now()
 _IS_STATUS = pending.c.kind == STATUS
 _IS_LISTED = pending.c.id.in_(sa.bindparam("ids", expanding=True))
-# MySQL would rather scan a small table, and so wait for the rows of Neutron's open transactions
-# while it holds locks that their next INSERT needs.
+# Force the primary key. MySQL would scan a small table and wait for the rows of Neutron's open
+# transactions, while holding locks that their next INSERT needs: a deadlock.
 _LEASE = (
     pending.update()
     .with_hint("FORCE INDEX (PRIMARY)", dialect_name="mysql")
@@ -48,7 +48,7 @@ _LEASE = (
     .values(due_at=Now() + LEASE_SECONDS, attempts=pending.c.attempts + 1)
 )
 _DELETE = pending.delete().where(_IS_LISTED)
-# MariaDB ignores the hint unless the condition needs a column that the index lacks.
+# "attempts >= 0" is always true. MariaDB ignores the hint unless a non-index column is tested.
 _DELETE_ON_MYSQL = sa.text(
     "DELETE calico_pending FROM calico_pending FORCE INDEX (PRIMARY) "
     "WHERE id IN :ids AND attempts >= 0"
@@ -66,7 +66,7 @@ class Row(NamedTuple):
     last_error: str = ""
     age: int = 0  # in seconds
     delay: int = 0  # for a new row, the seconds until it is due
-    is_leased: bool = False  # for a new row: its maker is about to make an attempt
+    is_leased: bool = False  # for a new row: its creator will process it at once
 
     def renewed(self, **changes: Any) -> "Row":
         """A new row that takes over from this one."""
@@ -116,7 +116,7 @@ class PendingTable:
     def add(self, rows: Collection[Row]) -> None:
         if rows:
             with self._database.autocommit() as connection:
-                _insert_at_once(connection, list(rows))
+                _bulk_insert(connection, list(rows))
 
     def take_due(self, share: Share, limit: int) -> list[Row]:
         """Lease the rows that have been due longest. Two workers may, rarely, both get a row."""
@@ -124,7 +124,7 @@ class PendingTable:
             of_share = _IS_STATUS
         else:
             of_share = ~_IS_STATUS & (pending.c.large == (share is Share.LARGE))
-        # Groups are paced, so they can go ahead of a fan-out's ports without starving them.
+        # Groups go ahead of a fan-out's ports. They are rate-limited, so the ports can't starve.
         groups_first = pending.c.kind.not_in(_SIZED_KINDS)
         order = (groups_first, pending.c.due_at) if share is Share.LARGE else (pending.c.due_at,)
         rows = self._read(_SELECT.where(of_share, _IS_DUE).order_by(*order).limit(limit))
@@ -151,14 +151,14 @@ class PendingTable:
         ids = done.union(row.id for row in others)
         if merged or ids:
             with self._database.autocommit() as connection:
-                _insert_at_once(connection, merged)
+                _bulk_insert(connection, merged)
                 is_mysql = connection.dialect.name in ("mysql", "mariadb")
                 delete = _DELETE_ON_MYSQL if is_mysql else _DELETE
                 for some_ids in in_lists(ids):
                     connection.execute(delete, {"ids": some_ids})
 
     def backlog(self) -> Summary:
-        is_old = Now() - pending.c.created_at > _USUAL_SECONDS
+        is_old = Now() - pending.c.created_at > _BACKLOG_AFTER_SECONDS
         is_overdue = is_old & (pending.c.attempts > 0) & ~pending.c.large & ~_IS_STATUS
         is_waiting = (pending.c.last_error != "") | is_overdue
         summary = sa.select(sa.func.count(), sa.func.max(Now() - pending.c.created_at))
@@ -169,7 +169,7 @@ class PendingTable:
     def overview(self) -> Overview:
         age = Now() - pending.c.created_at
         has_failed = pending.c.last_error != ""
-        # Large work is paced, and takes its time.
+        # Large work is rate-limited, so it counts as stuck only if it has failed.
         stuck_for = sa.case((has_failed | ~pending.c.large, age), else_=0)
         totals = sa.select(sa.func.count(), sa.func.max(age), sa.func.max(stuck_for))
         errors = sa.select(pending.c.last_error).where(has_failed).order_by(pending.c.created_at)
@@ -187,8 +187,8 @@ class PendingTable:
         ]
 
 
-def _insert_at_once(connection: "sa.Connection", rows: Sequence[Row]) -> None:
-    """With the clock's function among the values, drivers would send a statement for each row."""
+def _bulk_insert(connection: "sa.Connection", rows: Sequence[Row]) -> None:
+    """Read the clock first: with Now() among the values, drivers send one statement per row."""
     if not rows:
         return
     now = connection.execute(sa.select(Now())).scalar_one()
@@ -204,7 +204,7 @@ def _merged(rows: Iterable[Row]) -> list[Row]:
     for row in rows:
         first = by_target.setdefault(row.target, row)
         if first is not row:
-            # Whether a policy is large is known only to whoever has just measured it.
+            # For a policy or a set, the first row's flag wins, because it is the latest estimate.
             is_measured = row.target.kind in _SIZED_KINDS
             by_target[row.target] = first._replace(
                 large=first.large and (row.large or is_measured),
@@ -225,7 +225,7 @@ def _values(row: Row) -> dict[str, Any]:
 
 
 def _encoded(text: str) -> str:
-    """A key holds a tenant's text, which the table's character set might refuse."""
+    """Percent-encode: a key holds a tenant's text, which the table's character set might refuse."""
     return urllib.parse.quote(text, errors="surrogateescape")
 
 

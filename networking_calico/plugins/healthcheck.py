@@ -18,7 +18,7 @@ _CACHE_SECONDS = 5
 
 
 class CalicoHealthcheck(pluginbase.HealthcheckBaseExtension):
-    """Fails when any check is critical. It names the checks, and nothing of the cloud."""
+    """Fails when any check is critical. The reply has only the checks' names, and no details."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)

@@ -33,7 +33,7 @@ class Outcome:
     error: Error | None = None  # what stopped the work
 
     def followed_by(self, later: "Outcome") -> "Outcome":
-        """This outcome and that of a later round over some of the same objects, as one."""
+        """Merge in the outcome of a later round over some of the same objects."""
         said = {notice.reason for notice in self.notices if notice.code is Code.SHARED_CAUSE}
         news = (notice for notice in later.notices if notice.reason not in said)
         return Outcome(

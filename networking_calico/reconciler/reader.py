@@ -19,7 +19,7 @@ _LIST_MIGRATIONS_ABOVE_KEYS = 64
 
 
 class Reading(NamedTuple):
-    """Both sides of a scope. The object of every stored key has been looked for in Neutron."""
+    """Neutron's and etcd's data for a scope. A stored key's object is gone if it has no record."""
 
     revision: int
     sides: Mapping[ObjectType, Sides]
@@ -45,7 +45,7 @@ def read(backends: Backends, scope: Scope, timed: Stopwatch) -> Reading:
         wanted = keys[object_type].union(
             *(object_type.keys_of(keyspace, each, own.get(each)) for each in ids[object_type])
         )
-        # These ride along in the same request, which saves a hook a round trip.
+        # Check that the dependencies exist in the same request, which saves a hook a round trip.
         needed = _keys_of_needs(backends, object_type, own, scope)
         with timed(object_type, ETCD_READ):
             to_get = _without_absent_migrations(backends, wanted, revision).union(needed)

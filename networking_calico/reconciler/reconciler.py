@@ -52,7 +52,7 @@ class Reconciliation:
         self._unchecked: dict[EtcdKey, object] = {}
 
     def write(self) -> None:
-        """Make etcd right as far as we know. A hook lets its API call return after this."""
+        """Write the changes, without the final check. A hook's API call may return after this."""
         try:
             while self._to_do and self._rounds < MAX_ROUNDS:
                 self._rounds += 1
@@ -61,7 +61,7 @@ class Reconciliation:
             self._stop(error)
 
     def finish(self) -> Outcome:
-        """Write what is left. Then check the writes, and redo those that Neutron has overtaken."""
+        """Write what is left. Then reread Neutron, and redo the objects that have changed."""
         self.write()
         while self._unchecked:
             try:
@@ -127,7 +127,7 @@ def failure(scope: Scope, error: Error) -> Outcome:
 @again_if_compacted
 def _plan(backends: Backends, scope: Scope, timed: Stopwatch) -> tuple[reader.Reading, Outcome]:
     reading = reader.read(backends, scope, timed)
-    # A policy that an endpoint lacks may in turn lack a set.
+    # Add missing dependencies until there are none: an endpoint's policy may itself need a set.
     while reading.lacking:
         scope |= reading.lacking
         reading = reader.read(backends, scope, timed)

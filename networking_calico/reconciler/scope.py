@@ -8,11 +8,11 @@ from networking_calico.model.keys import Keyspace
 from networking_calico.model.targets import KEY, Scope, Target, ids_in, scope_of
 from networking_calico.sources.objects import Size
 
-# The most objects in a scope. They fit one IN list, and 7 of etcd's transactions. Under eventlet,
-# a thread can also yield to the others this often.
+# The most objects in a scope: one SQL IN list, and 7 etcd transactions of 128. Under eventlet, this
+# also bounds the work that a thread does before it yields.
 PAGE_SIZE = 896
 
-# A key ends with its port's ID. Comparing this many characters first spares parsing most keys.
+# A key ends with its port's ID, so comparing the last characters avoids parsing most keys.
 _TAIL = 12
 
 
@@ -44,7 +44,7 @@ def expand(backends: Backends, fan_outs: Collection[Target]) -> dict[Target, Sco
 
 
 def estimate_sizes(backends: Backends, targets: Collection[Target]) -> dict[Target, Size]:
-    """For the targets whose resources have no bound on their size."""
+    """Estimate the sizes of the policies and sets among the targets. Other types are left out."""
     sizes: dict[Target, Size] = {}
     for object_type in mirror.TYPES:
         if object_type.estimate_sizes and (ids := ids_in(targets, object_type.target_kind)):

@@ -16,7 +16,7 @@ _BATCHES_UNDER_WAY = 2
 
 
 def in_steps(changes: Iterable[Change]) -> list[list[Change]]:
-    """Writes by kind, then deletes by kind in the reverse order. A step ends before the next."""
+    """Group changes into steps to run in turn: puts by kind, then deletes in the reverse order."""
     steps: dict[tuple[Kind, bool], list[Change]] = {
         **{(kind, False): [] for kind in mirror.KINDS},
         **{(kind, True): [] for kind in reversed(mirror.KINDS)},

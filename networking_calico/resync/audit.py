@@ -1,4 +1,4 @@
-"""Warnings that no comparison would give: etcd is right, but doesn't do what was asked."""
+"""Warnings that are not drift: etcd matches Neutron, but Calico won't do what was asked."""
 
 from collections.abc import Collection
 
@@ -16,7 +16,7 @@ SECURITY_GROUPS_OFF = Notice(
 
 
 def warnings(backends: Backends, port_ids: Collection[str] | None) -> tuple[Notice, ...]:
-    """Those that concern these ports. None stands for the whole cloud."""
+    """The warnings that concern these ports, or with None, the whole cloud."""
     found = [] if backends.settings.has_security_groups else [SECURITY_GROUPS_OFF]
     with backends.database.snapshot() as snapshot:
         for case, object_id in no_effect.read_cases(snapshot, port_ids):
@@ -29,7 +29,7 @@ def warnings(backends: Backends, port_ids: Collection[str] | None) -> tuple[Noti
 
 
 def ports_without_endpoint(backends: Backends, port_ids: Collection[str]) -> list[Notice]:
-    """For ports that an operator has named. In a whole cloud, such ports are ordinary."""
+    """Say why ports named by the operator have no endpoint. A full resync doesn't report these."""
     if not port_ids:
         return []
     with backends.database.snapshot() as snapshot:

@@ -1,4 +1,4 @@
-"""The delete guard: a wrong database or region must not empty a cloud's etcd, or copy it."""
+"""The delete guard: stop a resync against the wrong database or region before it writes."""
 
 import dataclasses
 from collections import Counter
@@ -22,7 +22,7 @@ class Totals:
     stale: int = 0  # how many of those it would delete
     missing: int = 0  # keys that it would create
     groups: int = 0
-    # For each other region: how many of the policies that are missing here it has.
+    # By other region: how many of the policies that are missing here exist there.
     policies_elsewhere: Counter[str] = dataclasses.field(default_factory=Counter)
 
 
@@ -48,7 +48,7 @@ def _too_many_deletes(totals: Totals, max_percent: int) -> RefusedError | None:
 
 
 def _wrong_region(totals: Totals) -> RefusedError | None:
-    """A mistyped region deletes nothing. It shows as a cloud whose policies are elsewhere."""
+    """Detect a mistyped region: nothing is deleted, but most policies exist under another one."""
     [(region, count)] = totals.policies_elsewhere.most_common(1) or [("", 0)]
     if count * 2 <= totals.groups or totals.missing < _SOME_KEYS:
         return None

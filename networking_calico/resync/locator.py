@@ -1,4 +1,4 @@
-"""Turn what an operator selected into work, searching etcd for what Neutron has forgotten."""
+"""Turn an operator's selection into work. etcd is searched too, for objects that were deleted."""
 
 import dataclasses
 import itertools
@@ -46,11 +46,11 @@ _UNKNOWN = "neither Neutron nor etcd knows"
 class _InNeutron(NamedTuple):
     """What Neutron has of a selection."""
 
-    ids: dict[ObjectType, set[str]]  # all that it stands for, but for ``on_hosts``
-    on_hosts: set[str]  # ports
+    ids: dict[ObjectType, set[str]]  # the selected objects, apart from ``on_hosts``
+    on_hosts: set[str]  # the ports on the selected hosts
     subnets: Collection[Subnet]  # those that are named
     known: set[str]  # IDs and host names, of any type
-    servers: Collection[str]  # IDs that were given as ports'
+    servers: Collection[str]  # server IDs that were passed to --port by mistake
 
 
 class _InEtcd(NamedTuple):
@@ -63,7 +63,7 @@ class _InEtcd(NamedTuple):
 
 
 class Locator:
-    """What it finds only says where to look, so these reads need no common point in time."""
+    """Its reads need no common snapshot, because the reconciler rereads all that it finds."""
 
     def __init__(self, backends: Backends, timed: Stopwatch) -> None:
         self._backends = backends
@@ -83,8 +83,8 @@ class Locator:
         return dataclasses.replace(selection, **distinct)  # type: ignore[arg-type]
 
     def locate(self, chosen: Selection) -> tuple[Work, list[Notice]]:
-        """``chosen`` holds IDs. The notices are of those that neither side knows."""
-        # The keys of named ports can be found while the database is still being connected to.
+        """``chosen`` must come from ``with_ids``. The notices name IDs that neither side knows."""
+        # Read Neutron in the background, and meanwhile list the keys of the named ports.
         neutron_read = background.start(self._in_neutron, chosen)
         named = set(chosen.ports)
         keys = self._keys_of(named)
@@ -108,7 +108,7 @@ class Locator:
             with self._database.snapshot() as snapshot:
                 ids |= {each: each for each in relations.existing(snapshot, _TABLES[field], others)}
                 named = relations.ids_by_name(snapshot, _TABLES[field], others - ids.keys())
-        return [ids.get(value) or _only(SELECTABLE[field], value, named) for value in values]
+        return [ids.get(value) or _id_of_name(SELECTABLE[field], value, named) for value in values]
 
     def _keys_of(self, port_ids: Collection[str]) -> set[str]:
         with self._timed(PORTS, ETCD_READ):
@@ -121,7 +121,7 @@ class Locator:
             known.update(host for _, host in placed)
             known.update(statuses.read_heartbeats(snapshot) if chosen.hosts else ())
             on_hosts = {port for port, _ in placed}
-            # A port has its address only once no other endpoint does.
+            # Add the ports that share an address: it must leave the loser's endpoint too.
             sharing = rivals.rivals_of_ports(snapshot, ids[PORTS] | on_hosts).values()
             ids[PORTS] |= set().union(*sharing) - on_hosts
             ports = ids[PORTS] | on_hosts if chosen.include_sgs_for_ports else ()
@@ -164,7 +164,9 @@ class Locator:
         return _InEtcd(set(stored_subnets), ports, keys, known)
 
     def _stored_ports_of_servers(self, servers: Collection[str]) -> Iterator[tuple[str, str]]:
-        for key in self._store.list_keys(self._keyspace.endpoints.prefix) if servers else ():
+        if not servers:
+            return
+        for key in self._store.list_keys(self._keyspace.endpoints.prefix):
             parts = parse_endpoint_name(self._keyspace.parse(key).name)
             if parts and parts[1] in servers:
                 yield parts[2], parts[1]
@@ -206,7 +208,7 @@ class Locator:
                     yield owner, resources.decode(stored.value) or {}
 
 
-def _only(object_type: str, name: str, named: dict[str, list[str]]) -> str:
+def _id_of_name(object_type: str, name: str, named: dict[str, list[str]]) -> str:
     ids = named.get(name, [])
     if len(ids) == 1:
         return ids[0]
@@ -220,7 +222,7 @@ def _only(object_type: str, name: str, named: dict[str, list[str]]) -> str:
 def _with_members(
     snapshot: Snapshot, chosen: Selection
 ) -> tuple[dict[ObjectType, set[str]], set[str]]:
-    """The objects that the selection stands for, hosts aside, and its IDs that Neutron knows."""
+    """Return the selection's objects, except by host, and those of its IDs that Neutron knows."""
     ids = {
         SUBNETS: set(chosen.subnets),
         SECURITY_GROUPS: set(chosen.security_groups),
@@ -238,7 +240,9 @@ def _with_members(
 
 def _within(endpoint: Json, prefixes: list[addresses.Network]) -> bool:
     stored = resources.section(endpoint, "spec").get("ipNetworks")
-    own = (addresses.parse_prefix(str(text)) for text in stored) if isinstance(stored, list) else ()
+    if not isinstance(stored, list):
+        return False
+    own = (addresses.parse_prefix(str(text)) for text in stored)
     return any(each and each.network_address in prefix for each in own for prefix in prefixes)
 
 

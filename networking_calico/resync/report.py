@@ -33,7 +33,7 @@ class Request:
 
 @dataclasses.dataclass(frozen=True)
 class Report:
-    """True at whatever point the resync ended."""
+    """The result of a resync. It is accurate even if the resync failed or was interrupted."""
 
     request: Request
     phases: Mapping[str, Mapping[str, int]]  # those that finished, with their JSON fields
@@ -47,12 +47,12 @@ class Report:
 
     @property
     def ran_to_its_end(self) -> bool:
-        """If so, everything is right but what ``retry`` names."""
+        """Whether every object was tried. If so, etcd is right except for what is in ``retry``."""
         return self.error is None or isinstance(self.error, UnsettledError)
 
     @property
     def refused(self) -> bool:
-        """If so, the changes are those that the delete guard stopped."""
+        """Whether the delete guard refused. If so, ``changes`` are the writes that it stopped."""
         return isinstance(self.error, RefusedError)
 
     @property

@@ -1,7 +1,7 @@
 """Read etcd's side of a scan in a child process.
 
-Decoding both sides keeps the interpreter busy, so two threads would only take turns. The child has
-to be a fork: digests are Python's hashes, which differ between unrelated processes.
+Decoding is CPU-bound, so two threads would only take turns on the GIL. The child has to be a fork:
+digests use Python's hash(), whose seed differs between unrelated processes.
 """
 
 import contextlib
@@ -18,7 +18,7 @@ from networking_calico.resync.etcd_side import Page
 
 @contextlib.contextmanager
 def from_child(pages: Iterator[Page], client: Client) -> Iterator[Iterator[Page]]:
-    """Gives the same pages, which ``client`` fetches. Enter this before any thread is started."""
+    """Iterate ``pages``, which uses ``client``, in a child. Enter before any thread is started."""
     client.disconnect()  # The two processes must not share a socket.
     receiver, sender = multiprocessing.Pipe(duplex=False)
     child = multiprocessing.get_context("fork").Process(
@@ -37,8 +37,8 @@ def from_child(pages: Iterator[Page], client: Client) -> Iterator[Iterator[Page]
 
 
 def _send(pages: Iterator[Page], sender: Connection, receiver: Connection) -> None:
-    """Sends each page, and then None or the fault. If the parent has died, that ends the child."""
-    # A terminal or a service manager signals both processes, and the parent decides.
+    """In the child: send each page, then None or the error. Exit quietly if the parent has died."""
+    # Ctrl-C and service managers signal both processes. Leave the response to the parent.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)
     receiver.close()

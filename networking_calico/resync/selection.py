@@ -37,7 +37,7 @@ class Selection:
         return [(kind, each) for field, kind in SELECTABLE.items() for each in getattr(self, field)]
 
     def as_json(self) -> dict[str, object]:
-        """The last three fields appear only when used, so the form that tools know stays exact."""
+        """Omit hosts, servers and projects when empty, so that existing tools see no new fields."""
         fields = dataclasses.asdict(self)
         unused = [name for name in ("hosts", "servers", "projects") if not fields[name]]
         return {"all": self.everything} | {k: v for k, v in fields.items() if k not in unused}

@@ -1,4 +1,4 @@
-"""Add a resync's outcomes up into its report, keeping so little that their values can be freed."""
+"""Sum a resync's outcomes into its report. No etcd value is kept, so memory stays small."""
 
 import datetime
 import itertools
@@ -78,7 +78,7 @@ class Tally:
         return [notice for notice in self._notices if notice.code in codes]
 
     def _shared_causes(self) -> Iterable[Notice]:
-        """Each page has its own warning for a cause. These become one."""
+        """Merge the pages' warnings about one cause into a single warning."""
         by_reason: dict[str, Notice] = {}
         for notice in self._having(Code.SHARED_CAUSE):
             if known := by_reason.get(notice.reason):

@@ -24,7 +24,7 @@ class ForbiddenError(Error):
 
 
 class Page(NamedTuple):
-    """Part of the list of projects. A project that is on no page may exist all the same."""
+    """One page of the project list. The list may be incomplete, so absence proves nothing."""
 
     projects: dict[str, Project]
     next_marker: str | None = None
@@ -63,12 +63,12 @@ class Keystone:
             reply.raise_for_status()
             listing = reply.json()
             projects = {each["id"]: _project(each) for each in listing["projects"]}
-            # The link itself names the public endpoint, which may be out of our reach.
+            # Don't follow the link: it names the public endpoint, which we may not reach.
             has_more = projects and "links" in listing and dict(listing["links"]).get("next")
             return Page(projects, next(reversed(projects)) if has_more else None)
 
     def _get(self, path: str, **query: object) -> Any:
-        """Only a failed login raises an HTTP error, so its status is not taken for a reply's."""
+        """Return the reply whatever its status, so that only a failed login raises HTTP errors."""
         return self._identity.get(f"/{path}", params=query, raise_exc=False, log=False)
 
 
@@ -117,7 +117,7 @@ def keystone_from(conf: cfg.ConfigOpts) -> Keystone | None:
 
 
 def _login(conf: cfg.ConfigOpts, group: str) -> Any:
-    """Calico's own driver needs no ``auth_type``, so without one a password is used, if set."""
+    """Load the auth plugin. Like Calico's own driver, try a password if ``auth_type`` is unset."""
     auth_type = read_option(conf, group, "auth_type")
     loader: Any = loading.get_plugin_loader(auth_type or "password")
     conf.register_opts(loading.get_auth_plugin_conf_options(loader), group)

@@ -15,7 +15,7 @@ class NoEffect(NamedTuple):
     object_type: str
     id_column: Any
     reason: str
-    # The column that holds the ID of a port that is concerned, and how it is joined.
+    # For a resync of some ports: the column with an affected port's ID, and the join to it.
     port_column: Any
     join: Any = sa.true()
     switch: Any = None  # if given, only rows in which this column is false count

@@ -86,8 +86,8 @@ _FIXED_IPS = Query(
     select(
         *_columns(s.allocations, "port_id ip_address"),
         func.coalesce(s.subnets.c.gateway_ip, ""),
-        # An outer join makes the server start from the ports, not from their few subnets.
     )
+    # An outer join makes the server start from the ports, not from their few subnets.
     .select_from(s.allocations.outerjoin(s.subnets, s.subnets.c.id == s.allocations.c.subnet_id))
     .where(func.coalesce(s.subnets.c.cidr, "") != UNDELEGATED_PREFIX)
 )
@@ -97,9 +97,10 @@ _PAIRS = _query(s.address_pairs, "port_id ip_address")
 _FLOATING_IPS = _query(s.floating_ips, "fixed_port_id fixed_ip_address floating_ip_address")
 _BANDWIDTH_LIMITS = _query(s.bandwidth_limits, "qos_policy_id direction max_kbps max_burst_kbps")
 _PACKET_RATE_LIMITS = _query(s.packet_rate_limits, "qos_policy_id direction max_kpps")
-# Sending a port's ID with each query costs about half as much as reading a port for nothing.
-_MOST_READ_FOR_EACH_WANTED = 1.5
-_FEWEST_FOR_A_RANGE = 100
+# Read ports as an ID range if it holds fewer than this many ports for each one wanted. Sending an
+# ID with each query costs about half as much as reading an unwanted port.
+_MAX_RANGE_OVERREAD = 1.5
+_MIN_IDS_FOR_RANGE = 100
 
 
 def read_subnets(snapshot: Snapshot, ids: Ids) -> dict[str, Subnet]:
@@ -149,14 +150,14 @@ def read_address_groups(snapshot: Snapshot, ids: Ids) -> dict[str, AddressGroup]
 
 
 class Size(NamedTuple):
-    """About how large an object's resource is, and who pays for writing it."""
+    """The estimated size of an object's resource, and the project whose budget pays for it."""
 
     project_id: str
     bytes: int
 
 
 def estimate_policies(snapshot: Snapshot, ids: Collection[str]) -> dict[str, Size]:
-    """The server counts, and sends no address.
+    """Estimate the policies' sizes in SQL, without fetching any rule or address.
 
     A policy is counted with its address groups even if they are sets, since those may have to be
     written first.
@@ -190,10 +191,10 @@ def read_ports(snapshot: Snapshot, ids: Ids) -> dict[str, Port]:
 
 def _tight_range(snapshot: Snapshot, ids: Collection[str]) -> IdRange | None:
     """The range from the first of many ports to the last, if it holds few others."""
-    if len(ids) < _FEWEST_FOR_A_RANGE or not all(map(str.isascii, ids)):
+    if len(ids) < _MIN_IDS_FOR_RANGE or not all(map(str.isascii, ids)):
         return None
     around = IdRange(after=min(ids)[:-1], last=max(ids))
-    too_many = int(len(ids) * _MOST_READ_FOR_EACH_WANTED)
+    too_many = int(len(ids) * _MAX_RANGE_OVERREAD)
     return None if relations.nth_id(snapshot, s.ports, around, too_many) else around
 
 

@@ -1,4 +1,4 @@
-"""Project names, cached, and never waited for without a limit."""
+"""Project names from Keystone, behind a cache, a timeout and a circuit breaker."""
 
 import concurrent.futures
 import math
@@ -16,9 +16,9 @@ from networking_calico.sources.keystone import ForbiddenError, Keystone
 
 _CACHE_SECONDS = 60
 _CACHE_SIZE = 50_000
-# A lookup takes at most one page of Keystone's list for this many projects that it lacks.
-_PROJECTS_WORTH_A_PAGE = 10
-# A resync may want fresh names for each page of its ports, which must not cost a listing each.
+# A lookup may read one page of Keystone's list for every this many uncached projects.
+_MIN_PROJECTS_PER_PAGE = 10
+# A listing this recent counts as fresh, or a resync could list again for each page of ports.
 _FRESH_LISTING_SECONDS = 10
 
 _NO_LOGIN = (
@@ -59,8 +59,8 @@ class _Listing(NamedTuple):
 class ProjectDirectory:
     """Waits for Keystone until it has been silent for ``patience`` seconds. Threads may share it.
 
-    After a failure it doesn't wait at all: a lookup only starts a request in the background, whose
-    success ends that state.
+    A failure opens the circuit breaker. Lookups then don't wait at all, and only start one request
+    in the background. When that succeeds, the breaker closes.
     """
 
     def __init__(
@@ -83,7 +83,7 @@ class ProjectDirectory:
         self._listing = _Listing()
 
     def lookup(self, ids: Collection[str], *, fresh: bool = False) -> Lookup:
-        """With ``fresh``, ask again; but for many projects, a listing of just now will do."""
+        """``fresh`` bypasses the cache, except that a very recent listing serves many projects."""
         if self._keystone is None:
             return Lookup({}, frozenset(ids), _NO_LOGIN)
 
@@ -112,7 +112,7 @@ class ProjectDirectory:
         if not fresh:
             return now - _CACHE_SECONDS
         has_just_listed = now - listing.last_read_at < _FRESH_LISTING_SECONDS
-        return listing.started_at if has_just_listed and count >= _PROJECTS_WORTH_A_PAGE else now
+        return listing.started_at if has_just_listed and count >= _MIN_PROJECTS_PER_PAGE else now
 
     def _cached(self, ids: Collection[str], oldest: float) -> dict[str, _Answer]:
         with self._lock:
@@ -120,7 +120,7 @@ class ProjectDirectory:
             return {key: each for key, each in entries if each and each.asked_at >= oldest}
 
     def _ask(self, keystone: Keystone, ids: frozenset[str], oldest: float) -> dict[str, _Answer]:
-        """The answers that come before our patience ends. Later ones only reach the cache."""
+        """Return the answers that arrive before the timeout. Later ones only go into the cache."""
         with self._lock:
             is_down = self._failure is not None
             if is_down and self._fetches:
@@ -144,7 +144,7 @@ class ProjectDirectory:
         """Fills ``answers``. Only a request by ID can show that a project is gone."""
         failure = None
         try:
-            if len(ids) >= _PROJECTS_WORTH_A_PAGE:
+            if len(ids) >= _MIN_PROJECTS_PER_PAGE:
                 with self._listing_lock:
                     answers |= self._cached(ids, oldest)
                     self._read_list(keystone, ids, oldest, answers)
@@ -161,8 +161,8 @@ class ProjectDirectory:
         self, keystone: Keystone, ids: frozenset[str], oldest: float, answers: dict[str, _Answer]
     ) -> None:
         listing = self._listing if self._listing.started_at >= oldest else _Listing(self._clock())
-        for _ in range(len(ids) // _PROJECTS_WORTH_A_PAGE):
-            if listing.has_ended or len(ids) - len(answers) < _PROJECTS_WORTH_A_PAGE:
+        for _ in range(len(ids) // _MIN_PROJECTS_PER_PAGE):
+            if listing.has_ended or len(ids) - len(answers) < _MIN_PROJECTS_PER_PAGE:
                 return
             asked_at = self._clock()
             projects, marker = keystone.page(listing.marker)

@@ -1,4 +1,4 @@
-"""Whose ranges and addresses are whose: subnets, shared pools, and which networks count."""
+"""Queries about who owns an address: subnets, shared pools, pairs and bindable networks."""
 
 import ipaddress
 from collections import defaultdict
@@ -59,7 +59,7 @@ class Pair(NamedTuple):
 
 
 def read_ranges(snapshot: Snapshot, network_ids: Ids) -> list[Range]:
-    """The networks' subnets, but for those that wait for prefix delegation."""
+    """The networks' subnets, except those that wait for prefix delegation."""
     return [
         Range(
             subnet_id,
@@ -77,12 +77,12 @@ def read_ranges(snapshot: Snapshot, network_ids: Ids) -> list[Range]:
 
 
 def bindable_networks(snapshot: Snapshot, network_ids: Ids) -> set[str]:
-    """Those with a segment that Calico can bind. Any other network is a space of its own."""
+    """The networks with a segment that Calico can bind. Others are outside its address space."""
     return {network_id for (network_id,) in snapshot.rows(_BINDABLE_NETWORKS, network_ids)}
 
 
 def public_networks(snapshot: Snapshot, network_ids: Ids) -> set[str]:
-    """Those that are shared with, or external to, every project. That takes an administrator."""
+    """The networks that an administrator has shared with, or made external to, every project."""
     return {network_id for (network_id,) in snapshot.rows(_PUBLIC_NETWORKS, network_ids)}
 
 

@@ -1,4 +1,4 @@
-"""Which objects belong to which, and which have a name."""
+"""Find objects by their relation to another object, or by name."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator
@@ -40,7 +40,7 @@ GROUPS_OF_PROJECT = _pairs(s.groups.c.project_id, s.groups.c.id)
 PORTS_OF_SERVER = _pairs(s.ports.c.device_id, s.ports.c.id)
 PORTS_OF_FLOATING_PORT = _pairs(s.floating_ips.c.floating_port_id, s.floating_ips.c.fixed_port_id)
 PORTS_OF_MAC = _pairs(s.ports.c.mac_address, s.ports.c.id)
-# A floating IP also has a port of its own, which no operator means.
+# Skip a floating IP's own port: an operator means the port that it is associated with.
 _IS_NOT_FLOATING = ~exists().where(s.floating_ips.c.floating_port_id == s.allocations.c.port_id)
 PORTS_OF_ADDRESS = (
     Query(select(s.allocations.c.ip_address, s.allocations.c.port_id).where(_IS_NOT_FLOATING)),
@@ -96,7 +96,7 @@ def ids_by_name(
 
 
 def ports_named(snapshot: Snapshot, name: str) -> set[str]:
-    """In any letter case."""
+    """The IDs of the ports with this name, ignoring letter case."""
     wanted = name.casefold()
     return {each for each, own in _names(snapshot, s.ports) if (own or "").casefold() == wanted}
 
@@ -106,8 +106,10 @@ def ports_on_hosts(snapshot: Snapshot, hosts: Collection[str]) -> Iterator[tuple
     bindings = s.bindings.c
     active = select(bindings.host, bindings.port_id, bindings.profile).where(s.has_active_status)
     yield from ((port_id, host) for host, port_id, _ in snapshot.rows(Query(active), hosts))
+    if not hosts:
+        return
     moving = active.where(bindings.profile.contains("migrating_to"))
-    for host, port_id, profile in snapshot.fetch(moving) if hosts else ():
+    for host, port_id, profile in snapshot.fetch(moving):
         if (target := migration_target(profile, host)) in hosts:
             yield port_id, target
 

@@ -1,4 +1,4 @@
-"""Which ports have the same address. Few do, so the search is cheap until it finds some."""
+"""Find rivals: ports with the same address. They are rare, so the case of none is kept cheap."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
@@ -15,7 +15,7 @@ from networking_calico.sources import schema as s
 
 
 class _Holding(NamedTuple):
-    """A port has an address, whether or not it calls for an endpoint."""
+    """One port's use of an address, whether or not the port should have an endpoint."""
 
     port_id: str
     role: Role
@@ -50,8 +50,9 @@ _ADDRESSES_OF_PORTS = sa.union_all(
         )
     )
 )
-# A pair is stored as it was typed. IPv4 has two usual spellings. The others, such as a netmask or
-# "/032", are longer after the slash. IPv6 has too many to ask for, so all of its pairs are read.
+# Neutron stores a pair as it was typed. Match IPv4 as a bare address or a /32, and also fetch any
+# with 3 or more characters after the slash, such as a netmask or "/032". IPv6 has too many
+# spellings, so all IPv6 pairs are fetched if any IPv6 address is wanted.
 _MAY_BE_WANTED_PAIR = sa.or_(
     _pairs.ip_address.in_(_listed("addresses")),
     _pairs.ip_address.in_(_listed("prefixes")),
@@ -85,7 +86,7 @@ _NETWORK_OF_SUBNET = Query(sa.select(s.subnets.c.id, s.subnets.c.network_id))
 
 
 def read_losses(snapshot: Snapshot, ids: Ids, ports: Iterable[Port]) -> dict[str, tuple[Loss, ...]]:
-    """The addresses that belong to other ports. ``ports`` are those that ``ids`` stands for.
+    """The addresses that each port loses to a rival. ``ports`` are the records read for ``ids``.
 
     A fixed IP that has been allocated only once can't be lost, so it is not looked up.
     """
@@ -132,7 +133,7 @@ def rivals_in_networks(snapshot: Snapshot, network_ids: Collection[str]) -> dict
 
 
 def _holdings(snapshot: Snapshot, texts: Iterable[str]) -> dict[str, list[_Holding]]:
-    """By address, in its usual spelling. A text that is no single address is passed over."""
+    """Who has each address, by its canonical form. Texts that aren't one address are skipped."""
     found = defaultdict(list)
     for some in in_lists({address for text in texts if (address := addresses.single(text))}):
         rows = snapshot.fetch(

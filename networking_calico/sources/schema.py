@@ -1,4 +1,4 @@
-"""The columns that we read of Neutron's tables. A test holds them against Neutron's own models."""
+"""The columns that we read of Neutron's tables. A test checks them against Neutron's models."""
 
 from sqlalchemy.sql.expression import TableClause, and_, column, exists, table
 

@@ -1,4 +1,4 @@
-"""What Neutron's database has of the things that Felix reports on."""
+"""Read Neutron's view of what Felix reports on: bound ports and agents' heartbeats."""
 
 import datetime
 from collections import Counter
@@ -50,7 +50,7 @@ def read_bound_ports(snapshot: Snapshot, ids: Ids) -> dict[str, BoundPort]:
         port_id, status, device_id, owner, admin_state_up, host, profile = row[:7]
         has_address, is_bound, has_other_driver = row[7:]
         target = bindings.migration_target(profile, host)
-        # Of two ACTIVE bindings, the one that we bound decides; of two such, the first by name.
+        # With several ACTIVE bindings, prefer one that we bound, and then the lowest host name.
         known = ports.get(port_id)
         if known and (not known.is_bound, known.host) < (not is_bound, host):
             continue
@@ -66,7 +66,7 @@ def read_bound_ports(snapshot: Snapshot, ids: Ids) -> dict[str, BoundPort]:
 
 
 def count_vm_ports(snapshot: Snapshot) -> dict[str, int]:
-    """By host."""
+    """The number of VM ports on each host."""
     counts: Counter[str] = Counter()
     for host, owner, count in snapshot.fetch(_PORTS_BY_HOST_AND_OWNER):
         if host and bindings.is_workload(owner):

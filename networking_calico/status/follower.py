@@ -24,7 +24,7 @@ T = TypeVar("T")
 
 
 class Follower:
-    """Runs while this server leads: until ``is_over``."""
+    """Watches Felix's keys while this server is the leader, which is until ``is_over``."""
 
     def __init__(
         self,
@@ -48,8 +48,8 @@ class Follower:
         self._unstorable_names: set[str] = set()
 
     def step(self) -> None:
-        """Follow one connection to its end. After an error, this can simply be called again."""
-        # A restore ends the connection, and may leave a history in which the watch would be deaf.
+        """Watch until the connection ends. After an error, this can simply be called again."""
+        # Take a new snapshot after a restore of etcd: resuming the watch could miss changes.
         if not self._is_caught_up or self._has_been_reset():
             self._absorb_snapshot()
         for changes in self._watch.changes():
@@ -57,7 +57,7 @@ class Follower:
                 return
             # The watch won't give these again, so a failure here calls for a new snapshot.
             self._is_caught_up = False
-            # Keys that went with all of etcd's data were not withdrawn by Felix.
+            # Ignore deletions after a reset: etcd lost those keys, and Felix did not withdraw them.
             if None in changes.values() and self._has_been_reset():
                 return
             for key, stored in changes.items():
@@ -79,7 +79,8 @@ class Follower:
                 reports[key] = _parsed(parse_status, text, stored)
             elif heartbeat := _parsed(felix.parse_heartbeat, text, stored):
                 heartbeats[key.host] = heartbeat
-        # Felix writes all its reports when it starts, and after that only what changes.
+        # Felix writes all its reports only when it starts. So after etcd has lost data, a host's
+        # reports are complete only if its Felix has restarted since.
         lost_at = self._read_state().lost_at
         complete = {
             host
@@ -109,7 +110,7 @@ class Follower:
             self._agents.heard(key.host, heartbeat)
 
     def _parse_key(self, text: str) -> felix.ReportKey | None:
-        """None also for a key that names what Neutron can never hold, as retries would not end."""
+        """None also for a name that Neutron can't store, which would be retried for ever."""
         key = felix.parse_key(self._keyspace, text)
         if key is None or felix.is_storable(name := key.port_id or key.host):
             return key

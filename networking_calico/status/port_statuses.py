@@ -22,7 +22,7 @@ from networking_calico.status.work_queue import WorkQueue
 
 LOG = log.getLogger(__name__)
 
-# Neutron announces each change of status on the bus, and blocks for as long as the bus is away.
+# Neutron announces each change of status on the bus, and blocks while the bus is down.
 _WRITES_NEED = "the message bus ([DEFAULT] transport_url) and the database"
 
 
@@ -58,10 +58,10 @@ class PortStatuses:
         )
 
     def check(self, port_id: str, *, is_repeat: bool) -> bool:
-        """Settle a port that has been rebound. Returns whether Nova was sent an event.
+        """Restore a port's status after a rebind. Returns whether Nova was sent an event.
 
-        Neutron has reset the port's status, and reports during the rebind went unheeded.
-        ``is_repeat`` says that an earlier check may have died before its event had left.
+        Neutron has reset the status, and Felix's reports during the rebind were ignored.
+        ``is_repeat`` means that an earlier check may have died before its event reached Nova.
         """
         if self._settle(port_id, News()):
             return True
@@ -85,7 +85,8 @@ class PortStatuses:
         count = 0
         for port in ports.values():
             written = {port.target_key} if felix.target_is_ready(port, reports) else set()
-            # An ACTIVE port had a key, so Felix deleted it while nobody led, unless etcd lost it.
+            # An ACTIVE port once had a report. If that is gone, Felix withdrew it while there was
+            # no leader, unless etcd lost it.
             had_key = port.status == ACTIVE and (
                 port.host in complete_hosts or not port.wants_endpoint
             )
@@ -139,7 +140,7 @@ class PortStatuses:
         }
         found = {keys[key]: stored for key, stored in self._store.get(keys).items()}
         reports = {key: felix.parse_status(stored.value) for key, stored in found.items()}
-        # A restore may have brought back bad news that Felix has long since replaced.
+        # Ignore a DOWN or an ERROR from before a restore of etcd: it may be long out of date.
         is_bad_news = reports.get(port.own_key) in (DOWN, ERROR)
         if is_bad_news and found[port.own_key].revision <= self._read_state().lost_revision:
             reports[port.own_key] = None

@@ -16,7 +16,7 @@ _SECONDS_TO_REACH_NOVA = 2
 
 
 class RebindTaker:
-    """Has a thread of its own, because a status write blocks while the message bus is away."""
+    """Has a thread of its own, because a status write blocks while the message bus is down."""
 
     def __init__(
         self,
@@ -56,6 +56,6 @@ class RebindTaker:
                 raise outage
 
     def _finish_once_sent(self, rows: list[Row]) -> None:
-        """Neutron holds events in memory for a while. Should we die, the rows send another."""
+        """Keep the rows until Neutron has sent its queued events, so a crash causes a resend."""
         if not self._stopping.wait(self._seconds_until_sent):
             self._processor.settle(rows, {})

@@ -1,4 +1,4 @@
-"""A queue of names with a pool of writers."""
+"""A deduplicating work queue, keyed by name, with a pool of writer threads."""
 
 import dataclasses
 import threading
@@ -31,10 +31,11 @@ class _Item(Generic[T]):
 
 
 class WorkQueue(Generic[T]):
-    """Repeats merge, and a name added while in progress runs once more, never twice at once.
+    """Items with the same name are merged, and never handled by two threads at once.
 
-    Live events go before a snapshot's. What fails is retried with back-off until ``is_over``.
-    ``needs`` names the servers that ``handle`` may wait for, for the warning about a stuck write.
+    A name that is added while in progress runs again afterwards. Live events go before a
+    snapshot's. A failure is retried with back-off until ``is_over``. ``needs`` names the servers
+    that ``handle`` may wait for, for the warning about a stuck write.
     """
 
     def __init__(
@@ -124,7 +125,7 @@ class WorkQueue(Generic[T]):
                 self._live[name] = self._failed.pop(name)
 
     def _watch_writers(self) -> None:
-        """Has a thread of its own, because every writer may be blocked."""
+        """Warn of stuck or slow writes, from its own thread since every writer may be blocked."""
         while not self._is_over():
             with self._changed:
                 now = self._clock()

@@ -21,8 +21,8 @@ def _migrate(url: str) -> None:
         migration = context.get_context()
         before = migration.get_current_heads()
         context.run_migrations()
-        # "upgrade --expand" leaves this one out, and has_offline_migrations would then ask for a
-        # shutdown on account of a revision that does nothing.
+        # Stamp the empty contract revision too. "upgrade --expand" skips it, and
+        # has_offline_migrations would then ask for a shutdown for a revision that does nothing.
         if migration.get_current_heads() != before:
             migration.stamp(context.script, _EMPTY_CONTRACT_REVISION)
     engine.dispose()

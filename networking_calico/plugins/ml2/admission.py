@@ -1,4 +1,4 @@
-"""Refuse an API request that would take an address, or get a firewall, that it must not.
+"""Refuse API requests for addresses that aren't the caller's, or for stateless security groups.
 
 Each check runs inside the request's transaction, and judges only what the request adds, as it is
 about to be stored. No message names an object of another project; only the log does.
@@ -66,7 +66,7 @@ class Admission:
         new, old = context.current, context.original or {}
         has_new_range = new["cidr"] != old.get("cidr")
         has_new_gateway = new["gateway_ip"] != old.get("gateway_ip")
-        # Neither the placeholder nor its addresses reach etcd.
+        # A subnet that waits for prefix delegation never reaches etcd, nor do its addresses.
         if new["cidr"] == addresses.UNDELEGATED_PREFIX or not (has_new_range or has_new_gateway):
             return
         request = _Request(context)
@@ -88,7 +88,7 @@ class Admission:
             request.take_turn(turn)
 
     def check_subnet_deletion(self, context: Any) -> None:
-        """The range may go to another project next, so no pair may stay behind in it."""
+        """Refuse while an address pair lies in the range, which another project may get next."""
         if not _is_tenant(context.plugin_context):
             return
         request, subnet = _Request(context), _as_range(context.current)
@@ -121,9 +121,9 @@ class Admission:
 class _Request:
     """The transaction of a request for a subnet or a port.
 
-    Requests that could each undo the other's check take turns. Each reads a counter, checks, and
-    then increments the counter if it is unchanged. If it has changed, Neutron starts the request
-    again. Unlike a lock, this also works between the writers of a Galera cluster.
+    Concurrent requests could invalidate each other's checks, so they use optimistic locking. Each
+    reads a counter (the turn), checks, and increments it by compare-and-swap. If that fails,
+    Neutron retries the request. Unlike a row lock, this works between Galera's writers.
     """
 
     def __init__(self, context: Any) -> None:
@@ -144,7 +144,7 @@ class _Request:
 
     def take_turn(self, as_read: int | None) -> None:
         if as_read is None:
-            # Neutron also starts a request again after a duplicate key.
+            # If two requests insert at once, Neutron retries the one that gets a duplicate key.
             self._connection.execute(turns.insert().values(name=_TURN_NAME, turn=1))
             return
         unchanged = turns.update().where(turns.c.name == _TURN_NAME, turns.c.turn == as_read)
@@ -178,7 +178,7 @@ def _check_group(_resource: str, event: str, _trigger: Any, payload: Any) -> Non
 
 
 def _check_pool_prefix(_mapper: Any, connection: "sa.Connection", prefix: Any) -> None:
-    """A pool that is shared with everyone grants its prefixes, so its owner must not add any."""
+    """Stop a tenant from adding a prefix to a shared pool, which would grant it that range."""
     caller = sa.inspect(prefix).session.info.get("using_context")
     is_tenants = caller is not None and _is_tenant(caller)
     if is_tenants and ranges.is_shared_pool(Snapshot(connection), prefix.subnetpool_id):
@@ -208,6 +208,6 @@ def _as_range(subnet: Mapping[str, Any]) -> Range:
 
 
 def _single_pairs(port: Mapping[str, Any]) -> set[str]:
-    """A wider pair never reaches etcd."""
+    """The address pairs that are single addresses. Wider ones never reach etcd."""
     pairs = port.get(allowedaddresspairs.ADDRESS_PAIRS) or ()
     return {address for pair in pairs if (address := addresses.single(str(pair["ip_address"])))}

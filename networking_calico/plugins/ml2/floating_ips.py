@@ -1,6 +1,6 @@
 """A floating IP is ACTIVE while it is associated, and DOWN otherwise.
 
-Elsewhere an L3 agent says so. Calico has none, and Neutron would keep the first status for ever.
+Normally an L3 agent sets the status. Calico has none, so the status would never change.
 """
 
 from typing import Any
@@ -24,7 +24,7 @@ def subscribe() -> None:
 
 
 def correct_statuses(database: Database) -> None:
-    """For the floating IPs that were last changed by a driver that didn't keep their status."""
+    """Fix the statuses left wrong by an earlier driver, which didn't maintain them."""
     fips = schema.floating_ips.c
     wrong = sa.case((fips.fixed_port_id.is_(None), _ACTIVE), else_=_DOWN)
     with database.snapshot() as snapshot:

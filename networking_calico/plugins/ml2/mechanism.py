@@ -35,7 +35,7 @@ class CalicoMechanismDriver(mech_agent.SimpleAgentMechanismDriverBase):
         super().__init__(felix.AGENT_TYPE, portbindings.VIF_TYPE_TAP, details)
 
     def initialize(self) -> None:
-        # Neutron would swallow an error in the constructor, and go on without the driver.
+        # Not in __init__, where Neutron would swallow an error and go on without the driver.
         self._wiring = Wiring(cfg.CONF, inside_neutron=True)
         # Building these checks the options for the database, TLS and Keystone.
         self._pending_work_by_pid = {os.getpid(): self._wiring.pending_work()}
@@ -46,7 +46,7 @@ class CalicoMechanismDriver(mech_agent.SimpleAgentMechanismDriverBase):
         self._admission.subscribe()
         status_writes.subscribe()
         floating_ips.subscribe()
-        # Neutron tries to bind a port ten times in a row.
+        # Neutron tries to bind a port ten times in a row, so log each reason only once.
         self._reminders = Reminders(seconds=60)
         # Otherwise a process whose first query is for ports finds their model incomplete.
         orm.configure_mappers()

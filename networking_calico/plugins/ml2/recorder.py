@@ -33,20 +33,20 @@ from networking_calico.wiring import PendingWork
 LOG = log.getLogger(__name__)
 
 _INFO_KEY = "networking_calico.recording"
-# Statuses are checked by a worker. An address group commits each address by itself, so its hook
-# waits for the event that follows the last.
+# No hook runs at commit for these. A worker checks statuses. Neutron commits an address group's
+# addresses one by one, so that hook runs on the AFTER_UPDATE event that follows the last.
 _WITHOUT_HOOK_AT_COMMIT = (STATUS, OF_CHANGED_ADDRESSES)
 
 
 @dataclasses.dataclass
 class _Recording:
-    """One transaction's."""
+    """What has been recorded for one transaction."""
 
-    # Of the flush under way, each with the ID of the port whose change it follows from, if any.
+    # The current flush's targets, each with the ID of the port that caused it, or "".
     unwritten: set[tuple[Target, str]] = dataclasses.field(default_factory=set)
     written: set[Target] = dataclasses.field(default_factory=set)
     rows: list[Row] = dataclasses.field(default_factory=list)
-    # For ports that the transaction has made, reassigned or deleted: whether that concerns Calico.
+    # By port ID: whether the port concerns Calico, where this transaction's changes show that.
     matters: dict[str, bool] = dataclasses.field(default_factory=dict)
     warnings: set[Notice] = dataclasses.field(default_factory=set)
     is_committed: bool = False
@@ -89,7 +89,7 @@ class Recorder:
             self._note_before(_session_of(instance), connection, change._replace(is_delete=True))
 
     def _executing(self, state: "orm.ORMExecuteState") -> Any:
-        """A bulk UPDATE or DELETE passes the other listeners by, so its rows are read first."""
+        """Record a bulk UPDATE or DELETE, which bypasses the other listeners, from its rows."""
         if not (state.is_update or state.is_delete):
             return None
         statement: Any = state.statement
@@ -105,11 +105,12 @@ class Recorder:
             change = RowChange(table.name, old, updated, state.is_delete)
             self._note_before(session, connection, change)
         result = state.invoke_statement()
-        # An update may have made a row part of another object.
-        for old in rows if state.is_update else ():
-            same_row = sa.select(table).where(*(key == old[key.name] for key in table.primary_key))
-            for new in connection.execute(same_row).mappings():
-                self._note(session, RowChange(table.name, dict(new), list(old)), ())
+        if state.is_update:
+            # Read the rows again, because the update may have moved one to another object.
+            for old in rows:
+                same_key = (key == old[key.name] for key in table.primary_key)
+                for new in connection.execute(sa.select(table).where(*same_key)).mappings():
+                    self._note(session, RowChange(table.name, dict(new), list(old)), ())
         self._write_rows(session)
         return result
 
@@ -128,7 +129,7 @@ class Recorder:
         }
         if warning := row_changes.warning_of(change):
             recording.warnings.add(warning)
-        # A floating IP on a port that is not a VM's is worth a look, for its warning.
+        # Reconcile a floating IP's port even if it is not a VM's, so that a warning is logged.
         if port_id := change.values.get("fixed_port_id"):
             recording.matters[port_id] = True
         if change.table == models_v2.Port.__tablename__ and change.touches("device_owner"):
@@ -152,7 +153,7 @@ class Recorder:
             recording.rows += rows
 
     def _rolled_back(self, session: orm.Session, _transaction: object) -> None:
-        """If that was only a savepoint, some rows are gone, and must not count as written."""
+        """Forget which targets have rows: a rollback to a savepoint may have removed some."""
         if recording := session.info.get(_INFO_KEY):
             recording.written.clear()
 

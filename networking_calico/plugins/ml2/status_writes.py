@@ -1,7 +1,7 @@
 """What we tell Neutron and Nova about agents and ports.
 
-A status is written only while the port is bound as we read it. Neutron retries a write that lost
-to a rebind, and the event that it then sent would pass with Nova for the new host's.
+A status is written only if the port's binding is still as we read it. Otherwise Neutron would retry
+a write that lost a race with a rebind, and Nova would take its event for the new host's.
 """
 
 import contextlib
@@ -26,7 +26,7 @@ def subscribe() -> None:
 
 
 class StatusWrites:
-    """The ``NeutronApi`` of the package ``status``."""
+    """Implements ``status.neutron_api.NeutronApi`` with Neutron's core plugin."""
 
     def __init__(self) -> None:
         self.agent_down_time: int = cfg.CONF.agent_down_time
@@ -57,7 +57,7 @@ class StatusWrites:
                 return
             if self.is_blocked(port.id):
                 return
-        # During a migration, Nova would take any event as the target's.
+        # Send no event during a migration: Nova would take it to mean that the target is ready.
         nova = _nova_notifier()
         try:
             with nova.context_enabled(not port.migrating_to) if nova else contextlib.nullcontext():
@@ -77,7 +77,10 @@ class StatusWrites:
 
 
 def _refuse_if_rebound(_resource: str, _event: str, _trigger: Any, payload: Any) -> None:
-    """Each attempt loads the row anew, and commits only at that row's revision."""
+    """Abort our status write if the binding has changed since we read it.
+
+    This is race-free: each of Neutron's attempts reloads the row, and commits only at its revision.
+    """
     port: BoundPort | None = getattr(payload.context, _PORT_AS_READ, None)
     if port is None or payload.resource_id != port.id:
         return

@@ -1,4 +1,4 @@
-"""A worker that every release from 24 to 29 starts."""
+"""A base class for workers that start correctly on every Neutron from 24 to 29."""
 
 import abc
 import threading
@@ -46,9 +46,10 @@ class ThreadWorker(worker.BaseWorker, ServiceBase):
 
 
 def _process_count() -> int:
-    """1 asks for a process of our own, but neutron-periodic-workers 25 to 28 drops such workers.
+    """1, for a process of our own, where the launcher supports that; otherwise 0.
 
-    0 is launched everywhere, and on 27 and 28 gets its own process all the same.
+    neutron-periodic-workers 25 to 28 never starts a worker that asks for 1. Every release starts
+    one that asks for 0, and 27 and 28 give it its own process anyway.
     """
     launches_processes = (
         cfg.CONF.prog == "neutron-server"
