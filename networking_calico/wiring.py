@@ -85,7 +85,7 @@ class Wiring:
         unfenced, keyspace = self.backends(timeouts), self.settings.keyspace
         backends = unfenced._replace(store=Store(unfenced.store.client, keyspace.fence_key))
         database = backends.database
-        # On a client of its own, whose unanswered requests cast no doubt on the reconciler's.
+        # The marker has its own client, so its timeouts don't count as the reconciler's.
         marker = Marker(database, Store(self.client(timeouts.etcd)), keyspace)
         processor = Processor(
             backends,

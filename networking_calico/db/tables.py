@@ -74,7 +74,7 @@ def storable(message: str) -> str:
 
 
 def unless_another_wins() -> contextlib.suppress:
-    """For a write that two processes may make at once. Galera calls the loser's a deadlock."""
+    """Ignore losing a race to make the same write: a duplicate key, or on Galera a deadlock."""
     losses = (db_exception.DBDuplicateEntry, db_exception.DBDeadlock, sa.exc.IntegrityError)
     return contextlib.suppress(*losses)
 

@@ -1,4 +1,4 @@
-"""Read what bears on a port. What etcd should hold is the reconciler's own plan."""
+"""Gather the facts about a port. What etcd should hold comes from the reconciler's preview."""
 
 from collections.abc import Collection
 from typing import NamedTuple

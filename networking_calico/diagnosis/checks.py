@@ -19,8 +19,8 @@ START_WORKERS = (
     "neutron-server up to Neutron 26), and read its log"
 )
 _STUCK_SECONDS = 60
-# Felix's interval, and time to store the report; and Neutron's default agent_down_time.
-_HEARTBEAT_LAG_SECONDS, _AGENT_DOWN_SECONDS = 45, 75
+_HEARTBEAT_LAG_SECONDS = 45  # Felix's interval, and time to store its report
+_AGENT_DOWN_SECONDS = 75  # Neutron's default agent_down_time
 
 
 class Level(enum.IntEnum):
@@ -70,8 +70,12 @@ def alarms(raised: Collection[str] | None) -> Check:
     return Check("alarms", Level.CRITICAL, f"etcd has raised {', '.join(sorted(raised))}", cure)
 
 
-def etcd_access(open_urls: Collection[str]) -> Check:
-    if not open_urls:
+def etcd_access(open_urls_by_member: Collection[set[str]]) -> Check:
+    """A member that neither served nor refused a stranger is left out of the argument."""
+    if not open_urls_by_member:
+        summary = "not known: etcd did not answer a request without credentials"
+        return Check("etcd access", Level.WARNING, summary, "run this again")
+    if not (open_urls := set().union(*open_urls_by_member)):
         return Check("etcd access", Level.OK, "on loopback, or behind a password or a certificate")
     summary = (
         f"etcd asks for neither a password nor a certificate at {some_of(open_urls)}, so a VM that "

@@ -1,12 +1,13 @@
 """Whether etcd serves anonymous clients. A VM that can write to etcd can rewrite every policy."""
 
+import contextlib
 import dataclasses
 import ipaddress
 import socket
 from urllib.parse import urlsplit
 
 from networking_calico.config import EtcdSettings
-from networking_calico.errors import Error
+from networking_calico.errors import Error, UnavailableError
 from networking_calico.etcd.client import Client
 from networking_calico.etcd.store import Store
 
@@ -22,11 +23,17 @@ def open_urls(etcd: EtcdSettings) -> set[str]:
     )
     try:
         Store(anonymous).revision()
+    except UnavailableError:
+        # etcd refuses a missing certificate by hanging up. Any other silence tells us nothing.
+        if etcd.cert_file:
+            return set()
+        raise
     except Error:
         return set()
-    members = anonymous.call("cluster/member/list", {}).get("members", ())
-    advertised = (url for member in members for url in member.get("clientURLs", ()))
-    urls = {*etcd.urls, *(url for url in advertised if url.startswith("http:"))}
+    urls = set(etcd.urls)
+    with contextlib.suppress(Error):
+        for member in anonymous.call("cluster/member/list", {}).get("members", ()):
+            urls.update(url for url in member.get("clientURLs", ()) if url.startswith("http:"))
     return {url for url in urls if not is_loopback(urlsplit(url).hostname)}
 
 

@@ -144,7 +144,7 @@ def _groups(facts: Facts, port: Port) -> Iterator[Link]:
         warnings = facts.warnings(group.id)
         details = tuple(
             rule_words.in_words(rule, facts.group_names)
-            + " (LEFT OUT)" * (rule.id in facts.rules_left_out)
+            + (" (LEFT OUT)" if rule.id in facts.rules_left_out else "")
             for rule in group.rules
         )
         owners = {group.id, *(rule.remote_address_group_id for rule in group.rules)}
@@ -159,7 +159,7 @@ def _groups(facts: Facts, port: Port) -> Iterator[Link]:
 
 def _pending(facts: Facts) -> Link:
     details = tuple(
-        f"{row.target}, for {row.age} s" + f": {row.last_error}" * bool(row.last_error)
+        f"{row.target}, for {row.age} s" + (f": {row.last_error}" if row.last_error else "")
         for row in facts.pending
     )
     is_failing = any(row.last_error for row in facts.pending)

@@ -53,12 +53,14 @@ def examine(settings: Settings, database: Database) -> Health:
     strangers = {
         url: background.start(exposure.open_urls, etcd) for url, etcd in each_alone.items()
     }
-    members = {url: _by(deadline, probe, f"etcd at {url}") for url, probe in probes.items()}
+    members = {
+        url: _result_or_error(deadline, probe, f"etcd at {url}") for url, probe in probes.items()
+    }
     faults = {url: str(each) if isinstance(each, Error) else None for url, each in members.items()}
     client = next((each for each in members.values() if isinstance(each, Client)), None)
     answers = {url: fault is None for url, fault in faults.items()}
 
-    in_neutron = _by(deadline, reading, "the database")
+    in_neutron = _result_or_error(deadline, reading, "the database")
     if isinstance(in_neutron, Error):
         no_database = Check("database", Level.CRITICAL, str(in_neutron), _DATABASE_CURE)
         return Health((no_database, checks.members(faults)), {}, answers)
@@ -66,12 +68,12 @@ def examine(settings: Settings, database: Database) -> Health:
     found = [Check("database", Level.OK, "it answers"), checks.members(faults)]
     figures = _figures_of(in_neutron)
     if client:
-        tried = (_by(deadline, strangers[url], url) for url in answers if answers[url])
-        found.append(
-            checks.etcd_access({url for urls in tried if isinstance(urls, set) for url in urls})
-        )
+        tried = [_result_or_error(deadline, strangers[url], url) for url in answers if answers[url]]
+        found.append(checks.etcd_access([urls for urls in tried if not isinstance(urls, Error)]))
         reading_both = background.start(_examine_both, database, client, keyspace, in_neutron)
-        if isinstance(both := _by(deadline, reading_both, "the database or etcd"), Error):
+        if isinstance(
+            both := _result_or_error(deadline, reading_both, "the database or etcd"), Error
+        ):
             found.append(Check("reading", Level.CRITICAL, str(both), "run this again"))
         else:
             found, figures = found + both[0], figures | both[1]
@@ -83,8 +85,7 @@ def examine(settings: Settings, database: Database) -> Health:
     return Health(tuple(found), figures, answers)
 
 
-def _by(deadline: float, future: Future[T], server: str) -> T | Error:
-    """The result, or the fault that stands in its place."""
+def _result_or_error(deadline: float, future: Future[T], server: str) -> T | Error:
     try:
         return future.result(max(0, deadline - time.monotonic()))
     except concurrent.futures.TimeoutError:

@@ -26,8 +26,8 @@ class Client:
     Each member is tried once. If etcd has answered this client before, they are then tried again
     for ``patience`` seconds, which rides out an election.
 
-    ``unanswered`` counts the calls to a member that may have been applied, or may yet be, without
-    our hearing so. It goes up even if another member then answers.
+    ``unanswered`` counts the requests whose outcome is unknown: sent, but not answered. It goes up
+    even if another member then answers, because the first request may still be applied later.
     """
 
     def __init__(

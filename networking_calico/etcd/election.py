@@ -89,14 +89,14 @@ class Election:
         return self._term
 
     def _hold(self, term: Term) -> bool:
-        # The lease says whose the key is, even after a write whose outcome is unknown.
+        # Test ownership by lease, not by revision. That works even after a write has timed out.
         is_ours = wire.on_lease(self._key, self._lease)
         asked_at = self._clock()
         if asked_at - self._renewed_at < _RENEW_SECONDS:
             return self._if(is_ours)
         if not leases.keep_alive(self._client, self._lease) or not self._if(is_ours):
             return False
-        # Before the write, which a full etcd refuses: that is when compaction needs a leader.
+        # Extend the term first. A full etcd refuses the write, but needs a leader to compact it.
         self._renewed_at = asked_at
         term.extend(_end_of_term(asked_at))
         try:

@@ -31,8 +31,8 @@ class Write(NamedTuple):
 class Store:
     """Learns the cluster's limits from its refusals. Safe to share between threads.
 
-    A key that was created and deleted again looks untouched, so a create's own condition can't stop
-    it from landing late. With a ``fence_key``, it also fails if that key is newer than its read.
+    A create requires only that its key is absent, so a delayed one could bring back a deleted key.
+    With a ``fence_key``, it also fails if the fence was raised after its read.
     """
 
     def __init__(self, client: Client, fence_key: str = "") -> None:
@@ -44,7 +44,7 @@ class Store:
 
     @property
     def unanswered(self) -> int:
-        """Goes up with each request that etcd may have applied without our hearing so."""
+        """Counts the requests whose outcome is unknown: sent, but not answered."""
         return self.client.unanswered
 
     def revision(self) -> int:
@@ -162,7 +162,8 @@ class Store:
             now = self.get(keys, without_value=keys)
             revisions = {key: stored.revision for key, stored in now.items()}
             still_valid = [each for each in writes if revisions.get(each.key, 0) == each.revision]
-            # A key that was created and deleted again leaves no trace to tell it by.
+            # If no key has changed, the fence failed the commit, or a key was created and deleted
+            # again. Give up, so that the caller reads afresh.
             writes = still_valid if len(still_valid) < len(writes) else []
         return set()
 

@@ -142,8 +142,8 @@ class Processor:
         tried = [object_of(row.target, self.backends.keyspace) for row in rows if row.attempts]
         if not tried:
             return scope
-        # An earlier writer may be paused, or its request still on the way. And if it died before
-        # its check, it may have left a key that no row names.
+        # This is a retry. Raise the fence, so that the earlier writer's delayed creates fail. Then
+        # list the ports' keys: if it died before its check, it may have left one that no row names.
         self.backends.store.raise_fence()
         port_ids = {object_id for object_type, object_id in tried if object_type is mirror.PORTS}
         return scope | scope_of(KEY, find_keys_of_ports(self.backends, port_ids))
@@ -165,5 +165,5 @@ class Processor:
 
 
 def _without_fan_outs(rows: Sequence[Row]) -> list[Row]:
-    """Those that are left in a batch stand for no further object."""
+    """A fan-out that is still in a batch has expanded to no new object."""
     return [row for row in rows if row.target.kind not in mirror.FAN_OUT_KINDS]

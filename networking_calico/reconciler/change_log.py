@@ -30,7 +30,7 @@ class ChangeLog:
         self._keyspace = keyspace
 
     def outcome(self, outcome: Outcome, *, dry_run: bool = False) -> None:
-        """Warnings with a shared cause are left to the caller, who can merge or space them."""
+        """Warnings with a shared cause are left to the caller, who merges or rate-limits them."""
         self.correct(outcome.correct)
         for notice in outcome.notices:
             if notice.code is Code.BUG:

@@ -47,7 +47,7 @@ class AutoResyncs:
 
     def _recover(self) -> None:
         state = self._marker.record_any_reset()
-        # A resync that has ended without repairing the reset was refused, and would be again.
+        # Run one resync to its end for each reset. If the guard refused it, it would refuse again.
         if state.resets != self._last_ended and self._lease_recovery(state):
             self._resync("Recovery", state)
 

@@ -97,7 +97,8 @@ class Marker:
         for _ in range(_TRIES):
             state, in_etcd = self._checked()
             is_ours = False
-            # A step that another process has begun may be older than our caller's write.
+            # If another process is in mid-step, finish its step and then make our own, because its
+            # step may be older than our caller's write.
             if _serial_of(in_etcd) <= state.serial:
                 old_revision = in_etcd.revision if in_etcd else 0
                 write = Write(self._key, b"%d %d" % (state.serial + 1, state.now), old_revision)
@@ -172,7 +173,7 @@ class Marker:
         self._record(state, side, **found)
 
     def _has_another_history(self, state: State) -> bool:
-        """A watcher is safe if history is intact, or compacted, which makes it list afresh."""
+        """Compacted history doesn't count, because watchers then list everything again."""
         try:
             then = self.store.get([self._key], state.revision).get(self._key)
         except RevisionGoneError:
@@ -183,8 +184,8 @@ class Marker:
         now = self._read()
         if now is None or (now.serial, now.resets) != (state.serial, state.resets):
             return  # Others have advanced both sides between our two reads.
-        # A row from before the restore would put its object back in time, and nobody has asked.
-        # These go first, because workers start to take rows once the reset is recorded.
+        # Drop the pending rows that came back with the backup: they would revert etcd without the
+        # operator's consent. Do so first, because workers take rows once the reset is recorded.
         serial, advanced_at = _parsed(in_etcd)
         with self._database.autocommit() as connection:
             connection.execute(pending.delete().where(pending.c.created_at <= advanced_at))

@@ -32,7 +32,7 @@ class Monitor:
 
     def run(self, stopping: threading.Event) -> None:
         def wait(pause: float) -> bool:
-            # A full etcd is often cured by a wipe, which must be noticed soon. So no long back-off.
+            # Cap the back-off: operators often wipe a failing etcd, and we must notice that soon.
             return stopping.wait(min(pause, STEP_SECONDS))
 
         repeat("check for resets", self.step, STEP_SECONDS, wait)

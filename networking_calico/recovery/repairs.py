@@ -11,8 +11,8 @@ from networking_calico.resync.report import Report
 def record(backends: Backends, occasion: str, before: State, report: Report) -> State:
     """``before`` must have been read before the resync began. Returns the state afterwards.
 
-    Every run is recorded, unless it was interrupted. One that ran to its end has repaired the
-    resets that it began with, and whatever it left over becomes pending work.
+    Every run is recorded, unless it was interrupted. One that ran to its end clears the resets
+    that were known at its start, and the targets that it could not finish become pending rows.
     """
     database, keyspace = backends.database, backends.keyspace
     if isinstance(report.error, StoppedError):

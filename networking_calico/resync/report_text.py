@@ -74,7 +74,7 @@ def _verdict(report: Report) -> str:
     if report.found_nothing:
         return "Nothing was checked: neither Neutron nor etcd knows what was asked for."
     count = len(report.changes)
-    changes = f"{count} change{'s' * (count != 1)}"
+    changes = "1 change" if count == 1 else f"{count} changes"
     if not count:
         return f"In sync: nothing to change ({report.total_ms} ms)."
     if report.request.dry_run:

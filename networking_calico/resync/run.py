@@ -24,7 +24,8 @@ from networking_calico.resync.report import Report, Request
 from networking_calico.resync.scan import Progress, Scanner
 from networking_calico.resync.tally import Tally
 
-# Together about as long as a hook may take to write a change that Neutron has committed.
+# A dry run checks each difference again after these pauses, so that a hook's write in flight is not
+# reported as drift.
 _PAUSES_BEFORE_LOOKING_AGAIN = (0.5, 1.5)
 # One page is translated while another waits for the servers.
 _PAGES_UNDER_WAY = 2

@@ -144,7 +144,7 @@ class Scanner:
     def _is_rebuild(self, revision: int) -> bool:
         """Whether no port has a key. Then every port differs, and the scan needs only their IDs.
 
-        The guard counts the ports' keys if another region has policies, so that rules this out.
+        False if another region has policies: the guard then needs the count of missing keys.
         """
         areas = self._keyspace.own_areas(mirror.PORTS.kinds)
         if any(self._store.count(area.prefix, revision) for area in areas):
@@ -242,7 +242,7 @@ class Scanner:
         return [self._keyspace.parse(key) for key in listed if hash(key) in unmatched]
 
     def _leftovers(self, object_type: ObjectType, revision: int) -> Iterator[EtcdKey]:
-        """This cloud's keys from before regions. Those of unknown objects may be another's."""
+        """Keys with no region whose objects our Neutron has. The rest may be another cloud's."""
         for area in self._keyspace.areas:
             if area.shared and area.kind in object_type.kinds:
                 for page in self._store.pages_of_keys(area.prefix, revision):
@@ -253,7 +253,7 @@ class Scanner:
                     yield from (each for each in parsed if each.owner in ours)
 
     def _count_elsewhere(self, without_policy: set[str], groups: int) -> Counter[str]:
-        """The guard minds another region's policies only if most of ours are missing."""
+        """Count our missing policies that each other region has, if most of ours are missing."""
         if len(without_policy) * 2 <= groups:
             return Counter()
         found = self._policies_of_other_regions()

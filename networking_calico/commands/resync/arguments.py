@@ -51,7 +51,8 @@ class Arguments(NamedTuple):
 def parse(argv: Sequence[str] | None) -> Arguments:
     """Exits with code 2 on a bad argument."""
     parsed, for_oslo = _parser().parse_known_args(argv)
-    for_oslo += ["--debug"] * parsed.debug
+    if parsed.debug:
+        for_oslo.append("--debug")
     if parsed.log_file:
         for_oslo.append(f"--log-file={parsed.log_file}")
     return Arguments(

@@ -63,7 +63,7 @@ def run(arguments: Arguments, stop: threading.Event) -> int:
 
 def _resync(conf: cfg.ConfigOpts, arguments: Arguments, stop: threading.Event) -> Report:
     backends = wire(conf, arguments).backends(wiring.FOR_RESYNC, stop)
-    # A resync makes millions of short-lived objects and hardly a cycle.
+    # Collect garbage rarely: a resync makes millions of objects, but almost no reference cycles.
     gc.freeze()
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     request = Request(arguments.selection, arguments.dry_run, arguments.as_text)

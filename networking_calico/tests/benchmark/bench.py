@@ -77,7 +77,7 @@ class Site:
     keystone: Keystone
     runs: int
 
-    def beside_floor(self, work):
+    def beside_floor(self, work, floor=floor_ms):
         """Alternate `work`, which returns a named tuple of numbers, with the floor.
 
         Returns the medians: a tuple of the same type, and the floor in ms. Alternating gives both
@@ -86,7 +86,7 @@ class Site:
         results, floors = [], []
         for _ in range(self.runs):
             results.append(work())
-            floors.append(floor_ms(self.etcd, self.database))
+            floors.append(floor(self.etcd, self.database))
         medians = map(statistics.median, zip(*results, strict=True))
         return type(results[0])(*medians), statistics.median(floors)
 

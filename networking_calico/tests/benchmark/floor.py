@@ -1,4 +1,10 @@
-"""The floor: how long the stock clients take to fetch what a full resync has to read."""
+"""How long it takes just to fetch what a full resync has to read."""
+
+import contextlib
+import time
+from urllib.parse import urlsplit
+
+import etcd3gw
 
 from networking_calico.tests.benchmark.meter import measure
 
@@ -30,7 +36,7 @@ _COLUMNS = {
 
 
 def floor_ms(etcd, database):
-    """Dump our keys, then the rows, and discard the output."""
+    """With the stock clients: dump our keys, then the rows, and discard the output."""
     selects = ";".join(_select(table, columns) for table, columns in _COLUMNS.items())
     commands = (
         etcd.ctl_command("get", "--prefix", "/calico/", "--command-timeout=10m"),
@@ -43,6 +49,20 @@ def floor_ms(etcd, database):
             raise RuntimeError(f"{command[0]} exited {reading.returncode}")
         total += reading.ms
     return total
+
+
+def libraries_ms(etcd, database):
+    """With etcd3gw and PyMySQL, in one process: the least that a resync in Python could take."""
+    started, url = time.perf_counter(), urlsplit(etcd.urls[0])
+    client = etcd3gw.client(url.hostname, url.port, api_path="/v3/")
+    client.session.trust_env = False
+    client.get_prefix("/calico/")
+    with contextlib.closing(database.engine.raw_connection()) as connection:
+        for table, columns in _COLUMNS.items():
+            cursor = connection.cursor()
+            cursor.execute(_select(table, columns))
+            cursor.fetchall()
+    return (time.perf_counter() - started) * 1000
 
 
 def _select(table, columns):

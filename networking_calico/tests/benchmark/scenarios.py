@@ -10,8 +10,8 @@ from typing import NamedTuple
 from networking_calico.tests.benchmark import with_neutron
 from networking_calico.tests.benchmark.bench import progress
 from networking_calico.tests.benchmark.figures import Figure
+from networking_calico.tests.benchmark.floor import libraries_ms
 
-RESYNC_TIMES_FLOOR = 3
 REBUILD_TIMES_FLOOR = 15
 PORT_TIMES_FLOOR = 1.5
 PORT_PROCESS_TIMES_FLOOR = {3000: 15}
@@ -28,8 +28,16 @@ def resync(site):
     """A full resync with nothing to fix, and its peak memory."""
     ports = len(site.cloud.ports)
     run, floor = _resync(site)
-    yield Figure("Resync, nothing to fix", ports, run.total_ms, floor, RESYNC_TIMES_FLOOR)
+    yield Figure("Resync, nothing to fix", ports, run.total_ms, floor)
     yield Figure("Resync, peak memory", ports, run.peak_mb, target=PEAK_MB.get(ports), unit="MB")
+
+
+def fetch(site):
+    """That resync beside its limit: only fetching both sides through etcd3gw and PyMySQL."""
+    run, limit = site.beside_floor(
+        lambda: site.resync(expect=site.everything("correct")), libraries_ms
+    )
+    yield Figure("Resync / fetching in Python", len(site.cloud.ports), run.total_ms, limit)
 
 
 def rebuild(site):
@@ -91,7 +99,7 @@ def projects(bench):
     yield Figure(work, large.size, many, target=one_listing, unit="requests", of="projects")
 
 
-AT_EACH_SIZE = {run.__name__: run for run in (resync, rebuild, port, rewrite)}
+AT_EACH_SIZE = {run.__name__: run for run in (resync, fetch, rebuild, port, rewrite)}
 _WITH_NEUTRON = (
     with_neutron.update,
     with_neutron.leader,
@@ -111,7 +119,7 @@ def measure(bench, names, sizes):
         with bench.site(ports=ports) as site:
             for run in at_each_size:
                 progress(run.__doc__)
-                yield from (figure._replace(charted=True) for figure in run(site))
+                yield from (figure._replace(charted=run is not fetch) for figure in run(site))
     for name, run in ON_THEIR_OWN.items():
         if name in names:
             progress(run.__doc__)

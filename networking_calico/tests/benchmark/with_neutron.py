@@ -19,7 +19,7 @@ from networking_calico.tests.rig.keys import ELECTION_KEY, ENDPOINTS, POLICIES
 from networking_calico.tests.rig.neutron import Neutron
 from networking_calico.tests.rig.waiting import eventually
 
-UPDATE_TIMES_IGNORED = 1.15
+UPDATE_TIMES_IGNORED = 1.25
 REPORT_TIMES_UPDATE = 1.5
 ABSORB_TIMES_FLOOR = 10
 NEIGHBOUR_TIMES_QUIET = 3

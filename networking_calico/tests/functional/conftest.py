@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from networking_calico.db import upgrade
 from networking_calico.tests.rig.database import MariaDBDatabases, SQLiteDatabases
 from networking_calico.tests.rig.etcd import Etcd
 from networking_calico.tests.rig.folder import temporary_folder
@@ -75,10 +76,19 @@ def mariadb(shared_mariadb):
 
 
 @pytest.fixture
-def database(mariadb, shared_database):
-    """Neutron's tables on MariaDB, as newly installed."""
+def mariadb_database(mariadb, shared_database):
     shared_database.clear()
     return shared_database
+
+
+@pytest.fixture
+def database(request):
+    """Neutron's tables and ours, as newly installed: on MariaDB, or with --quick on SQLite."""
+    if not request.config.option.quick:
+        return request.getfixturevalue("mariadb_database")
+    database = request.getfixturevalue("sqlite_database")
+    upgrade.upgrade_tables(database.engine)
+    return database
 
 
 @pytest.fixture
@@ -86,7 +96,7 @@ def sqlite_database(sqlite_databases):
     return sqlite_databases.create()
 
 
-@pytest.fixture(params=["database", "sqlite_database"], ids=["mariadb", "sqlite"])
+@pytest.fixture(params=["mariadb_database", "sqlite_database"], ids=["mariadb", "sqlite"])
 def any_database(request):
     return request.getfixturevalue(request.param)
 

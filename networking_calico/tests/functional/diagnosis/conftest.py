@@ -1,9 +1,11 @@
 """A healthy cloud with no Neutron: what its workers and Felix would leave is put there directly."""
 
 import json
+import time
 import uuid
 
 import pytest
+from oslo_utils import timeutils
 
 from networking_calico.commands import neutron
 from networking_calico.model.keys import Keyspace
@@ -30,7 +32,8 @@ class Healthy:
             self.database.execute(
                 "INSERT INTO agents (id, agent_type, `binary`, topic, host, configurations, "
                 "created_at, started_at, heartbeat_timestamp) VALUES (:id, :type, '', '', :host, "
-                "'{}', UTC_TIMESTAMP(), UTC_TIMESTAMP(), UTC_TIMESTAMP())",
+                "'{}', :now, :now, :now)",
+                now=timeutils.utcnow().isoformat(" ", "seconds"),
                 id=str(uuid.uuid4()),
                 type=AGENT,
                 host=felix.host,
@@ -45,15 +48,15 @@ class Healthy:
         return {"id": self.cloud.ports[number], "device_id": self.cloud.devices[number]}
 
     def add_pending(self, target, age, **columns):
-        [now] = self.database.execute("SELECT UNIX_TIMESTAMP() AS now")
+        now = int(time.time())
         row = {"id": uuid.uuid4().hex, "kind": "port", "target": target, "request_id": ""}
-        row |= {"large": False, "attempts": 1, "last_error": "", "due_at": now["now"]}
-        self.database.insert("calico_pending", [row | {"created_at": now["now"] - age} | columns])
+        row |= {"large": False, "attempts": 1, "last_error": "", "due_at": now}
+        self.database.insert("calico_pending", [row | {"created_at": now - age} | columns])
 
     def rewind(self):
         """etcd was rewound, and has been repaired. Each Felix started well before that."""
         self.database.execute(
-            "UPDATE calico_markers SET rewound_at = UNIX_TIMESTAMP() + 60, trusted_at = advanced_at"
+            "UPDATE calico_markers SET rewound_at = advanced_at + 90, trusted_at = advanced_at"
         )
 
     def ask(self, *args):

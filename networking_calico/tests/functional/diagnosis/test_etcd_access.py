@@ -5,7 +5,8 @@ Each etcd listens on loopback. Some advertise another address, to which nothing 
 
 import pytest
 
-from networking_calico.diagnosis import exposure
+from networking_calico.diagnosis import checks, exposure
+from networking_calico.errors import UnavailableError
 from networking_calico.tests.functional.diagnosis.conftest import Healthy
 from networking_calico.tests.rig.certificates import make_certificates
 
@@ -46,6 +47,15 @@ def test_our_certificate_counts_only_if_etcd_asks_for_it(
     monkeypatch.setattr(exposure, "is_loopback", lambda _host: False)
 
     assert access(healthy)["status"] == status
+
+
+def test_silence_does_not_pass_for_a_refusal(site):
+    settings = site.prepare().backends.settings.etcd
+    site.etcd.kill()
+
+    with pytest.raises(UnavailableError):
+        exposure.open_urls(settings)
+    assert checks.etcd_access([]).level is checks.Level.WARNING
 
 
 @pytest.mark.parametrize(

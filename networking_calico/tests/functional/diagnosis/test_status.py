@@ -56,7 +56,7 @@ def sql(statement):
 CONDITIONS = {
     "no leader": (lambda h: h.etcd.delete(ELECTION_KEY), CRITICAL, "leader", "none"),
     "watch behind": (
-        sql("UPDATE agents SET heartbeat_timestamp = heartbeat_timestamp - INTERVAL 5 MINUTE"),
+        sql("UPDATE agents SET heartbeat_timestamp = '2020-01-01 00:00:00'"),
         *(CRITICAL, "leader", "lacks the latest heartbeats of compute-0, compute-1"),
     ),
     "stuck work": (
@@ -75,6 +75,8 @@ CONDITIONS = {
         *(WARNING, "silent felix", "compute-1, with 2 VM ports"),
     ),
     "failed resync": (refused_resync, WARNING, "resync", "refusing to delete"),
+}
+OUTAGES = {
     "no etcd": (lambda h: h.etcd.kill(), CRITICAL, "etcd", "0 of 1 members answer"),
     "silent etcd": (lambda h: h.etcd.pause(), CRITICAL, "etcd", "0 of 1 members answer"),
     "no database": (lambda h: h.database.server.stop(), CRITICAL, "database", "can't connect"),
@@ -82,9 +84,11 @@ CONDITIONS = {
 }
 
 
-@pytest.mark.parametrize("condition", CONDITIONS)
+@pytest.mark.parametrize(
+    "condition", [*(pytest.param(each, marks=pytest.mark.quick) for each in CONDITIONS), *OUTAGES]
+)
 def test_each_condition_is_named_alone_with_its_cure(healthy, condition):
-    cause, level, check, words = CONDITIONS[condition]
+    cause, level, check, words = (CONDITIONS | OUTAGES)[condition]
 
     cause(healthy)
 

@@ -36,6 +36,7 @@ def test_many_processes_advance_it_at_once_with_no_alarm(site, marker_on):
     assert (state.resets, state.serial >= 15) == (0, True)
 
 
+@pytest.mark.quick
 def test_a_step_that_was_left_half_done_is_no_alarm(any_site, marker_on):
     marker = marker_on(any_site)
     marker.advance()
@@ -73,6 +74,7 @@ def test_a_snapshot_from_just_before_a_hooks_write_is_noticed_with_no_worker_up(
     assert (server.rows(), server.marker.record_any_reset().unrepaired) == ([], Side.ETCD)
 
 
+@pytest.mark.quick
 def test_a_write_that_is_lost_before_the_marker_has_followed_it_is_made_again(
     site_with_own_etcd, server_on
 ):
@@ -118,6 +120,7 @@ def test_a_backup_restored_over_a_wiped_etcd_is_etcds_second_loss(site_with_own_
     )
 
 
+@pytest.mark.quick
 def test_a_resync_that_began_before_a_loss_does_not_count_as_its_repair(site, marker_on):
     marker = marker_on(site)
     marker.advance()
@@ -128,6 +131,7 @@ def test_a_resync_that_began_before_a_loss_does_not_count_as_its_repair(site, ma
     assert marker.note_repaired(resets).unrepaired is Side.ETCD
 
 
+@pytest.mark.quick
 def test_an_old_database_drops_its_own_pending_rows_and_never_repairs_etcd(site, marker_on):
     marker = marker_on(site)
     marker.advance()
@@ -151,6 +155,7 @@ def test_advances_by_others_between_the_two_reads_are_no_old_database(site, mark
     assert slow.record_any_reset().resets == 0
 
 
+@pytest.mark.quick
 def test_only_a_worker_shows_that_a_worker_is_up(site, marker_on):
     marker = marker_on(site)
 
@@ -178,6 +183,7 @@ def test_a_rewind_after_writes_with_no_worker_up_still_has_its_deaf_hosts(
     assert deaf_hosts.among({"host": last_heard}, {}, marker.record_any_reset()) == {"host"}
 
 
+@pytest.mark.quick
 def test_only_one_server_claims_a_recovery(site, marker_on):
     first, second = marker_on(site), marker_on(site)
     first.advance()

@@ -16,6 +16,7 @@ from networking_calico.tests.rig.keys import ENDPOINTS, PROJECT_NAME
 from networking_calico.tests.rig.waiting import eventually
 
 
+@pytest.mark.quick
 def test_a_hook_deletes_its_own_rows_and_no_others(any_site, server_on):
     port, *_ = any_site.seed().ports
     server = server_on(any_site)
@@ -28,6 +29,7 @@ def test_a_hook_deletes_its_own_rows_and_no_others(any_site, server_on):
     assert [row["id"] for row in server.rows()] == [later[0].id]
 
 
+@pytest.mark.quick
 def test_a_worker_leaves_a_row_to_its_hook_and_then_to_the_worker_that_claimed_it(
     synced, server_on
 ):
@@ -78,6 +80,7 @@ def test_a_backlog_that_lasts_is_an_error_once(synced, server_on, caplog):
     assert "has a backlog of 1, the oldest for 36" in error
 
 
+@pytest.mark.quick
 def test_a_key_that_a_dead_writer_left_and_no_row_names_is_found(synced, server_on):
     first, second, port = server_on(synced), server_on(synced), synced.cloud.ports[0]
 
@@ -97,6 +100,7 @@ def test_a_key_that_a_dead_writer_left_and_no_row_names_is_found(synced, server_
     synced.assert_in_sync()
 
 
+@pytest.mark.quick
 def test_a_writer_that_was_paused_while_its_row_was_taken_can_no_longer_create(site, server_on):
     port, *_ = site.seed().ports
     paused, worker, start = server_on(site), server_on(site), site.etcd.revision()
@@ -158,6 +162,7 @@ def test_a_row_that_etcd_refuses_does_not_hold_up_the_others(site, server_on, ca
     assert "recovered" not in caplog.text
 
 
+@pytest.mark.quick
 def test_labels_that_wait_for_keystone_are_one_row_for_their_project(site, server_on):
     cloud = site.seed(6, projects=1)
     hook, worker = server_on(site), server_on(site)
@@ -177,6 +182,7 @@ def test_labels_that_wait_for_keystone_are_one_row_for_their_project(site, serve
     )
 
 
+@pytest.mark.quick
 def test_a_change_is_logged_under_its_requests_id_by_whoever_writes_it(site, server_on, caplog):
     server = server_on(site)
     server.record(PORT, site.seed().ports[0])

@@ -34,7 +34,7 @@ def test_a_missing_config_file_is_named(folder):
     outcome = calico_resync("--config-file", folder / "missing.conf")
 
     assert (outcome.returncode, outcome.stdout) == (2, "")
-    assert f"{folder}/missing.conf: No such file" in the_one_line(outcome)
+    assert f"Failed to find some config files: {folder}/missing.conf" in the_one_line(outcome)
 
 
 def test_a_misspelt_flag_is_refused(guarded):
@@ -146,9 +146,9 @@ def test_an_unreachable_etcd_is_named_and_check_calls_that_a_failure(guarded):
         (f"[calico]\netcd_password {SECRET}\n".encode(), "line 2"),
         (f"etcd_password = {SECRET}\n".encode(), "line 1"),
         (b"[calico\n", "line 1"),
-        (b"[calico]\n# caf\xe9\n", "line 2 is not UTF-8"),
+        (b"[calico]\n# caf\xe9\n", "save it as UTF-8"),
         (codecs.BOM_UTF8 + b"[calico]\n", "byte order mark"),
-        ("[calico]\n".encode("utf-16"), "not UTF-8"),
+        ("[calico]\n".encode("utf-16"), "save it as UTF-8"),
     ],
     ids=["no equals sign", "no section", "open bracket", "latin-1", "BOM", "UTF-16"],
 )

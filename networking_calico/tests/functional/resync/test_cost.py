@@ -46,12 +46,12 @@ def cost_of_hook(site, scope):
 
 
 @pytest.mark.parametrize(
-    ("ports", "pages", "selects_a_read", "batches"),
+    ("ports", "pages", "selects_a_read", "reads", "batches"),
     # One more statement finds that many ports can be read as a range.
-    [(10, 1, SELECTS_FOR_PORTS, 1), (1200, 2, SELECTS_FOR_PORTS + 1, 10)],
+    [(10, 1, SELECTS_FOR_PORTS, 1, 1), (1200, 2, SELECTS_FOR_PORTS + 1, 12, 10)],
 )
 def test_a_full_resync_reads_in_bulk_and_writes_in_batches(
-    site, ports, pages, selects_a_read, batches
+    site, ports, pages, selects_a_read, reads, batches
 ):
     site.seed(ports)
     site.resync()
@@ -66,9 +66,9 @@ def test_a_full_resync_reads_in_bulk_and_writes_in_batches(
     selects, requests = map(len, cost_of_resync(site))
     # The scan now only lists the ports. A page reads them before its write, and after.
     assert selects - scan_selects == 1 - SELECTS_FOR_PORTS + pages * 2 * selects_a_read
-    # The scan also asks whether etcd has migrations. A page asks only for the revision, because the
-    # scan has found its keys absent.
-    assert requests - scan_requests == 1 + pages + batches
+    # The scan also asks whether etcd has migrations, or other regions. A page asks for the
+    # revision, and reads its keys and their policies in batches before it writes.
+    assert requests - scan_requests == 2 + pages + reads + batches
 
 
 def test_a_scope_of_over_a_thousand_ports_reads_no_whole_table(site):

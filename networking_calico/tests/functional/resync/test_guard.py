@@ -25,6 +25,7 @@ def cloud_of_15_keys(site):
     return site
 
 
+@pytest.mark.quick
 def test_an_empty_database_is_refused(cloud_of_15_keys):
     cloud_of_15_keys.database.clear()
 
@@ -41,18 +42,21 @@ def test_another_clouds_database_is_refused_and_nothing_of_it_is_written(
     assert_refused_twice(cloud_of_15_keys, "15 of the 15 keys")
 
 
+@pytest.mark.quick
 def test_a_region_that_is_set_by_mistake_is_refused(cloud_of_15_keys):
     cloud_of_15_keys.configure(calico={"openstack_region": "esat"})
 
     assert_refused_twice(cloud_of_15_keys, "13 of the 13 keys")
 
 
+@pytest.mark.quick
 def test_50_deletes_are_refused_when_they_are_more_than_half(synced):
     add_stale_keys(synced, 50)
 
     assert_refused_twice(synced, "50 of the 59 keys")
 
 
+@pytest.mark.quick
 def test_49_deletes_go_ahead(synced):
     add_stale_keys(synced, 49)
 

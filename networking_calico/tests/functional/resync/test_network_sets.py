@@ -6,6 +6,8 @@ from networking_calico.tests.functional.resync.deployment import UNKNOWN_ID, cou
 from networking_calico.tests.rig.keys import NETWORK_SETS, POLICIES
 from networking_calico.tests.rig.seed import many_addresses
 
+pytestmark = pytest.mark.quick
+
 GROUP_ID = UNKNOWN_ID
 SET = NETWORK_SETS + GROUP_ID
 LABEL = f"ag.projectcalico.org/openstack-{GROUP_ID}"

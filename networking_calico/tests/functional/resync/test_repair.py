@@ -21,6 +21,8 @@ from networking_calico.tests.rig.keys import (
     V3,
 )
 
+pytestmark = pytest.mark.quick
+
 FQDN = "openstack.projectcalico.org/fqdn"
 IN_EAST = f"{V3}/workloadendpoints/openstack-region-east/"
 MIGRATING = json.dumps({"migrating_to": "target"})

@@ -92,16 +92,14 @@ def test_a_compaction_under_the_child_starts_the_scan_again(site):
     assert (code, counts(result, "created")) == (0, [0, 0, 1])
 
 
-def test_a_loss_after_the_child_began_is_repaired_before_it_counts_as_repaired(site):
+def test_a_loss_after_the_scan_began_does_not_count_as_repaired(site):
     run = in_sync(site, ports=4).prepare()
     marker = Marker(run.database, run.store, Keyspace())
     marker.advance()
 
-    code, _ = run_with(site, lambda child: site.etcd.wipe())
+    run_with(site, lambda child: site.etcd.wipe())
+    assert marker.peek().unrepaired is Side.ETCD
 
-    assert (code, site.etcd.count(ENDPOINTS)) == (0, 4)
-    assert (marker.record_any_reset().resets, marker.record_any_reset().unrepaired) == (
-        1,
-        Side.NEITHER,
-    )
+    assert site.command().returncode == 0
+    assert (site.etcd.count(ENDPOINTS), marker.peek().unrepaired) == (4, Side.NEITHER)
     run.engine.dispose()
