@@ -69,7 +69,7 @@ def test_a_port(cloud, read):
     port = cloud.vm_port(
         network,
         fixed_ips=[{"ip_address": f"{base}9"}, {"ip_address": f"{base}10"}],
-        allowed_address_pairs=[{"ip_address": "192.0.2.9"}],
+        allowed_address_pairs=[{"ip_address": "192.0.2.209"}],
         security_groups=[group["id"]],
         qos_policy_id=policy["id"],
         binding__profile={"migrating_to": "host-b"},
