@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import shutil
 import statistics
 
 from networking_calico.tests import CHECKOUT
@@ -17,6 +18,9 @@ def measure(bench, commit, sizes):
     earlier = bench.folder / "earlier"
     run("git", "clone", "--quiet", "--no-checkout", CHECKOUT, earlier)
     run("git", "-C", earlier, "checkout", "--quiet", commit)
+    # Neutron loads parts of this checkout's rig, from wherever the package is.
+    rig = "networking_calico/tests/rig"
+    shutil.copytree(CHECKOUT / rig, earlier / rig, dirs_exist_ok=True)
     environments = [{"PYTHONPATH": str(folder)} for folder in (CHECKOUT, earlier)]
     for ports in sizes:
         with bench.site(ports=ports) as site:
