@@ -70,11 +70,8 @@ def load_settings(conf: cfg.ConfigOpts) -> Settings:
     values |= {each.dest: each.default for each in known if values[each.dest] in (None, "")}
 
     region = values["openstack_region"]
-    if region and not _REGION.fullmatch(region):
-        raise InputError(
-            f"[calico] openstack_region must be a lower-case DNS label of at most 46 characters, "
-            f"not {region!r}"
-        )
+    if region:
+        check_region(region, "[calico] openstack_region")
     has_dns = _DNS_EXTENSION_DRIVERS.intersection(read_option(conf, "ml2", "extension_drivers"))
     return Settings(
         etcd=_etcd_settings(values),
@@ -166,6 +163,13 @@ def _qos_options(values: dict[str, Any], direction: str) -> DirectionOptions:
         burst_packets=values[f"{direction}_burst_packets"],
         max_connections=values[f"max_{direction}_connections_per_port"],
     )
+
+
+def check_region(region: str, source: str) -> None:
+    if not _REGION.fullmatch(region):
+        raise InputError(
+            f"{source} must be a lower-case DNS label of at most 46 characters, not {region!r}"
+        )
 
 
 def _etcd_settings(values: dict[str, Any]) -> EtcdSettings:

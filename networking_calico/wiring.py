@@ -15,6 +15,7 @@ from networking_calico.config import Settings, load_settings, read_again
 from networking_calico.db.database import Database
 from networking_calico.db.engine import engine_from
 from networking_calico.etcd.client import Client
+from networking_calico.etcd.gate import Gate
 from networking_calico.etcd.store import Store
 from networking_calico.mirror.object_type import Backends
 from networking_calico.pending.backlog_log import BacklogLog
@@ -41,6 +42,8 @@ FOR_RESYNC = Timeouts(database=300, etcd=math.inf, etcd_retries=10, keystone=8)
 # A dead connection is closed soon enough to catch up within 15 s. Keystone gets less time than the
 # API call waits, so that an endpoint is written in time even without its project's name.
 FOR_PENDING_WORK = Timeouts(database=10, etcd=5, etcd_retries=0, keystone=1.5)
+# How long a Neutron process goes on writing before it compares the marker's two sides again.
+PERMIT_SECONDS = 2
 
 
 class PendingWork(NamedTuple):
@@ -81,12 +84,19 @@ class Wiring:
             self._inside_neutron,
         )
 
+    def marker(
+        self, database: Database, timeouts: Timeouts, stop: threading.Event | None = None
+    ) -> Marker:
+        """It has its own client, with no gate, whose timeouts don't count as the reconciler's."""
+        client = self.client(timeouts.etcd, timeouts.etcd_retries, stop)
+        return Marker(database, client, self.settings.keyspace)
+
     def pending_work(self, timeouts: Timeouts = FOR_PENDING_WORK) -> PendingWork:
-        unfenced, keyspace = self.backends(timeouts), self.settings.keyspace
-        backends = unfenced._replace(store=Store(unfenced.store.client, keyspace.fence_key))
-        database = backends.database
-        # The marker has its own client, so its timeouts don't count as the reconciler's.
-        marker = Marker(database, Store(self.client(timeouts.etcd)), keyspace)
+        unfenced = self.backends(timeouts)
+        database, client = unfenced.database, unfenced.store.client
+        backends = unfenced._replace(store=Store(client, self.settings.keyspace.fence_key))
+        marker = self.marker(database, timeouts)
+        client.gate = Gate(marker.permit, PERMIT_SECONDS)
         processor = Processor(
             backends,
             PendingTable(database),

@@ -12,6 +12,10 @@ from networking_calico.errors import Error, UnavailableError
 
 # From 1000 values on, MariaDB turns IN into a subquery, and old SQLite refuses it.
 _LONGEST_IN_LIST = 999
+_IS_READ_ONLY = {
+    **dict.fromkeys(("mysql", "mariadb"), "SELECT CAST(@@read_only AS CHAR) NOT IN ('0', 'OFF')"),
+    "postgresql": "SELECT pg_is_in_recovery()",
+}
 
 
 def in_lists(values: Iterable[str]) -> Iterator[list[str]]:
@@ -104,6 +108,13 @@ class Database:
             options: dict[str, Any] = {"isolation_level": "AUTOCOMMIT"} if is_server else {}
             with (configured := connection.execution_options(**options)).begin():
                 yield configured
+
+    def is_read_only(self) -> bool:
+        """Whether the server is set up as a replica is. A user's own rights don't count."""
+        if not (question := _IS_READ_ONLY.get(self.engine.dialect.name)):
+            return False
+        with self.snapshot() as snapshot:
+            return bool(snapshot.fetch(sa.text(question))[0][0])
 
     def has_tables(self, names: Iterable[str]) -> bool:
         with self._connected("read") as connection:

@@ -49,6 +49,13 @@ markers = _table(
             *("lost_at", "lost_revision", "rewound_at", "trusted_at"),
         )
     ),
+    sa.Column("pair_id", sa.String(32), nullable=False, server_default=""),
+    sa.Column("pair_earlier", sa.String(2048), nullable=False, server_default="{}"),
+    sa.Column("other_neutron", sa.String(255), nullable=False, server_default=""),
+    *(
+        sa.Column(name, sa.BigInteger, nullable=False, server_default="0")
+        for name in ("still_revision", "worker_seen_at", "last_rewind_at")
+    ),
 )
 resyncs = _table(
     "calico_resyncs",

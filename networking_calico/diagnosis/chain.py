@@ -17,7 +17,7 @@ from networking_calico.pending.table import STATUS, PendingTable
 from networking_calico.reconciler.reconciler import preview
 from networking_calico.reconciler.scope import find_keys_of_ports
 from networking_calico.recovery import deaf_hosts
-from networking_calico.recovery.marker import Marker
+from networking_calico.recovery.marker_row import MarkerRow
 from networking_calico.resync import audit
 from networking_calico.sources import objects, relations, rivals, statuses
 
@@ -32,7 +32,10 @@ class Chain(NamedTuple):
 
 
 class Explainer:
-    def __init__(self, backends: Backends) -> None:
+    """``pair_warning`` says what is amiss between the database and etcd, if anything is."""
+
+    def __init__(self, backends: Backends, pair_warning: str) -> None:
+        self._pair_warning = pair_warning
         self._backends = backends
         self._database, self._store = backends.database, backends.store
         self._keyspace = backends.keyspace
@@ -47,7 +50,8 @@ class Explainer:
         for port_id in port_ids:
             own = Scope(key for key in stored_keys if self._keyspace.parse(key.id).owner == port_id)
             facts = self._facts(port_id, own, deaf, own_policies, has_tables)
-            chains.append(Chain(port_id, tuple(links.chain_of(facts))))
+            first = [links.unpaired(self._pair_warning)] if self._pair_warning else []
+            chains.append(Chain(port_id, (*first, *links.chain_of(facts))))
         return chains
 
     def _facts(
@@ -111,8 +115,8 @@ class Explainer:
         return {by_key[key]: felix.parse_status(stored.value) for key, stored in found.items()}
 
     def _deaf_hosts(self) -> set[str]:
-        both_sides = (self._database, self._store, self._keyspace)
-        return deaf_hosts.find(*both_sides, Marker(*both_sides).peek())
+        state = MarkerRow(self._database, self._keyspace).read()
+        return deaf_hosts.find(self._database, self._store, self._keyspace, state)
 
     def _own_policies(self) -> int | None:
         ours = self._keyspace.policies.prefix

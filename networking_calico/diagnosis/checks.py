@@ -12,7 +12,8 @@ from networking_calico.model.text import some_of
 from networking_calico.pending.table import Overview
 from networking_calico.recovery import messages
 from networking_calico.recovery.last_resync import LastResync
-from networking_calico.recovery.marker import Side, State
+from networking_calico.recovery.marker_row import Side, State
+from networking_calico.recovery.verdicts import Finding, Verdict
 
 START_WORKERS = (
     "start or restart the service with the driver's workers (neutron-periodic-workers, or "
@@ -51,10 +52,14 @@ class Health:
         return max(check.level for check in self.checks)
 
 
-def members(faults: Mapping[str, str | None]) -> Check:
-    """``faults`` has why each endpoint doesn't serve, or None."""
+def members(faults: Mapping[str, str | None], strays: Collection[str] = ()) -> Check:
+    """``faults`` has why each endpoint doesn't serve, or None. ``strays`` serve another history."""
     down = [fault for fault in faults.values() if fault]
     summary = f"{len(faults) - len(down)} of {len(faults)} members answer"
+    if strays:
+        lines = [f"{url} is not a member of the cluster that is in step" for url in strays]
+        cure = "take each such endpoint out of [calico] etcd_endpoints, or join it to the cluster"
+        return Check("etcd", Level.WARNING, "\n".join([summary, *lines, *down]), cure)
     if not down:
         return Check("etcd", Level.OK, f"{summary}: {', '.join(faults)}")
     level = Level.CRITICAL if len(down) == len(faults) else Level.WARNING
@@ -132,17 +137,32 @@ def no_tables() -> Check:
     return Check("pending", Level.CRITICAL, summary, cure)
 
 
+def pair(finding: Finding) -> Check:
+    """The check ``reset`` speaks for a side that has gone back."""
+    if finding.verdict is Verdict.IN_STEP:
+        return Check("pair", Level.OK, "the database and etcd are in step")
+    if finding.verdict is Verdict.WATCHING_ETCD:
+        leader = finding.etcd.leader or "nobody"
+        return Check("pair", Level.OK, f"not known until a worker has watched etcd; {leader} leads")
+    if finding.verdict in (Verdict.ETCD_RESET, Verdict.DATABASE_RESTORED):
+        return Check("pair", Level.OK, "one side has gone back, and no other Neutron is at work")
+    return Check("pair", Level.CRITICAL, *messages.unpaired(finding))
+
+
 def reset(state: State) -> Check:
     if state.unrepaired is Side.NEITHER:
         return Check("reset", Level.OK, "none is unrepaired")
     return Check("reset", Level.CRITICAL, *messages.unrepaired(state))
 
 
-def deaf_felix(hosts: Collection[str]) -> Check:
+def deaf_felix(hosts: Collection[str] | None) -> Check:
+    if hosts is None:
+        return Check("deaf felix", Level.OK, "not known until the reset has been recorded")
     if not hosts:
         return Check("deaf felix", Level.OK, "none")
     summary = f"etcd's history was rewound, and Felix misses changes on {some_of(hosts)}"
-    return Check("deaf felix", Level.CRITICAL, summary, "restart Felix on each of those hosts")
+    cure = f"restart Felix on each of those hosts. {messages.TYPHA_FIRST}"
+    return Check("deaf felix", Level.CRITICAL, summary, cure)
 
 
 def last_resync(last: LastResync | None) -> Check:

@@ -15,6 +15,7 @@ from networking_calico.model.plan import Action, Change
 from networking_calico.model.records import Port, SecurityGroup, Subnet
 from networking_calico.pending.table import Row
 from networking_calico.reconciler.outcome import Outcome
+from networking_calico.recovery.messages import TYPHA_FIRST
 
 _SAYS = {felix.ACTIVE: "up", felix.DOWN: "down", felix.ERROR: "error"}
 
@@ -78,6 +79,11 @@ def chain_of(facts: Facts) -> Iterator[Link]:
     yield _own_policies(facts.own_policies)
 
 
+def unpaired(warning: str) -> Link:
+    cure = "run 'calico-neutron status' first: a resync from this database may cut off running VMs"
+    return Link("database", warning, cure=cure)
+
+
 def _port(facts: Facts, port: Port) -> Link:
     addresses = ", ".join(address for address, _ in port.fixed_ips) or "no address"
     details = (
@@ -110,7 +116,7 @@ def _felix(facts: Facts, port: Port) -> Link:
         return Link("felix", f"no heartbeat from {port.host}", cure=cure)
     if facts.may_be_deaf:
         summary = "it has not restarted since etcd's history was rewound, so it may be deaf"
-        return Link("felix", summary, cure=f"restart Felix on {port.host}")
+        return Link("felix", summary, cure=f"restart Felix on {port.host}. {TYPHA_FIRST}")
     return Link("felix", f"alive on {port.host}")
 
 

@@ -20,9 +20,11 @@ from networking_calico.etcd.client import Client
 from networking_calico.etcd.refusals import DeniedError
 from networking_calico.etcd.store import Store
 from networking_calico.model.keys import Keyspace
+from networking_calico.model.pairs import Relation, relate
 from networking_calico.pending.table import Overview, PendingTable
-from networking_calico.recovery import deaf_hosts, last_resync
-from networking_calico.recovery.marker import Marker, Side
+from networking_calico.recovery import deaf_hosts, last_resync, sightings
+from networking_calico.recovery.marker_row import MarkerRow, Side
+from networking_calico.recovery.verdicts import Judge
 from networking_calico.sources import statuses
 
 T = TypeVar("T")
@@ -32,7 +34,11 @@ DEADLINE_SECONDS = 6
 _ETCD_TIMEOUT_SECONDS = 3
 _DATABASE_CURE = "check that it is running, and [database] connection"
 
-Found = tuple[list[Check], dict[str, float]]
+
+class _InBoth(NamedTuple):
+    checks: list[Check]
+    figures: dict[str, float]
+    strays: list[str]  # the URLs that are out of step, while another is in step
 
 
 class _InNeutron(NamedTuple):
@@ -57,7 +63,7 @@ def examine(settings: Settings, database: Database) -> Health:
         url: _result_or_error(deadline, probe, f"etcd at {url}") for url, probe in probes.items()
     }
     faults = {url: str(each) if isinstance(each, Error) else None for url, each in members.items()}
-    client = next((each for each in members.values() if isinstance(each, Client)), None)
+    clients = [each for each in members.values() if isinstance(each, Client)]
     answers = {url: fault is None for url, fault in faults.items()}
 
     in_neutron = _result_or_error(deadline, reading, "the database")
@@ -65,24 +71,25 @@ def examine(settings: Settings, database: Database) -> Health:
         no_database = Check("database", Level.CRITICAL, str(in_neutron), _DATABASE_CURE)
         return Health((no_database, checks.members(faults)), {}, answers)
 
-    found = [Check("database", Level.OK, "it answers"), checks.members(faults)]
+    found, strays = [], []
     figures = _figures_of(in_neutron)
-    if client:
+    if clients:
         tried = [_result_or_error(deadline, strangers[url], url) for url in answers if answers[url]]
         found.append(checks.etcd_access([urls for urls in tried if not isinstance(urls, Error)]))
-        reading_both = background.start(_examine_both, database, client, keyspace, in_neutron)
+        reading_both = background.start(_examine_both, database, clients, settings, in_neutron)
         if isinstance(
             both := _result_or_error(deadline, reading_both, "the database or etcd"), Error
         ):
             found.append(Check("reading", Level.CRITICAL, str(both), "run this again"))
         else:
-            found, figures = found + both[0], figures | both[1]
+            found, figures, strays = found + both.checks, figures | both.figures, both.strays
     elif in_neutron.work:
         # With no etcd, the marker can't show whether a worker is up.
         found.append(checks.pending(in_neutron.work, worker_is_up=True))
     has_tables = in_neutron.work is not None
     found.append(checks.last_resync(in_neutron.last_resync) if has_tables else checks.no_tables())
-    return Health(tuple(found), figures, answers)
+    servers = Check("database", Level.OK, "it answers"), checks.members(faults, strays)
+    return Health((*servers, *found), figures, answers | dict.fromkeys(strays, False))
 
 
 def _result_or_error(deadline: float, future: Future[T], server: str) -> T | Error:
@@ -121,29 +128,38 @@ def _figures_of(in_neutron: _InNeutron) -> dict[str, float]:
 
 
 def _examine_both(
-    database: Database, client: Client, keyspace: Keyspace, in_neutron: _InNeutron
-) -> Found:
-    store = Store(client)
+    database: Database, clients: list[Client], settings: Settings, in_neutron: _InNeutron
+) -> _InBoth:
+    keyspace = settings.keyspace
+    state, seen = sightings.read_both_sides(MarkerRow(database, keyspace), clients, keyspace)
+    finding = Judge(len(settings.etcd.urls)).judge(state, seen)
+    strays = [
+        each.client.urls[0]
+        for each in seen
+        if finding.relation is Relation.IN_STEP
+        and relate(state.point, each.point) is not Relation.IN_STEP
+    ]
+    store = Store(finding.etcd.client)
     hosts = {*in_neutron.ports_by_host, *in_neutron.heartbeats}
     heartbeats = deaf_hosts.read_heartbeats(store, keyspace, hosts)
-    holder = store.get([keyspace.election_key]).get(keyspace.election_key)
-    leader = holder.value.decode(errors="replace") if holder else None
     found = [
-        checks.alarms(_alarms(client)),
-        checks.leader(leader, heartbeats, in_neutron.heartbeats, time.time()),
+        checks.alarms(_alarms(store.client)),
+        checks.leader(finding.etcd.leader or None, heartbeats, in_neutron.heartbeats, time.time()),
         checks.silent_felix(in_neutron.ports_by_host, heartbeats),
     ]
     figures: dict[str, float] = {"silent_hosts": len(in_neutron.ports_by_host.keys() - heartbeats)}
     if in_neutron.work is not None:
-        state = Marker(database, store, keyspace).peek()
-        deaf = deaf_hosts.among(in_neutron.heartbeats, heartbeats, state)
-        work = checks.pending(in_neutron.work, worker_is_up=state.is_being_advanced)
-        found += [checks.deaf_felix(deaf), checks.reset(state), work]
-        figures |= {
-            "deaf_hosts": len(deaf),
-            "unrepaired_reset": state.unrepaired is not Side.NEITHER,
-        }
-    return found, figures
+        pair = checks.pair(finding)
+        # With a wrong etcd, the difference between the two sides is no reset.
+        expected = state if pair.level is Level.CRITICAL else finding.expected_state
+        deaf = None
+        if finding.relation in (Relation.IN_STEP, Relation.DATABASE_BEHIND):
+            deaf = deaf_hosts.among(in_neutron.heartbeats, heartbeats, state)
+            figures["deaf_hosts"] = len(deaf)
+        work = checks.pending(in_neutron.work, worker_is_up=state.has_live_worker)
+        found += [pair, checks.deaf_felix(deaf), checks.reset(expected), work]
+        figures["unrepaired_reset"] = expected.unrepaired is not Side.NEITHER
+    return _InBoth(found, figures, strays)
 
 
 def _alarms(client: Client) -> set[str] | None:

@@ -1,5 +1,7 @@
 """Requests to an etcd cluster: failover, login and retries."""
 
+import dataclasses
+import functools
 import json
 import threading
 from collections.abc import Callable, Iterator
@@ -11,12 +13,16 @@ from oslo_log import log
 from networking_calico.config import EtcdSettings
 from networking_calico.errors import StoppedError
 from networking_calico.etcd import refusals
+from networking_calico.etcd.gate import Gate, Permit
 from networking_calico.etcd.member import Member
 from networking_calico.model.resources import Json
 
 LOG = log.getLogger(__name__)
 
 T = TypeVar("T")
+
+_GATED_METHODS = ("kv/range", "kv/txn")
+_LONE_MEMBERS_SECONDS = 3
 
 
 class Client:
@@ -28,6 +34,8 @@ class Client:
 
     ``unanswered`` counts the requests whose outcome is unknown: sent, but not answered. It goes up
     even if another member then answers, because the first request may still be applied later.
+
+    With a ``gate``, a member that is not of the paired etcd counts as unavailable.
     """
 
     def __init__(
@@ -43,24 +51,52 @@ class Client:
         self._token: str | None = None  # "" when etcd wants none
         self._count_lock = threading.Lock()
         self.unanswered = 0
+        self.urls = settings.urls
+        self.gate: Gate | None = None
 
     def call(self, method: str, request: Json) -> Json:
         """Call a gateway method such as ``kv/range``."""
-        body = json.dumps(request).encode()
+        if self.gate is None or method not in _GATED_METHODS:
+            return self._call(method, request, None)
+        try:
+            return self._call(method, request, self.gate.permit())
+        except refusals.WrongEtcdError:
+            return self._call(method, request, self.gate.renew())
+
+    @functools.cached_property
+    def for_each_member(self) -> list["Client"]:
+        """Clients of one member each, with no gate and little patience."""
+        timeout = min(self._settings.timeout, _LONE_MEMBERS_SECONDS)
+        return [
+            Client(dataclasses.replace(self._settings, urls=(url,), timeout=timeout), 0, self._stop)
+            for url in self.urls
+        ]
+
+    def prefer(self, url: str) -> None:
+        self._preferred = self.urls.index(url)
+
+    def _call(self, method: str, request: Json, permit: Permit | None) -> Json:
+        body = json.dumps(permit.wrap(method, request) if permit else request).encode()
 
         def send(member: Member, token: str) -> Json:
             try:
-                return member.call(method, body, token)
+                reply = member.call("kv/txn" if permit else method, body, token)
             except refusals.EtcdUnavailableError as error:
                 if not isinstance(error, refusals.NotConnectedError):
                     with self._count_lock:
                         self.unanswered += 1
                 raise
+            if (result := permit.unwrap(method, reply) if permit else reply) is None:
+                raise refusals.WrongEtcdError(
+                    f"etcd at {member.url} does not hold the ID and the marker that were expected"
+                )
+            return result
 
         try:
             return self._on_any_member(send)
-        except refusals.EtcdUnavailableError:
-            if not (self._patience and self._has_answered):
+        except refusals.EtcdUnavailableError as error:
+            is_wrong_etcd = isinstance(error, refusals.WrongEtcdError)
+            if is_wrong_etcd or not (self._patience and self._has_answered):
                 raise
         retrying = tenacity.Retrying(
             retry=tenacity.retry_if_exception_type(refusals.EtcdUnavailableError),
@@ -96,7 +132,7 @@ class Client:
 
     def _on_any_member(self, send: Callable[[Member, str], T]) -> T:
         members, start = self._members, self._preferred
-        failures = []
+        failures, error_type = [], refusals.EtcdUnavailableError
         for index in (*range(start, len(members)), *range(start)):
             if self._stop.is_set():
                 raise StoppedError
@@ -104,13 +140,15 @@ class Client:
                 result = self._logged_in(members[index], send)
             except refusals.EtcdUnavailableError as error:
                 failures.append(str(error))
+                if isinstance(error, refusals.WrongEtcdError):
+                    error_type = refusals.WrongEtcdError
                 continue
             if failures:
                 LOG.warning("Now using etcd at %s: %s", members[index].url, "; ".join(failures))
                 self._preferred = index
             self._has_answered = True
             return result
-        raise refusals.EtcdUnavailableError("; ".join(failures))
+        raise error_type("; ".join(failures))
 
     def _logged_in(self, member: Member, send: Callable[[Member, str], T]) -> T:
         if not self._settings.username:

@@ -71,9 +71,9 @@ class Election:
         self._release()
         return self._campaign()
 
-    def resign(self) -> None:
+    def resign(self, reason: str = "it is stopping") -> None:
         if self._term:
-            self._step_down("it is stopping", log.INFO)
+            self._step_down(reason, log.INFO)
         self._release()
 
     def _campaign(self) -> Term | None:

@@ -17,6 +17,10 @@ class NotConnectedError(EtcdUnavailableError):
     """No connection was made, so nothing was applied."""
 
 
+class WrongEtcdError(EtcdUnavailableError):
+    """A member failed a permit's conditions, so nothing was applied there."""
+
+
 class TooManyOperationsError(EtcdError):
     """Send a smaller batch."""
 

@@ -6,7 +6,7 @@ from collections.abc import Collection, Container, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from networking_calico import background
-from networking_calico.etcd import refusals, wire
+from networking_calico.etcd import gate, refusals, wire
 from networking_calico.etcd.client import Client
 from networking_calico.etcd.cursor import Cursor
 from networking_calico.model.keys import CLUSTER_INFORMATION_KEY
@@ -124,7 +124,8 @@ class Store:
     def batches(self, writes: Iterable[Write]) -> Iterator[list[Write]]:
         """Cut writes into the batches that etcd is likely to take."""
         batch: list[Write] = []
-        size, most = 0, self._max_operations - bool(self._fence_key)
+        others = bool(self._fence_key) + (gate.CONDITIONS if self.client.gate else 0)
+        size, most = 0, self._max_operations - others
         for write in writes:
             cost = 2 * len(write.key) + len(write.value or b"")
             if batch and (len(batch) >= most or size + cost > _BATCH_BYTES):

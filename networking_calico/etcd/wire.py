@@ -28,6 +28,11 @@ def stored_of(pair: Json) -> Stored:
     return Stored(binascii.a2b_base64(pair.get("value", "")), int(pair["mod_revision"]))
 
 
+def only_value(response: Json) -> Stored | None:
+    """From a transaction's response to a ``get``."""
+    return next(map(stored_of, response["response_range"].get("kvs", ())), None)
+
+
 def revision_of(reply: Json) -> int:
     return int(reply["header"]["revision"])
 
@@ -43,6 +48,10 @@ def unchanged(key: str, revision: int) -> Json:
 
 def not_written_after(key: str, revision: int) -> Json:
     return {**unchanged(key, revision + 1), "result": "LESS"}
+
+
+def not_written_before(key: str, revision: int) -> Json:
+    return {**unchanged(key, revision - 1), "result": "GREATER"}
 
 
 def holds(key: str, value: bytes) -> Json:

@@ -29,6 +29,11 @@ class Heartbeat(NamedTuple):
         # The heartbeat's time is rounded down to a second.
         return self.time is not None and as_epoch(self.time) + 1 - self.uptime >= moment
 
+    def has_run_since_before(self, moment: int) -> bool:
+        """False if the heartbeat doesn't say when its Felix started."""
+        is_known = self.time is not None and self.uptime != math.inf
+        return is_known and not self.has_started_since(moment)
+
     def followed_by(self, newer: "Heartbeat") -> "Heartbeat":
         return newer._replace(is_first=self.is_first or newer.is_first)
 
@@ -97,8 +102,12 @@ def is_storable(name: str) -> bool:
     return _STORABLE_NAME.fullmatch(name) is not None
 
 
+def prefix_of_host(keyspace: Keyspace, host: str) -> str:
+    return f"{keyspace.felix_prefix}{_escape(host)}/"
+
+
 def heartbeat_key(keyspace: Keyspace, host: str) -> str:
-    return f"{keyspace.felix_prefix}{_escape(host)}/status"
+    return f"{prefix_of_host(keyspace, host)}status"
 
 
 def status_key(keyspace: Keyspace, key: ReportKey) -> str:

@@ -57,7 +57,9 @@ class Area(NamedTuple):
     shared: bool = False  # other clouds may have keys here too
 
     def key_of(self, rest: str, owner: str) -> EtcdKey:
-        name_starts_at = 0 if self.kind is Kind.SUBNET else self.prefix.rindex("/") + 1
+        # A shared key's name includes its namespace, or it would look like the region's own key.
+        folder = self.prefix.rsplit("/", 2 if self.shared else 1)[0]
+        name_starts_at = 0 if self.kind is Kind.SUBNET else len(folder) + 1
         return EtcdKey(self.kind, self.prefix + rest, owner, name_starts_at)
 
 
@@ -99,9 +101,11 @@ class Keyspace:
         segment = f"region-{region}" if region else "no-region"
         self.namespace = f"openstack-{segment}" if region else "openstack"
         self.felix_prefix = f"/calico/felix/v2/{segment}/host/"
-        self.election_key = f"/calico/openstack/v2/{segment}/neutron_election"
-        self.fence_key = f"/calico/openstack/v2/{segment}/neutron_fence"
-        self.marker_key = f"/calico/openstack/v2/{segment}/neutron_marker"
+        self.drivers_prefix = f"/calico/openstack/v2/{segment}/"
+        self.election_key = f"{self.drivers_prefix}neutron_election"
+        self.fence_key = f"{self.drivers_prefix}neutron_fence"
+        self.marker_key = f"{self.drivers_prefix}neutron_marker"
+        self.pair_key = f"{self.drivers_prefix}neutron_pair"
 
         self.subnets = Area(Kind.SUBNET, f"/calico/dhcp/v2/{segment}/subnet/")
         self.policies = Area(Kind.POLICY, _policy_prefix(self.namespace))

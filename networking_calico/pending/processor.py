@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from networking_calico import mirror, retry
 from networking_calico.errors import Error
+from networking_calico.etcd.gate import UnpairedError
 from networking_calico.mirror import ports
 from networking_calico.mirror.object_type import Backends
 from networking_calico.model.targets import KEY, Scope, Target, ids_in, scope_of
@@ -68,7 +69,11 @@ class Processor:
             self._account_for(_without_fan_outs(rows), outcome)
         except Exception as fault:  # noqa: BLE001 - as above
             outcome = failure(Scope(row.target for row in rows), self.as_error(fault, rows))
-        self.settle(rows, outcome.retry)
+        if isinstance(outcome.error, UnpairedError):
+            # Settling could merge a new row into one from a backup, which is about to be dropped.
+            self.backlog_log.deferred(rows, outcome.retry)
+        else:
+            self.settle(rows, outcome.retry)
         return outcome.error
 
     def settle(self, rows: Sequence[Row], to_retry: Mapping[Target, str]) -> None:

@@ -11,7 +11,7 @@ import tenacity
 
 from networking_calico import mirror
 from networking_calico.errors import Error
-from networking_calico.etcd.refusals import RevisionGoneError
+from networking_calico.etcd.refusals import RevisionGoneError, WrongEtcdError
 from networking_calico.mirror.object_type import Backends
 from networking_calico.model.keys import EtcdKey
 from networking_calico.model.notices import Code, Notice
@@ -23,9 +23,9 @@ from networking_calico.reconciler.stopwatch import COMPARE, Stopwatch
 
 MAX_ROUNDS = 8
 
-# A compaction may take away the revision at which etcd is being read.
-again_if_compacted = tenacity.retry(
-    retry=tenacity.retry_if_exception_type(RevisionGoneError),
+# During a read, a compaction may take away its revision, or a worker may give the pair a new ID.
+again_if_etcd_moved_on = tenacity.retry(
+    retry=tenacity.retry_if_exception_type((RevisionGoneError, WrongEtcdError)),
     stop=tenacity.stop_after_attempt(4),
     reraise=True,
 )
@@ -124,7 +124,7 @@ def failure(scope: Scope, error: Error) -> Outcome:
     return Outcome(retry=dict.fromkeys(scope, str(error)), error=error)
 
 
-@again_if_compacted
+@again_if_etcd_moved_on
 def _plan(backends: Backends, scope: Scope, timed: Stopwatch) -> tuple[reader.Reading, Outcome]:
     reading = reader.read(backends, scope, timed)
     # Add missing dependencies until there are none: an endpoint's policy may itself need a set.

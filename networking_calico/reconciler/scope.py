@@ -8,9 +8,9 @@ from networking_calico.model.keys import Keyspace
 from networking_calico.model.targets import KEY, Scope, Target, ids_in, scope_of
 from networking_calico.sources.objects import Size
 
-# The most objects in a scope: one SQL IN list, and 7 etcd transactions of 128. Under eventlet, this
+# The most objects in a scope: one SQL IN list, and 7 etcd transactions of 125. Under eventlet, this
 # also bounds the work that a thread does before it yields.
-PAGE_SIZE = 896
+PAGE_SIZE = 875
 
 # A key ends with its port's ID, so comparing the last characters avoids parsing most keys.
 _TAIL = 12

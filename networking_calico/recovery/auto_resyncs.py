@@ -1,5 +1,6 @@
 """The full resyncs that Neutron runs by itself: when it starts, and when etcd has lost writes."""
 
+import functools
 import json
 import logging
 import threading
@@ -9,8 +10,9 @@ from oslo_log import log
 from networking_calico import background
 from networking_calico.errors import StoppedError
 from networking_calico.mirror.object_type import Backends
-from networking_calico.recovery import messages, monitor, repairs
-from networking_calico.recovery.marker import Marker, Side, State
+from networking_calico.recovery import leftovers, messages, monitor, repairs
+from networking_calico.recovery.marker import Marker
+from networking_calico.recovery.marker_row import Side, State
 from networking_calico.resync.report import Request
 from networking_calico.resync.run import Resync
 from networking_calico.retry import repeat, until_done
@@ -38,7 +40,7 @@ class AutoResyncs:
             repeat("recovery resync", self._recover, monitor.STEP_SECONDS, wait)
 
     def _start_up(self) -> None:
-        state = self._marker.record_any_reset()
+        state = self._marker.require().state
         if state.unrepaired is Side.DATABASE:
             LOG.error("Startup resync skipped: %s. %s", *messages.unrepaired(state))
         else:
@@ -46,7 +48,7 @@ class AutoResyncs:
             self._resync("Startup", state)
 
     def _recover(self) -> None:
-        state = self._marker.record_any_reset()
+        state = self._marker.require().state
         # Run one resync to its end for each reset. If the guard refused it, it would refuse again.
         if state.resets != self._last_ended and self._lease_recovery(state):
             self._resync("Recovery", state)
@@ -68,10 +70,12 @@ class AutoResyncs:
             renewal = ("lease on the recovery", self._marker.renew_lease, _RENEW_LEASE_SECONDS)
             background.start(repeat, *renewal, has_ended.wait)
         try:
-            report = Resync(self._backends, Request(), self._stopping).run()
+            database, client = self._backends.database, self._backends.store.client
+            keep = functools.partial(leftovers.reason_to_keep, database, client)
+            report = Resync(self._backends, Request(), self._stopping, keep).run()
         finally:
             has_ended.set()
-        repairs.record(self._backends, occasion.lower(), before, report)
+        repairs.record(self._backends, self._marker, occasion.lower(), before, report)
         is_final = report.ran_to_its_end or report.refused or isinstance(report.error, StoppedError)
         if report.error and not is_final:
             raise report.error

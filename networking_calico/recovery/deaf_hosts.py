@@ -8,7 +8,7 @@ from networking_calico.etcd.store import Store
 from networking_calico.model import felix
 from networking_calico.model.felix import Heartbeat
 from networking_calico.model.keys import Keyspace
-from networking_calico.recovery.marker import State
+from networking_calico.recovery.marker_row import State
 from networking_calico.sources import statuses
 
 # Longer than Felix's lease, so a host that had been silent for this long was really down.
@@ -16,7 +16,7 @@ _SILENT_SECONDS = 120
 
 
 def find(database: Database, store: Store, keyspace: Keyspace, state: State) -> set[str]:
-    if not state.rewound_at:
+    if not state.latest_rewind:
         return set()
     with database.snapshot() as snapshot:
         last_heard = statuses.read_heartbeats(snapshot)
@@ -26,14 +26,18 @@ def find(database: Database, store: Store, keyspace: Keyspace, state: State) -> 
 def among(
     last_heard: Mapping[str, datetime.datetime], heartbeats: Mapping[str, Heartbeat], state: State
 ) -> set[str]:
-    """A host counts as deaf until a heartbeat shows that its Felix started after the rewind."""
+    """A Felix that started before the rewind is deaf, however much later it is heard from.
+
+    One that was alive at the time also counts while it is silent.
+    """
+    rewind = state.latest_rewind
+    heard = {host for host, each in heartbeats.items() if each.has_run_since_before(rewind)}
     if not state.rewound_at:
-        return set()
+        return heard if rewind else set()
     since = state.trusted_at - _SILENT_SECONDS
     ran_before = {host for host, time in last_heard.items() if felix.as_epoch(time) >= since}
-    return ran_before - {
-        host for host, each in heartbeats.items() if each.has_started_since(state.rewound_at)
-    }
+    restarted = {host for host, each in heartbeats.items() if each.has_started_since(rewind)}
+    return heard | (ran_before - restarted)
 
 
 def read_heartbeats(

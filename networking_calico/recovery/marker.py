@@ -1,236 +1,222 @@
-"""A counter that is advanced in etcd first and then in Neutron's database.
+"""A counter that is advanced in etcd first and then in Neutron's database, beside the pair's ID.
 
-While all is well, etcd's count equals the database's, or is one ahead in mid-step. If it is behind,
-etcd has lost writes that it had acknowledged. If it is further ahead, the database has. Any process
-may check or advance it at any time, since every write on either side is conditional.
+While all is well, etcd's count equals the database's, or is one ahead in mid-step. Any process may
+check or advance it at any time, since every write on either side is conditional.
 """
 
-import enum
-import re
-import time
-from typing import Any, NamedTuple
-
-import sqlalchemy as sa
+import socket
+from typing import Any
 
 from networking_calico.db.database import Database
-from networking_calico.db.tables import Now, markers, pending, unless_another_wins
+from networking_calico.db.tables import Now, markers, pending, storable
 from networking_calico.errors import UnavailableError
+from networking_calico.etcd.client import Client
+from networking_calico.etcd.gate import Permit, UnpairedError
 from networking_calico.etcd.refusals import RevisionGoneError
 from networking_calico.etcd.store import Store, Write
+from networking_calico.model import pairs
 from networking_calico.model.keys import Keyspace
-from networking_calico.model.resources import Stored
+from networking_calico.model.pairs import Relation
+from networking_calico.recovery import messages, sightings
+from networking_calico.recovery.marker_row import MarkerRow, Side, State, pair_columns
+from networking_calico.recovery.verdicts import Finding, Judge, Verdict
 
 ADVANCE_SECONDS = 5
 
-_VALUE = re.compile(rb"(\d{1,18}) (\d{1,18})")
 _TRIES = 5
-_STALE_SECONDS = 60
 # One server leases the recovery resync for this long, and renews the lease while it runs.
 _LEASE_SECONDS = 60
-
-
-class Side(str, enum.Enum):
-    """The side that has gone back."""
-
-    NEITHER = ""
-    ETCD = "etcd"
-    DATABASE = "database"
-
-
-class State(NamedTuple):
-    """The database's row. docs/formats.rst describes each column."""
-
-    serial: int = 0
-    revision: int = 0
-    advanced_at: int = 0
-    resets: int = 0
-    unrepaired: Side = Side.NEITHER
-    noticed_at: int = 0
-    claimed_until: int = 0
-    lost_at: int = 0
-    lost_revision: int = 0
-    rewound_at: int = 0
-    trusted_at: int = 0
-    now: int = 0  # the database's clock as the row was read
-
-    @property
-    def is_being_advanced(self) -> bool:
-        """False when none of our workers has been able to reach both sides for a while."""
-        return bool(self.advanced_at) and self.now - self.advanced_at < _STALE_SECONDS
-
-    @property
-    def is_in_use(self) -> bool:
-        """False if no driver of ours has ever run on this database, in this region."""
-        return bool(self.serial or self.resets)
-
-    def gone_back(self, in_etcd: Stored | None) -> Side:
-        """``in_etcd`` must have been read after this row."""
-        serial = _serial_of(in_etcd)
-        if serial > self.serial + 1:
-            return Side.DATABASE
-        is_replaced = in_etcd and serial == self.serial and in_etcd.revision != self.revision
-        # A revision of 0 says that the loss is known, and the marker has yet to be written again.
-        return (
-            Side.ETCD if self.revision and (serial < self.serial or is_replaced) else Side.NEITHER
-        )
+_NO_VERDICT = {"other_neutron": "", "still_revision": 0}
 
 
 class Marker:
-    """One region's marker. A check costs a read of one row and of one key."""
+    """One region's marker. ``client`` must have no gate. A look reads one row and three keys."""
 
-    def __init__(self, database: Database, store: Store, keyspace: Keyspace) -> None:
+    def __init__(self, database: Database, client: Client, keyspace: Keyspace) -> None:
         self._database = database
-        self.store = store
-        self._key = keyspace.marker_key
-        self._namespace = keyspace.namespace
-        self._is_ours = markers.c.namespace == keyspace.namespace
+        self._client = client
+        self._keyspace = keyspace
+        self._row = MarkerRow(database, keyspace)
+        self._judge = Judge(len(client.urls))
 
-    def record_any_reset(self) -> State:
-        """Compare the two sides. For an older database, this also drops its pending rows."""
-        return self._checked()[0]
-
-    def advance(self, *, as_worker: bool = False) -> None:
-        """Move the marker on, so that a later loss of any write made so far is detected.
-
-        Only a worker's advance sets ``advanced_at``, so that column says when a worker was last up.
-        """
-        for _ in range(_TRIES):
-            state, in_etcd = self._checked()
-            is_ours = False
-            # If another process is in mid-step, finish its step and then make our own, because its
-            # step may be older than our caller's write.
-            if _serial_of(in_etcd) <= state.serial:
-                old_revision = in_etcd.revision if in_etcd else 0
-                write = Write(self._key, b"%d %d" % (state.serial + 1, state.now), old_revision)
-                is_ours = self.store.commit([write])
-                in_etcd = self._in_etcd()
-            if in_etcd and _serial_of(in_etcd) == state.serial + 1:
-                self._update(state, serial=state.serial + 1, revision=in_etcd.revision)
-            if is_ours:
-                break
-        if as_worker:
-            self._set(sa.true(), advanced_at=Now())
+    def look(self) -> Finding:
+        """Compare the two sides. This writes nothing."""
+        state, found = sightings.read_both_sides(self._row, [self._client], self._keyspace)
+        is_in_step = pairs.relate(state.point, found[0].point) is Relation.IN_STEP
+        if is_in_step or len(self._client.urls) == 1:
+            return self._judge.judge(state, found)
+        each_member = self._client.for_each_member
+        finding = self._judge.judge(
+            *sightings.read_both_sides(self._row, each_member, self._keyspace)
+        )
+        self._client.prefer(finding.etcd.client.urls[0])
+        return finding
 
     def peek(self) -> State:
         """The state, with any reset that has yet to be recorded. This writes nothing."""
+        return self.look().expected_state
+
+    def check(self) -> Finding:
+        """Look, record the verdict, and take up an etcd that has been reset."""
         for _ in range(_TRIES):
-            state = self._read() or State()
-            side = state.gone_back(self._in_etcd())
-            if side is Side.NEITHER:
-                return state
-            # Others may have advanced both sides between our two reads.
-            if (self._read() or State()).serial == state.serial:
-                break
-        now = state.now or int(time.time())
-        unrepaired = Side.DATABASE if state.unrepaired is Side.DATABASE else side
-        state = state._replace(resets=state.resets + 1, unrepaired=unrepaired, noticed_at=now)
-        if side is Side.ETCD:
-            return state._replace(lost_at=now, lost_revision=self.store.revision())
-        return state
-
-    def lease_recovery(self) -> bool:
-        return self._set(markers.c.claimed_until <= Now(), claimed_until=Now() + _LEASE_SECONDS)
-
-    def renew_lease(self) -> None:
-        self._set(sa.true(), claimed_until=Now() + _LEASE_SECONDS)
-
-    def note_repaired(self, resets: int) -> State:
-        """A full resync has run, which began when there had been that many resets."""
-        self.advance()
-        self._set(markers.c.resets == resets, unrepaired=Side.NEITHER.value)
-        return self.record_any_reset()
-
-    def note_felix_restarted(self, state: State) -> None:
-        self._set(markers.c.resets == state.resets, rewound_at=0)
-
-    def _checked(self) -> tuple[State, Stored | None]:
-        for _ in range(_TRIES):
-            if (state := self._read()) is None:
-                self._insert()
-                continue
-            in_etcd = self._in_etcd()
-            side = state.gone_back(in_etcd)
-            if side is Side.NEITHER:
-                return state, in_etcd
-            # If the row has changed meanwhile, nothing is recorded, and the next look decides.
-            if side is Side.ETCD:
-                self._record_loss(state)
-            elif in_etcd:
-                self._record_old_database(state, in_etcd)
+            finding = self.look()
+            if not self._act_on(finding):
+                return finding
         raise UnavailableError(
             "the marker in etcd keeps differing from the database's; check that every Neutron "
             "server has the same etcd and database"
         )
 
-    def _record_loss(self, state: State) -> None:
-        revision = self.store.revision()
-        found: dict[str, Any] = {"revision": 0, "lost_at": Now(), "lost_revision": revision}
-        if revision < state.revision or self._has_another_history(state):
-            since = state.trusted_at if state.rewound_at else state.advanced_at
-            found |= {"rewound_at": Now(), "trusted_at": since}
-        # A database that is known to be old is no source to repair etcd from.
-        side = Side.DATABASE if state.unrepaired is Side.DATABASE else Side.ETCD
-        self._record(state, side, **found)
+    def require(self) -> Finding:
+        """Like ``check``, but raises ``UnpairedError`` unless a Neutron process may write."""
+        finding = self.check()
+        if finding.verdict not in (Verdict.IN_STEP, Verdict.DATABASE_RESTORED):
+            raise UnpairedError(". ".join(messages.unpaired(finding)))
+        return finding
 
-    def _has_another_history(self, state: State) -> bool:
+    def permit(self) -> Permit:
+        return self.permit_for(self.require())
+
+    def permit_for(self, finding: Finding) -> Permit:
+        etcd, may_move = finding.etcd, finding.verdict is Verdict.IN_STEP
+        pair = etcd.pair.value if etcd.pair else None
+        return Permit(self._keyspace, pair, etcd.point.revision, may_move)
+
+    def advance(self, *, as_worker: bool = False) -> None:
+        """Move the marker on, so that a later loss of any write made so far is detected.
+
+        Only a worker's advance sets ``advanced_at``. A database that is behind never moves it.
+        """
+        for _ in range(_TRIES):
+            finding = self.require()
+            if finding.verdict is Verdict.DATABASE_RESTORED:
+                return
+            state, theirs = finding.state, finding.etcd.point
+            if not state.pair_id or theirs.pair.id not in ("", *state.point.pair.all_ids):
+                self._row.update(state, **pair_columns(pairs.mint(_left(state), theirs)))
+            # If another process is in mid-step, finish its step and then make our own, because its
+            # step may be older than our caller's write.
+            elif self._step(finding):
+                break
+        if as_worker:
+            self._row.set(advanced_at=Now())
+
+    def accept(self, cleared: Finding) -> State:
+        """Make this etcd ours. An operator's full resync has run on it since ``cleared``."""
+        finding = self.look()
+        if finding.etcd.point != cleared.etcd.point:
+            raise UnpairedError("etcd's marker has moved meanwhile; run it again")
+        if not finding.state.now:
+            self._row.insert()
+        state, theirs = self._row.read(), finding.etcd.point
+        is_related = finding.relation is not Relation.UNRELATED
+        pair = pairs.mint(state.point, theirs) if is_related else pairs.mint(state.point)
+        news = {"serial": max(state.serial, theirs.serial), "resets": state.resets + 1}
+        # The row goes first. After a crash here, etcd is an earlier point of our history.
+        if not self._row.update(state, revision=0, **news, **pair_columns(pair), **_NO_VERDICT):
+            raise UnpairedError("the marker's row has changed meanwhile; run it again")
+        self._step(finding._replace(state=self._row.read()))
+        return self._row.read()
+
+    def note_worker_is_up(self) -> None:
+        self._row.set(worker_seen_at=Now())
+
+    def lease_recovery(self) -> bool:
+        is_free = markers.c.claimed_until <= Now()
+        return self._row.set(is_free, claimed_until=Now() + _LEASE_SECONDS)
+
+    def renew_lease(self) -> None:
+        self._row.set(claimed_until=Now() + _LEASE_SECONDS)
+
+    def note_repaired(self, resets: int) -> State:
+        """A full resync has run, which began when there had been that many resets."""
+        self.advance()
+        self._row.set(markers.c.resets == resets, unrepaired=Side.NEITHER.value)
+        return self.check().state
+
+    def note_felix_restarted(self, state: State) -> None:
+        is_latest = markers.c.resets == state.resets
+        self._row.set(is_latest, rewound_at=0, last_rewind_at=state.rewound_at)
+
+    def _act_on(self, finding: Finding) -> bool:
+        """Returns whether it tried to change anything, which calls for another look."""
+        verdict, state = finding.verdict, finding.state
+        if not state.now:
+            self._row.insert()
+        elif verdict is Verdict.ETCD_RESET and (state.revision or not state.pair_id):
+            self._record_loss(finding)
+        elif verdict is Verdict.ETCD_RESET:
+            self._step(finding)
+        elif verdict is Verdict.DATABASE_RESTORED and (
+            state.still_revision != finding.etcd.point.revision
+        ):
+            self._record_old_database(finding)
+        elif verdict is Verdict.COPY and not state.other_neutron:
+            self._row.update(state, other_neutron=storable(finding.other_neutron)[:255])
+        elif verdict is Verdict.IN_STEP and (state.other_neutron or state.still_revision):
+            self._row.update(state, **_NO_VERDICT)
+        else:
+            return False
+        return True
+
+    def _step(self, finding: Finding) -> bool:
+        """Take both sides to the next count. Returns whether this process wrote etcd's side."""
+        state, etcd, keyspace = finding.state, finding.etcd, self._keyspace
+        is_ours = False
+        if etcd.point.serial <= state.serial:
+            pair = state.point.pair._replace(host=socket.gethostname()).encode()
+            if etcd.pair and etcd.point.pair.id == state.pair_id:
+                pair = etcd.pair.value
+            marker = b"%d %d" % (state.serial + 1, state.now)
+            is_ours = Store(etcd.client).commit(
+                [
+                    Write(keyspace.pair_key, pair, etcd.pair.revision if etcd.pair else 0),
+                    Write(keyspace.marker_key, marker, etcd.point.revision),
+                ]
+            )
+            etcd = sightings.sight(etcd.client, keyspace)
+        is_in_step = pairs.relate(state.point, etcd.point) is Relation.IN_STEP
+        if is_in_step and etcd.point.serial == state.serial + 1:
+            self._row.update(state, serial=etcd.point.serial, revision=etcd.point.revision)
+        return is_ours
+
+    def _record_loss(self, finding: Finding) -> None:
+        state, revision = finding.state, finding.etcd.etcd_revision
+        found: dict[str, Any] = {"revision": 0, **pair_columns(pairs.mint(_left(state)))}
+        # With no revision, a server of format 2 has recorded the loss, and only the ID is lacking.
+        if state.revision:
+            found |= _noticed(finding) | {"lost_at": Now(), "lost_revision": revision}
+            if revision < state.revision or self._has_another_history(finding):
+                since = state.trusted_at if state.rewound_at else state.advanced_at
+                found |= {"rewound_at": Now(), "trusted_at": since}
+        self._row.update(state, **found, **_NO_VERDICT)
+
+    def _has_another_history(self, finding: Finding) -> bool:
         """Compacted history doesn't count, because watchers then list everything again."""
+        state, key = finding.state, self._keyspace.marker_key
         try:
-            then = self.store.get([self._key], state.revision).get(self._key)
+            then = Store(finding.etcd.client).get([key], state.revision).get(key)
         except RevisionGoneError:
             return False
-        return not then or (_serial_of(then), then.revision) != (state.serial, state.revision)
+        serial, _ = sightings.parse_marker(then)
+        return not then or (serial, then.revision) != (state.serial, state.revision)
 
-    def _record_old_database(self, state: State, in_etcd: Stored) -> None:
-        now = self._read()
-        if now is None or (now.serial, now.resets) != (state.serial, state.resets):
-            return  # Others have advanced both sides between our two reads.
+    def _record_old_database(self, finding: Finding) -> None:
         # Drop the pending rows that came back with the backup: they would revert etcd without the
-        # operator's consent. Do so first, because workers take rows once the reset is recorded.
-        serial, advanced_at = _parsed(in_etcd)
+        # operator's consent. Do so first, because workers take rows once this is recorded.
+        is_from_backup = pending.c.created_at <= finding.etcd.advanced_at
         with self._database.autocommit() as connection:
-            connection.execute(pending.delete().where(pending.c.created_at <= advanced_at))
-        self._record(state, Side.DATABASE, serial=serial, revision=in_etcd.revision)
-
-    def _record(self, state: State, side: Side, **found: Any) -> None:
-        news = {"resets": state.resets + 1, "noticed_at": Now(), "claimed_until": 0}
-        self._update(state, unrepaired=side.value, **news, **found)
-
-    def _update(self, state: State, **values: Any) -> bool:
-        is_as_read = (markers.c.serial == state.serial) & (markers.c.resets == state.resets)
-        return self._set(is_as_read, **values)
-
-    def _set(self, condition: Any, **values: Any) -> bool:
-        statement = markers.update().where(self._is_ours, condition).values(**values)
-        with (
-            self._database.autocommit() as connection,
-            unless_another_wins(),
-        ):
-            return bool(connection.execute(statement).rowcount)
-        return False
-
-    def _insert(self) -> None:
-        blank = dict.fromkeys(State._fields[:-1], 0) | {"unrepaired": Side.NEITHER.value}
-        with self._database.autocommit() as connection, unless_another_wins():
-            connection.execute(markers.insert().values(namespace=self._namespace, **blank))
-
-    def _read(self) -> State | None:
-        columns = (markers.c[name] for name in State._fields[:-1])
-        with self._database.snapshot() as snapshot:
-            rows = snapshot.fetch(sa.select(*columns, Now()).where(self._is_ours))
-        if not rows:
-            return None
-        state = State._make(rows[0])
-        return state._replace(unrepaired=Side(state.unrepaired))
-
-    def _in_etcd(self) -> Stored | None:
-        return self.store.get([self._key]).get(self._key)
+            connection.execute(pending.delete().where(is_from_backup))
+        still = finding.etcd.point.revision
+        self._row.update(finding.state, still_revision=still, **_noticed(finding))
 
 
-def _parsed(stored: Stored | None) -> tuple[int, int]:
-    """The marker's count, and the database's time when that was written. Junk counts as absent."""
-    match = _VALUE.fullmatch(stored.value) if stored else None
-    return (int(match[1]), int(match[2])) if match else (0, 0)
+def _left(state: State) -> pairs.Point:
+    """The furthest that etcd can have got under the row's ID: it may be one step ahead."""
+    return state.point._replace(serial=state.serial + 1)
 
 
-def _serial_of(stored: Stored | None) -> int:
-    return _parsed(stored)[0]
+def _noticed(finding: Finding) -> dict[str, Any]:
+    expected = finding.expected_state
+    news = {"resets": expected.resets, "noticed_at": Now(), "claimed_until": 0}
+    return {"unrepaired": expected.unrepaired.value, **news}

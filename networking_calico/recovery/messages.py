@@ -1,10 +1,67 @@
-"""What an operator is told about a reset."""
+"""What an operator is told about a reset, or about a wrong etcd or database."""
 
 import datetime
 from collections.abc import Collection
 
 from networking_calico.model.text import printable, some_of
-from networking_calico.recovery.marker import Side, State
+from networking_calico.recovery.marker_row import Side, State
+from networking_calico.recovery.verdicts import Finding, Verdict
+
+TYPHA_FIRST = "If you run Typha, restart it first"
+READ_ONLY = (
+    "[database] connection names a read-only server, such as a replica, whose data may be old. "
+    "Name the primary"
+)
+FILLING = (
+    "Neutron's workers are keeping another etcd in step, so this one gets no later changes until "
+    "all of them have been moved to it"
+)
+_CHECK_ENDPOINTS = "Check [calico] etcd_endpoints and [database] connection"
+_TAKE_OVER = (
+    f"{_CHECK_ENDPOINTS}. If this etcd is to be this database's from now on, stop any other "
+    "Neutron that uses it, and run 'calico-resync --take-over'"
+)
+
+
+def unpaired(finding: Finding) -> tuple[str, str]:
+    """Why this database may not write to this etcd, and the cure."""
+    etcd, where = finding.etcd, ", ".join(finding.etcd.client.urls)
+    match finding.verdict:
+        case Verdict.COPY:
+            return (
+                f"another Neutron, on {printable(finding.other_neutron)}, has been at work on "
+                "this database's etcd, so this database is a copy of its own, older or forked"
+            ), _TAKE_OVER
+        case Verdict.FOREIGN:
+            return (
+                f"etcd at {where} belongs to another pair: an unrelated database took it up, "
+                f"through {printable(etcd.point.pair.host)}"
+            ), _TAKE_OVER
+        case Verdict.STRAY:
+            return (
+                f"etcd at {where} is not in step with the database, and most endpoints don't "
+                "confirm that. It may be a member that has formed a cluster of its own"
+            ), "Bring the other members back, or take those that are gone out of etcd_endpoints"
+        case Verdict.KEPT_ELSEWHERE:
+            return (
+                f"etcd at {where} is not the one that this database's workers are keeping in step"
+            ), f"{_CHECK_ENDPOINTS}; in a move to a new etcd, go on with the other servers"
+        case Verdict.AWAITING_WORKERS:
+            return (
+                f"etcd at {where} is not in step with the database. Either one of them has just "
+                "been wiped or restored, or this database's workers are using another etcd"
+            ), f"Wait 15 s. {_CHECK_ENDPOINTS} if this lasts"
+    return (
+        f"etcd at {where} is not in step with the database. It is being watched, to tell a "
+        "restore from another Neutron"
+    ), "Wait 15 s"
+
+
+def still_alive(other_neutron: str) -> str:
+    return (
+        f"another Neutron, on {printable(other_neutron)}, is at work on this etcd, so it can't be "
+        f"taken over. {_CHECK_ENDPOINTS}, or stop that Neutron first"
+    )
 
 
 def unrepaired(state: State) -> tuple[str, str]:
@@ -31,11 +88,13 @@ def loss(state: State) -> str:
 
 def restart_felix(state: State, hosts: Collection[str] = ()) -> str:
     message = (
-        f"etcd's history was rewound, as was noticed at {time(state.rewound_at)}. A Felix that "
+        f"etcd's history was rewound, as was noticed at {time(state.latest_rewind)}. A Felix that "
         "has run since before then misses changes, even after a resync. Restart Felix on every "
         "compute host"
     )
-    return f"{message}; {not_restarted(hosts)}" if hosts else message
+    if hosts:
+        message += f"; {not_restarted(hosts)}"
+    return f"{message}. {TYPHA_FIRST}"
 
 
 def not_restarted(hosts: Collection[str]) -> str:

@@ -4,10 +4,11 @@ import threading
 
 from oslo_log import log
 
-from networking_calico.db.database import Database
-from networking_calico.model.keys import Keyspace
+from networking_calico.mirror.object_type import Backends
 from networking_calico.recovery import deaf_hosts, messages
-from networking_calico.recovery.marker import ADVANCE_SECONDS, Marker, Side, State
+from networking_calico.recovery.marker import ADVANCE_SECONDS, Marker
+from networking_calico.recovery.marker_row import Side, State
+from networking_calico.recovery.verdicts import UNDECIDED, Verdict
 from networking_calico.reminders import Reminders
 from networking_calico.retry import repeat
 
@@ -17,18 +18,21 @@ STEP_SECONDS = 2
 
 # Time for a server with ``recovery_resync = always`` to lease the repair.
 _LEASE_WAIT_SECONDS = 6
+# How often to look for a deaf Felix that was cut off during the last rewind.
+_LATE_HOSTS_SECONDS = 30
 
 
 class Monitor:
     """Every server runs one, so nothing depends on who holds the election key."""
 
-    def __init__(self, marker: Marker, database: Database, keyspace: Keyspace) -> None:
+    def __init__(self, marker: Marker, backends: Backends) -> None:
         self._marker = marker
-        self._database = database
-        self._keyspace = keyspace
+        self._backends = backends
         self._reminders = Reminders()
+        self._late_hosts = Reminders(_LATE_HOSTS_SECONDS)
         self._deaf: set[str] = set()
-        self.has_checked = threading.Event()
+        # As of the last check. Until then, a restored database's pending rows may still be there.
+        self.may_write = False
 
     def run(self, stopping: threading.Event) -> None:
         def wait(pause: float) -> bool:
@@ -38,13 +42,22 @@ class Monitor:
         repeat("check for resets", self.step, STEP_SECONDS, wait)
 
     def step(self) -> None:
-        state = self._marker.record_any_reset()
-        self.has_checked.set()
+        finding = self._marker.check()
+        verdict, state = finding.verdict, finding.state
+        self.may_write = verdict in (Verdict.IN_STEP, Verdict.DATABASE_RESTORED)
+        if verdict is not Verdict.IN_STEP:
+            self._marker.note_worker_is_up()
+        elif state.now - state.advanced_at >= ADVANCE_SECONDS:
+            self._marker.advance(as_worker=True)
+
+        if not self.may_write:
+            if verdict not in UNDECIDED and self._reminders.is_due(verdict, state.pair_id):
+                LOG.error("Calico driver writes nothing: %s. %s", *messages.unpaired(finding))
+            return
         if self._needs_an_operator(state) and self._reminders.is_due("unrepaired", state.resets):
             LOG.error("%s. %s", *messages.unrepaired(state))
-        self._follow_restarts(state)
-        if not state.revision or state.now - state.advanced_at >= ADVANCE_SECONDS:
-            self._marker.advance(as_worker=True)
+        if state.rewound_at or self._late_hosts.is_due():
+            self._follow_restarts(state)
 
     def _needs_an_operator(self, state: State) -> bool:
         if state.unrepaired is not Side.ETCD:
@@ -53,8 +66,11 @@ class Monitor:
         return is_unleased and state.now - state.noticed_at >= _LEASE_WAIT_SECONDS
 
     def _follow_restarts(self, state: State) -> None:
-        deaf = deaf_hosts.find(self._database, self._marker.store, self._keyspace, state)
-        if state.rewound_at and self._reminders.is_due("rewound", state.rewound_at):
+        backends = self._backends
+        deaf = deaf_hosts.find(backends.database, backends.store, backends.keyspace, state)
+        is_late_news = not state.rewound_at and deaf > self._deaf
+        is_due = (state.rewound_at or deaf) and self._reminders.is_due("rewound", state.latest_rewind)
+        if is_due or is_late_news:
             LOG.error(messages.restart_felix(state, deaf))
         elif deaf and deaf < self._deaf:
             LOG.warning("Of the hosts that must restart Felix, %s", messages.not_restarted(deaf))

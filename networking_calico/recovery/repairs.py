@@ -4,11 +4,12 @@ from networking_calico.errors import StoppedError
 from networking_calico.mirror.object_type import Backends
 from networking_calico.pending.table import PendingTable, new_row
 from networking_calico.recovery import last_resync
-from networking_calico.recovery.marker import Marker, State
+from networking_calico.recovery.marker import Marker
+from networking_calico.recovery.marker_row import State
 from networking_calico.resync.report import Report
 
 
-def record(backends: Backends, occasion: str, before: State, report: Report) -> State:
+def record(backends: Backends, marker: Marker, occasion: str, before: State, report: Report) -> State:
     """``before`` must have been read before the resync began. Returns the state afterwards.
 
     Every run is recorded, unless it was interrupted. One that ran to its end clears the resets
@@ -22,4 +23,4 @@ def record(backends: Backends, occasion: str, before: State, report: Report) -> 
     if not (report.ran_to_its_end and before.is_in_use):
         return before
     PendingTable(database).add([new_row(target) for target in report.retry])
-    return Marker(database, backends.store, keyspace).note_repaired(before.resets)
+    return marker.note_repaired(before.resets)

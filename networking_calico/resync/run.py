@@ -4,7 +4,7 @@ import dataclasses
 import itertools
 import threading
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from networking_calico import background, mirror
 from networking_calico.errors import InputError
@@ -33,13 +33,14 @@ _SETTINGS = scope_of(KEY, keys.SETTINGS)
 
 
 class Resync:
-    """``stop`` ends the work between two requests. For ``may_fork``, see ``Scanner``."""
+    """``stop`` ends the work between two requests. ``Scanner`` explains the later arguments."""
 
     def __init__(
         self,
         backends: Backends,
         request: Request,
         stop: threading.Event,
+        why_keep_leftovers: Callable[[], str],
         progress: Progress = lambda *_: None,
         *,
         may_fork: bool = False,
@@ -49,7 +50,7 @@ class Resync:
         self._stop = stop
         self._progress = progress
         self._timed = Stopwatch()
-        self._scanner = Scanner(backends, self._timed, stop, progress, may_fork=may_fork)
+        self._scanner = Scanner(backends, self._timed, stop, progress, why_keep_leftovers, may_fork=may_fork)
         self._log = ChangeLog(backends.keyspace)
         self._tally = Tally(request.lists_changes)
         self._targets_done = self._targets_in_all = 0

@@ -26,7 +26,7 @@ from networking_calico.model.keys import EtcdKey
 from networking_calico.model.notices import Notice
 from networking_calico.model.plan import Counts
 from networking_calico.reconciler.outcome import Outcome
-from networking_calico.reconciler.reconciler import again_if_compacted
+from networking_calico.reconciler.reconciler import again_if_etcd_moved_on
 from networking_calico.reconciler.stopwatch import COMPARE, ETCD_READ, NEUTRON_READ, Stopwatch
 from networking_calico.resync import etcd_side, second_core
 from networking_calico.resync.guard import Totals
@@ -78,6 +78,7 @@ class _Wanted:
 class Scanner:
     """``stop`` ends a scan between two pages.
 
+    ``why_keep_leftovers`` gives a reason to leave the keys from before regions, or "".
     ``may_fork`` lets a child process read etcd's side. The caller must have started no thread.
     """
 
@@ -87,6 +88,7 @@ class Scanner:
         timed: Stopwatch,
         stop: threading.Event,
         progress: Progress,
+        why_keep_leftovers: Callable[[], str],
         *,
         may_fork: bool,
     ) -> None:
@@ -95,9 +97,10 @@ class Scanner:
         self._timed = timed
         self._stop = stop
         self._progress = progress
+        self._why_keep_leftovers = why_keep_leftovers
         self._may_fork = may_fork
 
-    @again_if_compacted
+    @again_if_etcd_moved_on
     def scan(self) -> Drift:
         """Note etcd's revision. Then read Neutron and, meanwhile, etcd as of that revision."""
         revision = self._store.revision()
@@ -211,6 +214,9 @@ class Scanner:
                 missing[object_type] = own.match(unmatched)
             with self._timed(object_type, ETCD_READ):
                 leftovers = list(self._leftovers(object_type, revision))
+                if leftovers and (reason := self._why_keep_leftovers()):
+                    warnings.append(Notice("region", "openstack", f"its keys stay: {reason}"))
+                    leftovers = []
                 own_stale = [*self._stale_keys(object_type, unmatched, revision), *leftovers]
             owned += len(leftovers)
             stale += (each.key for each in own_stale)

@@ -19,11 +19,15 @@ from networking_calico.resync.etcd_side import Page
 @contextlib.contextmanager
 def from_child(pages: Iterator[Page], client: Client) -> Iterator[Iterator[Page]]:
     """Iterate ``pages``, which uses ``client``, in a child. Enter before any thread is started."""
+    frozen = client.gate and client.gate.frozen()
     client.disconnect()  # The two processes must not share a socket.
     receiver, sender = multiprocessing.Pipe(duplex=False)
-    child = multiprocessing.get_context("fork").Process(
-        target=_send, args=(pages, sender, receiver), daemon=True
-    )
+
+    def in_child() -> None:
+        client.gate = frozen
+        _send(pages, sender, receiver)
+
+    child = multiprocessing.get_context("fork").Process(target=in_child, daemon=True)
     try:
         with sender:
             child.start()

@@ -13,7 +13,7 @@ from networking_calico.etcd.store import Store
 from networking_calico.etcd.watch import Watch
 from networking_calico.model import felix
 from networking_calico.model.resources import Stored
-from networking_calico.recovery.marker import State
+from networking_calico.recovery.marker_row import State
 from networking_calico.status.agents import AgentStatuses
 from networking_calico.status.neutron_api import NeutronApi
 from networking_calico.status.port_statuses import PortStatuses

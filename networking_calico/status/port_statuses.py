@@ -15,7 +15,7 @@ from networking_calico.etcd.store import Store
 from networking_calico.model import felix
 from networking_calico.model.felix import ACTIVE, DOWN, ERROR, BoundPort, ReportKey, Reports
 from networking_calico.model.keys import Keyspace
-from networking_calico.recovery.marker import State
+from networking_calico.recovery.marker_row import State
 from networking_calico.sources import statuses
 from networking_calico.status.neutron_api import NeutronApi
 from networking_calico.status.work_queue import WorkQueue

@@ -1,4 +1,4 @@
-"""The ``calico-neutron`` command. It reads Neutron's database and etcd, and writes to neither."""
+"""The ``calico-neutron`` command. It writes nothing, except with ``forget --delete``."""
 
 import argparse
 import sys
@@ -15,7 +15,8 @@ _STATUS_EXITS = """\
 exit codes, as for Nagios:
   0  OK
   1  warning, such as a silent Felix or an etcd member that is down
-  2  critical: no database, etcd or leader; stuck work; an unrepaired reset; a deaf Felix
+  2  critical: no database, etcd or leader; stuck work; an unrepaired reset; a deaf Felix;
+     an etcd that is not this database's
   3  bad arguments or configuration
 """
 _EXPLAIN_EXITS = """\
@@ -29,6 +30,13 @@ _REVIEW_EXITS = """\
 exit codes:
   0  there are none
   1  there are some, or the database can't be read
+  3  bad arguments or configuration
+"""
+_FORGET_EXITS = """\
+exit codes:
+  0  previewed, or deleted
+  1  refused, because it is still in use; or failed
+  2  etcd holds nothing of it
   3  bad arguments or configuration
 """
 
@@ -64,7 +72,7 @@ def _what(text: str) -> str:
 def _parser() -> argparse.ArgumentParser:
     parser = _Parser(
         prog=PROGRAM,
-        description="Check Calico's Neutron driver, a port, or the addresses. It writes nothing.",
+        description="Check Calico's Neutron driver, a port or the addresses; or clear up in etcd.",
         allow_abbrev=False,
     )
     flags.add_version(parser)
@@ -72,12 +80,8 @@ def _parser() -> argparse.ArgumentParser:
     for name, summary, exits, formats in (
         ("status", "is it healthy now?", _STATUS_EXITS, ["text", "json", "prometheus"]),
         ("explain", "why is this VM offline?", _EXPLAIN_EXITS, ["text", "json"]),
-        (
-            "review",
-            "what could a tenant not make today?",
-            _REVIEW_EXITS,
-            ["text", "json"],
-        ),
+        ("review", "what could a tenant not make today?", _REVIEW_EXITS, ["text", "json"]),
+        ("forget", "remove a retired host's or region's keys", _FORGET_EXITS, ["text", "json"]),
     ):
         question = subparsers.add_parser(
             name,
@@ -93,4 +97,14 @@ def _parser() -> argparse.ArgumentParser:
         if name == "explain":
             what = "a port's ID or name, a server's ID, a fixed or floating IP, or a MAC"
             question.add_argument("what", metavar="WHAT", type=_what, help=what)
+        if name == "forget":
+            _add_forget_flags(question)
     return parser
+
+
+def _add_forget_flags(parser: argparse.ArgumentParser) -> None:
+    which = parser.add_mutually_exclusive_group(required=True)
+    which.add_argument("--host", metavar="NAME", type=_what, help="a host of this region")
+    which.add_argument("--region", metavar="NAME", type=_what, help="a region's former name")
+    which.add_argument("--no-region", action="store_true", help="the cloud before it had a region")
+    parser.add_argument("--delete", action="store_true", help="without this, only preview")

@@ -5,6 +5,7 @@ import contextlib
 import json
 import logging
 import sys
+import threading
 
 from networking_calico import wiring
 from networking_calico.commands import configuration, output
@@ -15,6 +16,13 @@ from networking_calico.diagnosis.review import review
 from networking_calico.diagnosis.search import find_ports
 from networking_calico.errors import Error
 from networking_calico.etcd.tls import tls_context
+from networking_calico.config import check_region
+from networking_calico.etcd.gate import Gate
+from networking_calico.mirror.object_type import Backends
+from networking_calico.model.keys import Keyspace
+from networking_calico.model.text import printable
+from networking_calico.recovery import forget
+from networking_calico.recovery.clearance import Clearance
 from networking_calico.wiring import Wiring
 
 _EXIT_WELL, _EXIT_BROKEN, _EXIT_NO_MATCH = range(3)
@@ -27,8 +35,8 @@ def run(parsed: argparse.Namespace, sources: ConfigSources) -> int:
     logging.getLogger().addHandler(logging.NullHandler())
     with contextlib.redirect_stdout(sys.stderr):
         wired = Wiring(configuration.load_conf(sources), inside_neutron=False)
-        ask = {"status": _status, "explain": _explain, "review": _review}[parsed.question]
-        text, code = ask(wired, parsed)
+        answers = {"status": _status, "explain": _explain, "review": _review, "forget": _forget}
+        text, code = answers[parsed.question](wired, parsed)
     output.deliver(text, parsed.output, sys.stdout)
     return code
 
@@ -43,11 +51,11 @@ def _status(wired: Wiring, parsed: argparse.Namespace) -> tuple[str, int]:
 
 
 def _explain(wired: Wiring, parsed: argparse.Namespace) -> tuple[str, int]:
-    what, backends = parsed.what, wired.backends(wiring.FOR_RESYNC)
+    what, (backends, clearance) = parsed.what, _gated(wired, only_reads=True)
     port_ids = find_ports(what, backends.database, backends.store, backends.keyspace)
     if len(port_ids) > chain_views.MOST_PORTS:
         raise Error(f"{len(port_ids)} ports match {what!r}; give an ID, such as {port_ids[0]}")
-    chains = Explainer(backends).explain(port_ids)
+    chains = Explainer(backends, clearance.warning).explain(port_ids)
     if parsed.format == "json":
         text = _as_json(chain_views.as_json(what, chains))
     else:
@@ -63,6 +71,40 @@ def _review(wired: Wiring, parsed: argparse.Namespace) -> tuple[str, int]:
     if parsed.format == "json":
         return _as_json(review_views.as_json(found)), code
     return review_views.as_text(found), code
+
+
+def _forget(wired: Wiring, parsed: argparse.Namespace) -> tuple[str, int]:
+    if parsed.region:
+        check_region(parsed.region, "--region")
+    backends, clearance = _gated(wired, only_reads=not parsed.delete)
+    if parsed.host:
+        keys = forget.keys_of_host(backends, parsed.host)
+    else:
+        keys = forget.keys_of_region(backends, Keyspace(parsed.region))
+    # A database that is older, or not this etcd's, can't tell what is still in use.
+    if clearance.warning:
+        raise Error(f"{clearance.warning}. Mend that first: see 'calico-neutron status'")
+    if parsed.delete:
+        forget.delete(backends.store, keys)
+
+    code = _EXIT_WELL if keys else _EXIT_NO_MATCH
+    if parsed.format == "json":
+        return _as_json({"deleted": parsed.delete, "keys": list(keys)}), code
+    if not keys:
+        return "etcd holds nothing of it. Letter case and a host's domain count.\n", code
+    verb = "deleted" if parsed.delete else "would delete"
+    lines = [f"{verb} {printable(key)}" for key in keys]
+    ending = "are gone" if parsed.delete else "would go, and nothing was written: add --delete"
+    return "\n".join([*lines, "", f"These {len(keys)} keys {ending}.\n"]), code
+
+
+def _gated(wired: Wiring, *, only_reads: bool) -> tuple[Backends, Clearance]:
+    backends = wired.backends(wiring.FOR_RESYNC)
+    marker = wired.marker(backends.database, wiring.FOR_RESYNC)
+    clearance = Clearance(marker, backends.database, threading.Event(), only_reads=only_reads)
+    backends.store.client.gate = Gate(clearance.permit)
+    backends.store.client.gate.permit()
+    return backends, clearance
 
 
 def _as_json(document: object) -> str:

@@ -30,7 +30,7 @@ examples:
 
 exit codes:
   0  done; with --check, in sync
-  1  failed, interrupted, or refused by the delete guard
+  1  failed, interrupted, refused by the delete guard, or a wrong etcd or database
   2  bad arguments or configuration
   3  with --check, etcd has drifted
 """
@@ -43,6 +43,7 @@ class Arguments(NamedTuple):
     dry_run: bool
     check: bool
     allow_mass_delete: bool
+    take_over: bool
     as_text: bool
     output: str | None
     sources: flags.ConfigSources
@@ -50,12 +51,13 @@ class Arguments(NamedTuple):
 
 def parse(argv: Sequence[str] | None) -> Arguments:
     """Exits with code 2 on a bad argument."""
-    parsed, for_oslo = _parser().parse_known_args(argv)
+    parser = _parser()
+    parsed, for_oslo = parser.parse_known_args(argv)
     if parsed.debug:
         for_oslo.append("--debug")
     if parsed.log_file:
         for_oslo.append(f"--log-file={parsed.log_file}")
-    return Arguments(
+    arguments = Arguments(
         selection=Selection(
             networks=tuple(dict.fromkeys(parsed.network)),
             subnets=tuple(dict.fromkeys(parsed.subnet)),
@@ -69,10 +71,14 @@ def parse(argv: Sequence[str] | None) -> Arguments:
         dry_run=parsed.dry_run or parsed.check,
         check=parsed.check,
         allow_mass_delete=parsed.allow_mass_delete,
+        take_over=parsed.take_over,
         as_text=parsed.format == "text",
         output=parsed.output,
         sources=flags.ConfigSources(PROGRAM, parsed.config_sources, for_oslo),
     )
+    if arguments.take_over and not arguments.selection.everything:
+        parser.error("--take-over needs a full resync: give no scope flag")
+    return arguments
 
 
 def _values(text: str) -> list[str]:
@@ -127,6 +133,7 @@ def _parser() -> argparse.ArgumentParser:
         "--dry-run": "write nothing, and report what would change",
         "--check": "like --dry-run, but exit 3 if anything would change",
         "--allow-mass-delete": "go on although the delete guard would refuse",
+        "--take-over": "claim an etcd that another database has taken up, unless that is alive",
     }.items():
         safety.add_argument(flag, action="store_true", help=effect)
 

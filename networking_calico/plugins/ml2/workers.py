@@ -1,5 +1,7 @@
 """The driver's three workers, and the jobs that each one starts."""
 
+import contextlib
+import functools
 import os
 import threading
 from collections.abc import Callable
@@ -10,6 +12,7 @@ from networking_calico import background, wiring
 from networking_calico.errors import Error
 from networking_calico.etcd.compaction import Compactor
 from networking_calico.etcd.election import STEP_SECONDS, Election, Term
+from networking_calico.etcd.gate import Gate, UnpairedError
 from networking_calico.etcd.store import Store
 from networking_calico.pending.table import Share
 from networking_calico.pending.taker import Taker
@@ -49,12 +52,11 @@ class PendingWorker(_Worker):
         processor, _, marker = self._pending_work()
         if not self._settings.has_security_groups:
             LOG.warning("Calico driver warning for %s", SECURITY_GROUPS_OFF)
-        database, store = processor.backends.database, marker.store
-        monitor = Monitor(marker, database, self._settings.keyspace)
+        database, store = processor.backends.database, processor.backends.store
+        monitor = Monitor(marker, processor.backends)
         background.start(monitor.run, stopping)
-        # The first check drops the rows of a restored database, which must not be acted on.
-        while not monitor.has_checked.wait(_POLL_SECONDS):
-            if stopping.is_set():
+        while not monitor.may_write:
+            if stopping.wait(_POLL_SECONDS):
                 return
         LOG.info("Calico driver takes pending work")
         neutron = StatusWrites()
@@ -64,14 +66,23 @@ class PendingWorker(_Worker):
             Share.LARGE: Taker(processor, Share.LARGE, stopping.is_set).step,
             Share.STATUS: RebindTaker(processor, statuses, neutron, stopping).step,
         }
+
+        def if_allowed(step: Callable[[], None]) -> None:
+            """Rows wait for the verdict, or for a server that has the right etcd."""
+            if monitor.may_write:
+                step()
+
         for share, step in steps.items():
-            background.start(repeat, share.value, step, _POLL_SECONDS, stopping.wait)
+            allowed = functools.partial(if_allowed, step)
+            background.start(repeat, share.value, allowed, _POLL_SECONDS, stopping.wait)
 
 
 class ResyncWorker(_Worker):
     def run(self, stopping: threading.Event) -> None:
         backends = self._wiring.backends(wiring.FOR_RESYNC, stopping)
-        AutoResyncs(backends, self._pending_work().marker, stopping).run()
+        marker = self._pending_work().marker
+        backends.store.client.gate = Gate(marker.permit, wiring.PERMIT_SECONDS)
+        AutoResyncs(backends, marker, stopping).run()
 
 
 class LeaderWorker(_Worker):
@@ -81,11 +92,24 @@ class LeaderWorker(_Worker):
         name = f"{self._settings.elector_name}:{os.getpid()}"
         client = self._wiring.client(_ELECTION_TIMEOUT_SECONDS)
         election = Election(client, self._settings.keyspace.election_key, name)
+        # Renewed on a thread of its own, so that a slow database can't cost the leader its lease.
+        client.gate = gate = Gate(self._pending_work().marker.permit)
+
+        def renew() -> None:
+            with contextlib.suppress(Error):  # The pending worker logs the same fault.
+                gate.renew()
+
+        background.start(repeat, "permit", renew, wiring.PERMIT_SECONDS, stopping.wait)
 
         def step() -> None:
-            if term := election.step():
+            try:
+                term = election.step()
+            except UnpairedError:
+                election.resign("its database may not use this etcd")
+                raise
+            if term:
                 try:
-                    self._start_jobs(term)
+                    self._start_jobs(term, gate)
                 except Exception:
                     term.end()
                     raise
@@ -98,10 +122,11 @@ class LeaderWorker(_Worker):
         except Error as error:
             LOG.warning("%s could not give up its lease, which will run out: %s", name, error)
 
-    def _start_jobs(self, term: Term) -> None:
+    def _start_jobs(self, term: Term, gate: Gate) -> None:
         settings, (processor, _, marker) = self._settings, self._pending_work()
         database = processor.backends.database
         store = Store(self._wiring.client(_WATCH_SILENCE_SECONDS))
+        store.client.gate = gate
 
         follower = Follower(settings, database, store, marker.peek, StatusWrites(), term.is_over)
         background.start(repeat, "status watch", follower.step, 0.1, term.wait)

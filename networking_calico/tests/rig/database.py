@@ -58,11 +58,15 @@ class Database:
 
     def clear(self):
         """Go back to the rows of a new installation."""
+        self.replace_rows(self._initial_rows)
+
+    def replace_rows(self, rows_by_table):
+        """Do as the restore of a dump does."""
         tables = self._used_tables()
         with self._transaction(foreign_keys=False) as connection:
             for table in tables:
                 connection.exec_driver_sql(f"DELETE FROM {self._quote(table)}")
-            for table, rows in self._initial_rows.items():
+            for table, rows in rows_by_table.items():
                 self._insert(connection, table, rows)
 
     def tables(self):

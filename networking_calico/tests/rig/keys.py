@@ -10,6 +10,7 @@ CLUSTER_INFORMATION = f"{V3}/clusterinformations/default"
 FELIX_CONFIGURATION = f"{V3}/felixconfigurations/default"
 ELECTION_KEY = "/calico/openstack/v2/no-region/neutron_election"
 MARKER_KEY = "/calico/openstack/v2/no-region/neutron_marker"
+PAIR_KEY = "/calico/openstack/v2/no-region/neutron_pair"
 
 NETWORK_NAME = "projectcalico.org/openstack-network-name"
 PROJECT_NAME = "projectcalico.org/openstack-project-name"

@@ -4,9 +4,14 @@ Each takes a `Site` and a `Random`, begins at once, and returns a context manage
 """
 
 import contextlib
+import re
 import time
 
 import psutil
+
+from networking_calico.tests.rig.process import START_TIMEOUT
+from networking_calico.tests.rig.waiting import eventually
+from networking_calico.tests.soak.check import SoakError
 
 # Longer than the leader's lease, and than a pending row is left to its own process.
 _LONG_PAUSE_SECONDS = 17
@@ -97,6 +102,41 @@ def pause_the_database(site, dice):
     return _briefly(dice, site.mariadb.resume)
 
 
+def leave_only_a_stray_member(site, dice):
+    """It is in etcd_endpoints, has formed a cluster of its own, and must get no write."""
+    site.stray.start()
+    site.etcd.kill()
+
+    def end():
+        site.etcd.start()
+        if written := site.stray.revisions():
+            raise SoakError(f"The stray member was written to: {min(written)}")
+        site.stray.stop()
+
+    return _lasting(dice.choice([2, _LONG_PAUSE_SECONDS]), end)
+
+
+def start_a_neutron_on_a_copy(site, _dice):
+    """Its neutron.conf still names this etcd, and asks for a resync at start."""
+    site.copy_of_database.replace_rows(site.database.rows())
+
+    def count(database):
+        return database.execute("SELECT serial FROM calico_markers")[0]["serial"]
+
+    # Until then, nothing could tell the copy from the original.
+    eventually(lambda: count(site.database) > count(site.copy_of_database) + 1, START_TIMEOUT)
+    workers = site.neutron_on_copy.workers
+    workers.start()
+
+    def end():
+        eventually(lambda: "driver writes nothing" in workers.log_of_this_run(), START_TIMEOUT)
+        workers.stop()
+        if re.search("is now the leader|resync result", workers.log_of_this_run()):
+            raise SoakError("The Neutron on the copy has led, or has resynced")
+
+    return _lasting(0, end)
+
+
 def delete_all_of_calicos_keys(site, _dice):
     site.etcd.delete_prefix("/calico/")
     return contextlib.nullcontext()
@@ -140,6 +180,7 @@ DATABASE_FAULTS = (
 WORKER_FAULTS = (kill_a_servers_workers, pause_a_servers_workers)
 # A kill is where a change is likeliest to be lost, so it comes twice as often.
 API_FAULTS = (kill_an_api_process, kill_an_api_process, pause_an_api_process)
+MISTAKES = (start_a_neutron_on_a_copy, leave_only_a_stray_member)
 DATA_LOSSES = (
     delete_all_of_calicos_keys,
     wipe_etcds_data,

@@ -69,12 +69,14 @@ def _title(process):
 
 
 class Site:
-    def __init__(self, mariadb, database, etcd, keystone, nodes):
+    def __init__(self, mariadb, database, etcd, keystone, nodes, stray, copy):
         self.mariadb = mariadb
         self.database = database
         self.etcd = etcd
         self.keystone = keystone
         self.nodes = nodes
+        self.stray = stray
+        self.copy_of_database, self.neutron_on_copy = copy
 
     def resync(self, *flags):
         return calico_resync("--config-file", self.nodes[0].neutron.conf_path, *flags)
@@ -88,16 +90,19 @@ def open_site(calico_options):
     with contextlib.ExitStack() as stack:
         folder = stack.enter_context(temporary_folder())
         mariadb = stack.enter_context(MariaDB(folder / "mariadb"))
-        database = MariaDBDatabases(mariadb).create()
+        databases = MariaDBDatabases(mariadb)
+        database, copy = databases.create(), databases.create()
         etcd = stack.enter_context(Etcd(folder / "etcd", members=3))
         keystone = stack.enter_context(Keystone())
-        nodes = []
+        stray = Etcd(folder / "stray")
+        stack.callback(stray.close)
+        urls, nodes = [*etcd.urls, *stray.urls], []
         for name in ("control-1", "control-2"):
             proxy = stack.enter_context(Proxy(mariadb.port, DRIVERS_MARKER))
             own = {
                 "DEFAULT": {"host": name},
                 "database": {"connection": database.url_on_port(proxy.port)},
-                "calico": {"etcd_endpoints": etcd.urls, "elector_name": name, **calico_options},
+                "calico": {"etcd_endpoints": urls, "elector_name": name, **calico_options},
             }
             overrides = merge_sections(LONG_LIVED_AGENTS, own)
             neutron = Neutron(
@@ -107,4 +112,7 @@ def open_site(calico_options):
             nodes.append(ControlNode(neutron, proxy))
         DaemonGroup(daemon for node in nodes for daemon in node.neutron.daemons).start()
         Cloud(nodes[0].neutron, etcd, database).bring_up_hosts()
-        yield Site(mariadb, database, etcd, keystone, nodes)
+        own = {"calico": {"etcd_endpoints": urls, "startup_resync": "always"}}
+        on_copy = Neutron(folder / "copy", copy, etcd, keystone, None, own, api_workers=1)
+        stack.callback(on_copy.close)
+        yield Site(mariadb, database, etcd, keystone, nodes, stray, (copy, on_copy))

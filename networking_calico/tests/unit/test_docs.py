@@ -30,8 +30,9 @@ def test_generated_files_are_not_stale(name):
         (neutron.main, ["status"], ["docs/diagnosing.rst", "debian/calico-neutron.1"]),
         (neutron.main, ["explain"], ["docs/diagnosing.rst", "debian/calico-neutron.1"]),
         (neutron.main, ["review"], ["docs/diagnosing.rst", "debian/calico-neutron.1"]),
+        (neutron.main, ["forget"], ["docs/diagnosing.rst", "debian/calico-neutron.1"]),
     ],
-    ids=["calico-resync", "status", "explain", "review"],
+    ids=["calico-resync", "status", "explain", "review", "forget"],
 )
 def test_every_flag_is_documented(main, question, pages, capsys):
     with pytest.raises(SystemExit):

@@ -41,7 +41,7 @@ class Healthy:
         for number in range(len(self.cloud.ports)):
             self.felix[number % 2].report(self.port(number), "up")
         run = deployment.prepare()
-        self.marker = Marker(run.database, run.store, Keyspace())
+        self.marker = Marker(run.database, run.client, Keyspace())
         self.marker.advance(as_worker=True)
 
     def port(self, number):

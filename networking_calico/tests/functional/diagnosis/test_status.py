@@ -37,7 +37,7 @@ def test_a_healthy_cloud_is_one_screen_and_nothing_is_written(healthy):
     )
 
     lines = outcome.stdout.splitlines()
-    assert (outcome.returncode, lines[0], len(lines)) == (OK, "OK: all is well", 2 + 10)
+    assert (outcome.returncode, lines[0], len(lines)) == (OK, "OK: all is well", 2 + 11)
     assert re.search(r"resync +[-\d]+ [:\d]+ UTC on \S+ \(command\), 0 changes", outcome.stdout)
     assert "control-1:42; its watch is keeping up" in outcome.stdout
     assert (healthy.etcd.revision(), healthy.database.rows()) == before
@@ -51,6 +51,14 @@ def refused_resync(healthy):
 
 def sql(statement):
     return lambda healthy: healthy.database.execute(statement)
+
+
+def marker_becomes(value):
+    def cause(healthy):
+        healthy.etcd.put(MARKER_KEY, value)
+        healthy.database.execute("UPDATE calico_markers SET advanced_at = advanced_at - 15")
+
+    return cause
 
 
 CONDITIONS = {
@@ -67,9 +75,14 @@ CONDITIONS = {
         sql("UPDATE calico_markers SET advanced_at = advanced_at - 90"),
         *(CRITICAL, "pending", "no worker is taking any"),
     ),
-    "unnoticed loss": (lambda h: h.etcd.delete(MARKER_KEY), CRITICAL, "reset", "etcd has lost"),
-    "old database": (lambda h: h.etcd.put(MARKER_KEY, "99 0"), CRITICAL, "reset", "--dry-run"),
+    "unnoticed loss": (marker_becomes(""), CRITICAL, "reset", "etcd has lost"),
+    "a loss, or another etcd": (lambda h: h.etcd.delete(MARKER_KEY), CRITICAL, "pair", "Either"),
+    "old database": (marker_becomes("99 0"), CRITICAL, "reset", "--dry-run"),
     "deaf": (Healthy.rewind, CRITICAL, "deaf felix", "compute-0, compute-1"),
+    "deaf, and heard from late": (
+        sql("UPDATE calico_markers SET last_rewind_at = advanced_at + 90"),
+        *(CRITICAL, "deaf felix", "Typha"),
+    ),
     "silent": (
         lambda h: h.etcd.delete(h.felix[1].heartbeat_key),
         *(WARNING, "silent felix", "compute-1, with 2 VM ports"),
@@ -95,6 +108,12 @@ def test_each_condition_is_named_alone_with_its_cure(healthy, condition):
     code, found = problems(healthy)
     assert (code, list(found)) == (level, [check])
     assert words in found[check]
+
+
+def test_deaf_hosts_are_not_known_until_a_reset_is_recorded(healthy):
+    marker_becomes("")(healthy)
+
+    assert re.search("deaf felix +not known", healthy.ask("status")[1])
 
 
 def test_missing_tables_are_critical(healthy):

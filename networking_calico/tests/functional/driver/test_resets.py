@@ -242,19 +242,16 @@ def test_a_restored_database_repairs_nothing_unasked_even_at_start_up(site):
     port = site.active_port()
     site.await_advances(2)
     site.neutron.stop()
-    with site.database.engine.begin() as connection:
-        connection.exec_driver_sql("SET foreign_key_checks = 0")
-        for table in site.database.rows():
-            connection.exec_driver_sql(f"DELETE FROM `{table}`")
-    site.database.load(backup)
+    marker = site.etcd.raw(MARKER_KEY)
+    site.database.replace_rows(backup)
     site.neutron.configure({"calico": {"startup_resync": "always"}})
 
     site.neutron.start()
 
     site.await_line(f"ERROR .*Startup resync skipped: {OLD_DATABASE}.*calico-resync --dry-run")
     assert list(site.endpoints(site.vm_port(site.shared_network))) == ["host-a"]
-    site.await_advances(1)
-    assert site.endpoints(port)
+    site.await_no_pending_work()
+    assert (site.etcd.raw(MARKER_KEY), bool(site.endpoints(port))) == (marker, True)
     assert site.marker()["unrepaired"] == "database"
 
     assert site.resync().returncode == 0

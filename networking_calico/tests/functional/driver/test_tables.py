@@ -7,7 +7,9 @@ import sqlalchemy as sa
 
 from networking_calico.db import tables
 from networking_calico.db.upgrade import VERSION_TABLE, upgrade_tables
+from networking_calico.tests.functional.resync.deployment import Deployment
 from networking_calico.tests.rig.conf import write_conf
+from networking_calico.tests.rig.keys import MARKER_KEY
 from networking_calico.tests.rig.process import run, script
 
 OURS = {*tables.METADATA.tables, VERSION_TABLE}
@@ -81,6 +83,18 @@ def test_a_start_upgrades_format_2_keeps_its_rows_and_asks_for_no_shutdown(
     assert format_2.execute("SELECT repaid_at FROM calico_write_budgets") == [{"repaid_at": 7}]
     assert stamps(format_2) == HEADS
     db_manage("has_offline_migrations")
+
+
+def test_the_command_reads_the_row_of_format_2_and_leaves_it(format_2, folder, etcd, keystone):
+    row = dict.fromkeys(tables.markers.c.keys()[:12], 0) | {"namespace": "openstack"}
+    etcd.put(MARKER_KEY, "7 0")
+    row |= {"unrepaired": "", "serial": 7, "revision": etcd.revision()}
+    format_2.insert("calico_markers", [row])
+
+    outcome = Deployment(folder, format_2, etcd, keystone).command()
+
+    assert (outcome.returncode, "WARNING" in outcome.stderr) == (0, False)
+    assert format_2.execute("SELECT * FROM calico_markers") == [row]
 
 
 def test_many_processes_can_upgrade_at_once(format_1):

@@ -7,19 +7,26 @@ import pytest
 
 from networking_calico.mirror.ports import PORT
 from networking_calico.model.keys import Keyspace
-from networking_calico.recovery import deaf_hosts
+from networking_calico.recovery import deaf_hosts, verdicts
 from networking_calico.recovery.debounce import DebouncedAdvance
-from networking_calico.recovery.marker import Marker, Side
+from networking_calico.recovery.marker import Marker
+from networking_calico.recovery.marker_row import Side
 from networking_calico.tests.functional.resync.deployment import before
 from networking_calico.tests.rig.keys import MARKER_KEY
 from networking_calico.tests.rig.waiting import eventually
+
+
+@pytest.fixture(autouse=True)
+def no_watch(monkeypatch):
+    """No other Neutron runs here, so a still marker need not be watched."""
+    monkeypatch.setattr(verdicts, "WATCH_SECONDS", 0)
 
 
 @pytest.fixture
 def marker_on(server_on):
     def make(deployment):
         server = server_on(deployment)
-        marker = Marker(server.database, server.store, Keyspace())
+        marker = server.marker
         marker.server = server
         return marker
 
@@ -32,7 +39,7 @@ def test_many_processes_advance_it_at_once_with_no_alarm(site, marker_on):
     with concurrent.futures.ThreadPoolExecutor() as pool:
         list(pool.map(lambda marker: [marker.advance() for _ in range(15)], markers))
 
-    state = markers[0].record_any_reset()
+    state = markers[0].check().state
     assert (state.resets, state.serial >= 15) == (0, True)
 
 
@@ -44,7 +51,7 @@ def test_a_step_that_was_left_half_done_is_no_alarm(any_site, marker_on):
 
     marker.advance()
 
-    assert (marker.record_any_reset().resets, marker.record_any_reset().serial) == (0, 3)
+    assert (marker.check().state.resets, marker.check().state.serial) == (0, 3)
 
 
 def test_a_failover_is_no_alarm(site_with_own_etcd, marker_on):
@@ -57,7 +64,7 @@ def test_a_failover_is_no_alarm(site_with_own_etcd, marker_on):
     eventually(lambda: site.resync("--check")["ok"], 120)
     marker.advance()
 
-    assert marker.record_any_reset().resets == 0
+    assert marker.check().state.resets == 0
 
 
 def test_a_snapshot_from_just_before_a_hooks_write_is_noticed_with_no_worker_up(
@@ -71,7 +78,7 @@ def test_a_snapshot_from_just_before_a_hooks_write_is_noticed_with_no_worker_up(
     server.hook(PORT, port)
     site.etcd.restore(snapshot, site.etcd.revision() + 10, compacted=True)
 
-    assert (server.rows(), server.marker.record_any_reset().unrepaired) == ([], Side.ETCD)
+    assert (server.rows(), server.marker.check().state.unrepaired) == ([], Side.ETCD)
 
 
 @pytest.mark.quick
@@ -87,7 +94,7 @@ def test_a_write_that_is_lost_before_the_marker_has_followed_it_is_made_again(
     site.etcd.stop()
     server.processor.finish(batch)
     site.etcd.restore(snapshot)
-    assert (site.etcd.get(site.key_of(0)), server.marker.record_any_reset().resets) == (None, 0)
+    assert (site.etcd.get(site.key_of(0)), server.marker.check().state.resets) == (None, 0)
     server.work()
 
     assert site.etcd.get(site.key_of(0))
@@ -100,7 +107,7 @@ def test_writes_at_one_time_share_an_advance(site, marker_on):
     with concurrent.futures.ThreadPoolExecutor(writers) as pool:
         list(pool.map(lambda _: debounced.wait_for_advance(), range(writers)))
 
-    assert 0 < marker.record_any_reset().serial < writers / 2
+    assert 0 < marker.check().state.serial < writers / 2
 
 
 def test_a_backup_restored_over_a_wiped_etcd_is_etcds_second_loss(site_with_own_etcd, marker_on):
@@ -114,7 +121,7 @@ def test_a_backup_restored_over_a_wiped_etcd_is_etcds_second_loss(site_with_own_
 
     site.etcd.restore(snapshot)
 
-    assert (marker.record_any_reset().unrepaired, marker.record_any_reset().resets) == (
+    assert (marker.check().state.unrepaired, marker.check().state.resets) == (
         Side.ETCD,
         2,
     )
@@ -138,21 +145,21 @@ def test_an_old_database_drops_its_own_pending_rows_and_never_repairs_etcd(site,
     marker.server.record(PORT, "from-the-backup")
     site.database.execute("UPDATE calico_pending SET created_at = created_at - 3600")
     marker.server.record(PORT, "since-the-restore")
-    site.etcd.put(MARKER_KEY, f"700 {marker.record_any_reset().now - 60}")
+    site.etcd.put(MARKER_KEY, f"700 {marker.check().state.now - 60}")
 
-    assert marker.record_any_reset().unrepaired is Side.DATABASE
+    assert marker.check().state.unrepaired is Side.DATABASE
     assert [row["target"] for row in marker.server.rows()] == ["since-the-restore"]
 
     site.etcd.wipe()
-    assert marker.record_any_reset().unrepaired is Side.DATABASE
+    assert marker.check().state.unrepaired is Side.DATABASE
 
 
 def test_advances_by_others_between_the_two_reads_are_no_old_database(site, marker_on):
     slow, other = marker_on(site), marker_on(site)
     other.advance()
-    before(slow.server.store, "get", lambda: [other.advance() for _ in range(3)])
+    before(slow._client, "call", lambda: [other.advance() for _ in range(3)])
 
-    assert slow.record_any_reset().resets == 0
+    assert slow.check().state.resets == 0
 
 
 @pytest.mark.quick
@@ -160,10 +167,10 @@ def test_only_a_worker_shows_that_a_worker_is_up(site, marker_on):
     marker = marker_on(site)
 
     marker.advance()
-    assert not marker.record_any_reset().is_being_advanced
+    assert not marker.check().state.has_live_worker
 
     marker.advance(as_worker=True)
-    assert marker.record_any_reset().is_being_advanced
+    assert marker.check().state.has_live_worker
 
 
 def test_a_rewind_after_writes_with_no_worker_up_still_has_its_deaf_hosts(
@@ -174,13 +181,13 @@ def test_a_rewind_after_writes_with_no_worker_up_still_has_its_deaf_hosts(
     marker.advance(as_worker=True)
     site.database.execute("UPDATE calico_markers SET advanced_at = advanced_at - 3600")
     last_heard = datetime.datetime.fromtimestamp(
-        marker.record_any_reset().advanced_at, datetime.timezone.utc
+        marker.check().state.advanced_at, datetime.timezone.utc
     )
     marker.advance()
 
     site.etcd.wipe_data()
 
-    assert deaf_hosts.among({"host": last_heard}, {}, marker.record_any_reset()) == {"host"}
+    assert deaf_hosts.among({"host": last_heard}, {}, marker.check().state) == {"host"}
 
 
 @pytest.mark.quick
@@ -188,7 +195,7 @@ def test_only_one_server_claims_a_recovery(site, marker_on):
     first, second = marker_on(site), marker_on(site)
     first.advance()
     site.etcd.wipe()
-    first.record_any_reset()
+    first.check().state
 
     assert (first.lease_recovery(), second.lease_recovery()) == (True, False)
 

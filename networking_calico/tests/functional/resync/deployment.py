@@ -1,6 +1,7 @@
 """A database, an etcd and a Keystone, and the two ways to resync them."""
 
 import contextlib
+import functools
 import json
 import subprocess
 import threading
@@ -8,6 +9,7 @@ import threading
 from networking_calico import wiring
 from networking_calico.commands import configuration
 from networking_calico.commands.resync import arguments, command
+from networking_calico.recovery import leftovers
 from networking_calico.resync.report import Request
 from networking_calico.resync.run import Resync
 from networking_calico.tests.rig.command import calico_resync, resync_command
@@ -154,8 +156,9 @@ class Run:
         """Return the ResyncResult. `pause` is called before a preview looks again."""
         self.stop.wait = pause
         request = Request(self._arguments.selection, self._arguments.dry_run)
+        keep = functools.partial(leftovers.reason_to_keep, self.database, self.client)
         try:
-            report = Resync(self.backends, request, self.stop).run()
+            report = Resync(self.backends, request, self.stop, keep).run()
         finally:
             self.engine.dispose()
         return json.loads(json.dumps(report.as_json()))

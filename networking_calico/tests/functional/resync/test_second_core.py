@@ -10,7 +10,8 @@ import pytest
 
 from networking_calico.db import upgrade
 from networking_calico.model.keys import Keyspace
-from networking_calico.recovery.marker import Marker, Side
+from networking_calico.recovery.marker import Marker
+from networking_calico.recovery.marker_row import Side
 from networking_calico.tests.functional.resync.deployment import counts
 from networking_calico.tests.rig.keys import ENDPOINTS
 from networking_calico.tests.rig.waiting import eventually
@@ -94,7 +95,7 @@ def test_a_compaction_under_the_child_starts_the_scan_again(site):
 
 def test_a_loss_after_the_scan_began_does_not_count_as_repaired(site):
     run = in_sync(site, ports=4).prepare()
-    marker = Marker(run.database, run.store, Keyspace())
+    marker = Marker(run.database, run.client, Keyspace())
     marker.advance()
 
     run_with(site, lambda child: site.etcd.wipe())

@@ -1,0 +1,86 @@
+"""Whether a command may write to the etcd that its config names. Deciding that writes nothing."""
+
+import threading
+import time
+
+from networking_calico.db.database import Database
+from networking_calico.errors import StoppedError
+from networking_calico.etcd.gate import Permit, UnpairedError
+from networking_calico.model.pairs import Relation
+from networking_calico.recovery import messages
+from networking_calico.recovery.marker import Marker
+from networking_calico.recovery.marker_row import Side
+from networking_calico.recovery.verdicts import UNDECIDED, WATCH_SECONDS, Finding, Verdict
+
+_POLL_SECONDS = 0.5
+_TAKEN = (Verdict.COPY, Verdict.FOREIGN)
+
+
+class Clearance:
+    """``permit`` suits a ``Gate``. It may take ``WATCH_SECONDS`` or twice that."""
+
+    def __init__(
+        self,
+        marker: Marker,
+        database: Database,
+        stop: threading.Event,
+        *,
+        only_reads: bool,
+        take_over: bool = False,
+    ) -> None:
+        self._marker = marker
+        self._database = database
+        self._stop = stop
+        self._only_reads = only_reads
+        self._take_over = take_over
+        self.findings: list[Finding] = []  # one for each permit that was given
+        self.warning = ""  # what is amiss, although a permit was given
+
+    def permit(self) -> Permit:
+        finding = self._marker.look()
+        while finding.verdict in UNDECIDED:
+            finding = self._look_again()
+        refusal = self._refusal(finding)
+        if refusal and not self._only_reads:
+            raise UnpairedError(refusal)
+        self.findings.append(finding)
+        self.warning = refusal or _warning(finding) or self.warning
+        permit = self._marker.permit_for(finding)
+        return permit._replace(marker_may_move=True) if self._only_reads else permit
+
+    def _refusal(self, finding: Finding) -> str:
+        verdict = finding.verdict
+        if verdict in _TAKEN and self._take_over:
+            if alive := self._live_neutron(finding):
+                return messages.still_alive(alive)
+        elif verdict in (*_TAKEN, Verdict.STRAY) or (
+            verdict is Verdict.KEPT_ELSEWHERE and finding.relation is not Relation.ETCD_BEHIND
+        ):
+            return ". ".join(messages.unpaired(finding))
+        return messages.READ_ONLY if self._database.is_read_only() else ""
+
+    def _live_neutron(self, first: Finding) -> str:
+        """Who advances the marker or holds the lead. Our own workers do neither."""
+        if not (first.etcd.point.revision or first.etcd.election):
+            return ""
+        until = time.monotonic() + WATCH_SECONDS
+        while time.monotonic() < until:
+            now = self._look_again()
+            has_renewed = now.etcd.election not in (None, first.etcd.election)
+            if has_renewed or now.etcd.point != first.etcd.point:
+                return now.etcd.leader or now.other_neutron
+        return ""
+
+    def _look_again(self) -> Finding:
+        if self._stop.wait(_POLL_SECONDS):
+            raise StoppedError
+        return self._marker.look()
+
+
+def _warning(finding: Finding) -> str:
+    if finding.verdict is Verdict.KEPT_ELSEWHERE:
+        return messages.FILLING
+    if finding.verdict in _TAKEN:
+        return messages.unpaired(finding)[0]
+    state = finding.expected_state
+    return messages.unrepaired(state)[0] if state.unrepaired is Side.DATABASE else ""

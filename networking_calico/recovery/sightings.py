@@ -1,0 +1,80 @@
+"""Read etcd's side of the marker, from one member or from each."""
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from networking_calico import background
+from networking_calico.errors import Error
+from networking_calico.etcd import wire
+from networking_calico.etcd.client import Client
+from networking_calico.model.keys import Keyspace
+from networking_calico.model.pairs import Pair, Point, Relation, relate
+from networking_calico.model.resources import Stored
+from networking_calico.recovery.marker_row import MarkerRow, State
+
+_MARKER = re.compile(rb"(\d{1,18}) (\d{1,18})")
+_TRIES = 3
+
+
+class Sighting(NamedTuple):
+    """What one etcd holds."""
+
+    client: Client
+    cluster_id: str
+    etcd_revision: int
+    point: Point
+    advanced_at: int  # by the clock of the database that advanced the marker
+    pair: Stored | None
+    election: Stored | None
+
+    @property
+    def leader(self) -> str:
+        return self.election.value.decode(errors="replace") if self.election else ""
+
+
+def sight(client: Client, keyspace: Keyspace) -> Sighting:
+    keys = (keyspace.pair_key, keyspace.marker_key, keyspace.election_key)
+    reply = client.call("kv/txn", {"success": [wire.get(key, 0, False) for key in keys]})
+    pair, marker, election = map(wire.only_value, reply["responses"])
+    serial, advanced_at = parse_marker(marker)
+    point = Point(
+        Pair.decode(pair.value) if pair else Pair(), serial, marker.revision if marker else 0
+    )
+    cluster_id = reply["header"].get("cluster_id", "")
+    return Sighting(client, cluster_id, wire.revision_of(reply), point, advanced_at, pair, election)
+
+
+def parse_marker(stored: Stored | None) -> tuple[int, int]:
+    """The marker's count, and the database's time when that was written. Junk counts as absent."""
+    match = _MARKER.fullmatch(stored.value) if stored else None
+    return (int(match[1]), int(match[2])) if match else (0, 0)
+
+
+def read_both_sides(
+    row: MarkerRow, clients: Sequence[Client], keyspace: Keyspace
+) -> tuple[State, list[Sighting]]:
+    """Leaves out the clients that fail, and raises if all do."""
+    state = row.read()
+    for _ in range(_TRIES):
+        before, found = state, _sight_each(clients, keyspace)
+        if all(relate(before.point, each.point) is Relation.IN_STEP for each in found):
+            break
+        # Others may have advanced both sides between our two reads.
+        if (state := row.read()).point == before.point:
+            break
+    return before, found
+
+
+def _sight_each(clients: Sequence[Client], keyspace: Keyspace) -> list[Sighting]:
+    if len(clients) == 1:
+        return [sight(clients[0], keyspace)]
+    found, errors = [], []
+    for future in [background.start(sight, client, keyspace) for client in clients]:
+        try:
+            found.append(future.result())
+        except Error as error:
+            errors.append(error)
+    if not found:
+        raise errors[0]
+    return found

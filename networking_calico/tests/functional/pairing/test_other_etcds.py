@@ -1,0 +1,101 @@
+"""A new etcd, a stray member, and an etcd that earlier formats have written."""
+
+import pytest
+
+from networking_calico.etcd.gate import UnpairedError
+from networking_calico.mirror.ports import PORT
+from networking_calico.recovery.marker_row import Side
+from networking_calico.recovery.verdicts import Verdict
+from networking_calico.tests.functional.pairing.conftest import (
+    check,
+    stop_workers_a_while_ago,
+    workers_running,
+)
+from networking_calico.tests.rig.keys import ENDPOINTS, MARKER_KEY, PAIR_KEY
+
+
+def test_a_new_etcd_is_filled_with_no_alarm_and_taken_up_after_the_last_server_has_moved(
+    production, other_etcd, server_on
+):
+    old, port = production.server, production.cloud.ports[0]
+    with workers_running(production, old):
+        production.configure(calico=other_etcd.options)
+        filled, moved = production.command(), server_on(production)
+        assert (filled.returncode, other_etcd.count(ENDPOINTS)) == (0, 4)
+        assert "keeping another etcd in step" in filled.result["warnings"][0]["reason"]
+        assert "Restart Felix" not in filled.stderr
+
+        production.update_port(0, mac_address="fa:16:3e:00:00:01")
+        assert isinstance(moved.hook(PORT, port), UnpairedError)
+        old.work()
+        assert production.etcd.get(production.key_of(0))["spec"]["mac"] == "fa:16:3e:00:00:01"
+        assert old.marker.check().state.resets == 0
+
+    stop_workers_a_while_ago(production)
+    moved.marker.advance(as_worker=True)
+
+    assert moved.marker.check().state.unrepaired is Side.ETCD
+    with pytest.raises(UnpairedError):
+        old.marker.advance(as_worker=True)
+    assert production.command().returncode == 0
+    assert other_etcd.get(production.key_of(0))["spec"]["mac"] == "fa:16:3e:00:00:01"
+    assert (moved.marker.peek().resets, moved.marker.peek().unrepaired) == (1, Side.NEITHER)
+
+
+@pytest.mark.parametrize("holds", ["nothing", "a snapshot"])
+def test_a_stray_member_is_named_and_never_written_to(
+    production, other_etcd, server_on, no_watch, capsys, holds
+):
+    if holds == "a snapshot":
+        other_etcd.restore(production.etcd.snapshot())
+    production.server.marker.advance()
+    production.configure(calico={"etcd_endpoints": [*other_etcd.urls, *production.etcd.urls]})
+    server, before = server_on(production), other_etcd.revision()
+    named = check("etcd", production.write_conf(), capsys)
+    assert (named["status"], other_etcd.urls[0] in named["summary"]) == ("warning", True)
+    assert server.hook(PORT, production.cloud.ports[0]) is None
+
+    production.etcd.stop()
+    stop_workers_a_while_ago(production)
+    production.update_port(0, mac_address="fa:16:3e:00:00:01")
+    assert "a cluster of its own" in str(server.hook(PORT, production.cloud.ports[0]))
+    assert production.command().returncode == 1
+    production.etcd.start()
+    server.work()
+
+    assert production.etcd.get(production.key_of(0))["spec"]["mac"] == "fa:16:3e:00:00:01"
+    assert (other_etcd.revision(), server.marker.peek().resets) == (before, 0)
+
+
+def test_a_pair_of_format_2_gets_an_id_with_no_alarm(production):
+    production.etcd.delete(PAIR_KEY)
+    production.database.execute("UPDATE calico_markers SET pair_id = '', pair_earlier = '{}'")
+
+    production.server.marker.advance()
+
+    state = production.server.marker.peek()
+    assert (production.etcd.get(PAIR_KEY)["id"], state.resets) == (state.pair_id, 0)
+
+
+def test_a_wipe_that_a_server_of_format_2_has_dealt_with_is_in_step(production):
+    production.etcd.wipe()
+    production.etcd.put(MARKER_KEY, "7 0")
+    production.database.execute(
+        "UPDATE calico_markers SET serial = 7, revision = :at", at=production.etcd.revision()
+    )
+
+    production.server.marker.advance()
+
+    finding = production.server.marker.check()
+    assert (finding.verdict, finding.state.resets) == (Verdict.IN_STEP, 0)
+    assert production.etcd.get(PAIR_KEY)["id"] == finding.state.pair_id
+
+
+def test_a_crash_between_the_row_and_the_key_locks_nobody_out(production, no_watch):
+    production.database.execute(
+        "UPDATE calico_markers SET pair_earlier = :left, pair_id = 'new', revision = 0",
+        left=f'{{"{production.etcd.get(PAIR_KEY)["id"]}": 2}}',
+    )
+
+    assert production.server.marker.check().verdict is Verdict.IN_STEP
+    assert production.etcd.get(PAIR_KEY)["id"] == "new"

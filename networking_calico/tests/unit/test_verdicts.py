@@ -1,0 +1,97 @@
+"""How two sides relate, and what a judge makes of that over time."""
+
+import json
+
+import pytest
+
+from networking_calico.db.tables import markers
+from networking_calico.model.pairs import Pair, Point, Relation, mint, relate
+from networking_calico.recovery.marker_row import State
+from networking_calico.recovery.sightings import Sighting
+from networking_calico.recovery.verdicts import Judge, Verdict
+
+OURS = Pair("b", {"": 3, "a": 10})
+
+
+@pytest.mark.parametrize(
+    ("theirs", "serial", "revision", "expected"),
+    [
+        (OURS, 20, 200, Relation.IN_STEP),
+        (OURS, 21, 205, Relation.IN_STEP),
+        (Pair(), 20, 200, Relation.IN_STEP),
+        (Pair("a"), 20, 200, Relation.IN_STEP),
+        (Pair(), 0, 0, Relation.ETCD_BEHIND),
+        (OURS, 19, 190, Relation.ETCD_BEHIND),
+        (OURS, 20, 150, Relation.ETCD_BEHIND),
+        (Pair("a"), 10, 100, Relation.ETCD_BEHIND),
+        (Pair(), 3, 30, Relation.ETCD_BEHIND),
+        (OURS, 22, 210, Relation.DATABASE_BEHIND),
+        (Pair("a"), 11, 110, Relation.DATABASE_BEHIND),
+        (Pair(), 4, 40, Relation.DATABASE_BEHIND),
+        (Pair("c", {"b": 20}), 21, 5, Relation.DATABASE_BEHIND),
+        (Pair("c", {"a": 10}), 11, 5, Relation.DATABASE_BEHIND),
+        (Pair("x", {"": 3}), 20, 200, Relation.UNRELATED),
+    ],
+)
+def test_relations(theirs, serial, revision, expected):
+    assert relate(Point(OURS, 20, 200), Point(theirs, serial, revision)) is expected
+
+
+def test_a_row_with_no_id_is_behind_any_id_and_in_step_with_nothing():
+    blank = Point(Pair(), 0, 0)
+
+    assert relate(blank, Point(Pair("a"), 1, 2)) is Relation.DATABASE_BEHIND
+    assert relate(blank, blank) is Relation.IN_STEP
+
+
+def test_a_long_history_keeps_its_newest_ids_and_fits_its_column():
+    pair = Pair()
+    for _ in range(100):
+        last, pair = pair, mint(Point(pair, 10**18, 1))
+
+    assert last.id in pair.earlier
+    assert len(json.dumps(pair.earlier)) <= markers.c.pair_earlier.type.length
+
+
+@pytest.mark.parametrize("junk", [b"", b"\xff", b"[]", b'{"id": 1, "earlier": {}, "host": ""}'])
+def test_junk_is_no_id(junk):
+    assert Pair.decode(junk) == Pair()
+
+
+def verdicts(*looks, endpoints=1):
+    """Each look is (seconds, when a worker last advanced the row, the count in each etcd)."""
+    now, found = 0, []
+    judge = Judge(endpoints, lambda: now)
+    for now, advanced_at, *serials in looks:
+        state = State(serial=20, revision=200, pair_id="b", advanced_at=100 + advanced_at)
+        points = (Point(Pair("b") if each else Pair(), each, each * 10) for each in serials)
+        seen = [Sighting(None, "cluster", 999, point, 0, None, None) for point in points]
+        found.append(judge.judge(state._replace(now=100 + now), seen).verdict)
+    return found
+
+
+@pytest.mark.parametrize(
+    ("looks", "expected"),
+    [
+        ([(0, -20, 30), (9, -20, 30)], Verdict.WATCHING_ETCD),
+        ([(0, -20, 30), (10, -20, 30)], Verdict.DATABASE_RESTORED),
+        ([(0, -20, 30), (5, -20, 31)], Verdict.COPY),
+        ([(0, -1, 0), (8, -1, 0)], Verdict.AWAITING_WORKERS),
+        ([(0, -1, 0), (9, -1, 0)], Verdict.ETCD_RESET),
+        ([(0, -1, 0), (5, 4, 0)], Verdict.KEPT_ELSEWHERE),
+        ([(0, -1, 30), (5, 4, 31)], Verdict.KEPT_ELSEWHERE),
+        ([(0, -20, 5), (9, -20, 5)], Verdict.WATCHING_ETCD),
+        ([(0, -1, 0), (2, -1, 5), (12, -1, 5)], Verdict.ETCD_RESET),
+        ([(0, -20, 5), (5, -20, 6), (10, -20, 7)], Verdict.COPY),
+    ],
+)
+def test_the_verdict_after_several_looks(looks, expected):
+    assert verdicts(*looks)[-1] is expected
+
+
+@pytest.mark.parametrize(
+    ("serials", "expected"),
+    [((0,), Verdict.STRAY), ((0, 0), Verdict.ETCD_RESET), ((0, 0, 20), Verdict.IN_STEP)],
+)
+def test_an_empty_etcd_is_taken_up_only_on_the_word_of_most_endpoints(serials, expected):
+    assert verdicts((0, -20, *serials), endpoints=3) == [expected]
