@@ -69,7 +69,9 @@ class Monitor:
         backends = self._backends
         deaf = deaf_hosts.find(backends.database, backends.store, backends.keyspace, state)
         is_late_news = not state.rewound_at and deaf > self._deaf
-        is_due = (state.rewound_at or deaf) and self._reminders.is_due("rewound", state.latest_rewind)
+        is_due = (state.rewound_at or deaf) and self._reminders.is_due(
+            "rewound", state.latest_rewind
+        )
         if is_due or is_late_news:
             LOG.error(messages.restart_felix(state, deaf))
         elif deaf and deaf < self._deaf:

@@ -9,7 +9,9 @@ from networking_calico.recovery.marker_row import State
 from networking_calico.resync.report import Report
 
 
-def record(backends: Backends, marker: Marker, occasion: str, before: State, report: Report) -> State:
+def record(
+    backends: Backends, marker: Marker, occasion: str, before: State, report: Report
+) -> State:
     """``before`` must have been read before the resync began. Returns the state afterwards.
 
     Every run is recorded, unless it was interrupted. One that ran to its end clears the resets

@@ -54,7 +54,9 @@ class Finding(NamedTuple):
         if self.relation is Relation.ETCD_BEHIND and state.revision:
             lost = noticed._replace(lost_at=now, lost_revision=self.etcd.etcd_revision)
             # A database that is known to be old is no source to repair etcd from.
-            return lost if state.unrepaired is Side.DATABASE else lost._replace(unrepaired=Side.ETCD)
+            return (
+                lost if state.unrepaired is Side.DATABASE else lost._replace(unrepaired=Side.ETCD)
+            )
         return state
 
 

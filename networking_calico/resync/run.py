@@ -50,7 +50,9 @@ class Resync:
         self._stop = stop
         self._progress = progress
         self._timed = Stopwatch()
-        self._scanner = Scanner(backends, self._timed, stop, progress, why_keep_leftovers, may_fork=may_fork)
+        self._scanner = Scanner(
+            backends, self._timed, stop, progress, why_keep_leftovers, may_fork=may_fork
+        )
         self._log = ChangeLog(backends.keyspace)
         self._tally = Tally(request.lists_changes)
         self._targets_done = self._targets_in_all = 0

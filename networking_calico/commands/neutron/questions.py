@@ -10,14 +10,14 @@ import threading
 from networking_calico import wiring
 from networking_calico.commands import configuration, output
 from networking_calico.commands.flags import ConfigSources
+from networking_calico.config import check_region
 from networking_calico.diagnosis import chain_views, health_views, probe, review_views
 from networking_calico.diagnosis.chain import Explainer
 from networking_calico.diagnosis.review import review
 from networking_calico.diagnosis.search import find_ports
 from networking_calico.errors import Error
-from networking_calico.etcd.tls import tls_context
-from networking_calico.config import check_region
 from networking_calico.etcd.gate import Gate
+from networking_calico.etcd.tls import tls_context
 from networking_calico.mirror.object_type import Backends
 from networking_calico.model.keys import Keyspace
 from networking_calico.model.text import printable

@@ -19,7 +19,7 @@ from networking_calico.tests.rig.keys import ELECTION_KEY
 
 @pytest.fixture
 def no_watch(monkeypatch):
-    """For a test in which no other Neutron runs: in this process, a still marker is seen at once."""
+    """In this process, a marker that stands still is believed at once."""
     monkeypatch.setattr(verdicts, "WATCH_SECONDS", 0)
 
 

@@ -36,7 +36,9 @@ def test_the_copy_never_writes_or_leads_even_while_production_is_down(
         eventually(lambda: row(production)["serial"] > dumped_at + 1)
 
         copy = start("staging", spare_database)
-        eventually(lambda: "writes nothing: another Neutron, on production" in copy.neutron.log(), 60)
+        eventually(
+            lambda: "writes nothing: another Neutron, on production" in copy.neutron.log(), 60
+        )
         copys_group = copy.api.create("security_group", name="staging")
         pair = check("pair", copy.neutron.conf_path, capsys)
         assert (pair["status"], "on production" in pair["summary"]) == ("critical", True)

@@ -6,10 +6,8 @@ import datetime
 import pytest
 
 from networking_calico.mirror.ports import PORT
-from networking_calico.model.keys import Keyspace
 from networking_calico.recovery import deaf_hosts, verdicts
 from networking_calico.recovery.debounce import DebouncedAdvance
-from networking_calico.recovery.marker import Marker
 from networking_calico.recovery.marker_row import Side
 from networking_calico.tests.functional.resync.deployment import before
 from networking_calico.tests.rig.keys import MARKER_KEY
@@ -195,7 +193,7 @@ def test_only_one_server_claims_a_recovery(site, marker_on):
     first, second = marker_on(site), marker_on(site)
     first.advance()
     site.etcd.wipe()
-    first.check().state
+    first.check()
 
     assert (first.lease_recovery(), second.lease_recovery()) == (True, False)
 
