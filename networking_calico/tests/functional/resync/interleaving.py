@@ -65,7 +65,7 @@ class Actor:
 
     def work(self, scope):
         if scope is EVERYTHING:
-            return Resync(self.backends, Request(), threading.Event()).run()
+            return Resync(self.backends, Request(), threading.Event(), lambda: "").run()
         return Reconciliation(self.backends, scope).finish()
 
     def _run(self, scope):

@@ -93,4 +93,8 @@ def test_a_preview_prints_every_example_of_the_upgrade_page(site):
     assert len(examples) == len(CASES), printed
     for example in examples:
         for paragraph in textwrap.dedent(example).strip().split("\n\n"):
-            assert f"{paragraph}\n" in printed
+            # The page wraps long warnings.
+            unwrapped = (
+                paragraph.replace("\n", " ") if paragraph.startswith("warning") else paragraph
+            )
+            assert f"{unwrapped}\n" in printed, printed
