@@ -8,7 +8,8 @@ from networking_calico.tests.soak import faults
 def rounds(dice, count, most_steps, data_loss):
     """Yield rounds that hold `count` faults in all."""
     losses = itertools.cycle(faults.DATA_LOSSES)
-    mistakes = itertools.cycle(faults.MISTAKES)
+    # Each takes as long as a whole round, so most rounds have none.
+    mistakes = itertools.cycle([*faults.MISTAKES, *[None] * 8])
     while count:
         if data_loss:
             # Alone in its round, because the resync that it sets off repairs any earlier loss.
@@ -16,7 +17,8 @@ def rounds(dice, count, most_steps, data_loss):
         else:
             steps = [_step(dice) for _ in range(dice.randint(1, most_steps))]
             # Alone in its step: while production stands still, a copy passes for a restore.
-            steps.insert(0, [next(mistakes)])
+            if mistake := next(mistakes):
+                steps.insert(0, [mistake])
         kept = []
         for step in steps:
             if count:
