@@ -24,7 +24,7 @@ from networking_calico.model.pairs import Relation, relate
 from networking_calico.pending.table import Overview, PendingTable
 from networking_calico.recovery import deaf_hosts, last_resync, sightings
 from networking_calico.recovery.marker_row import MarkerRow, Side
-from networking_calico.recovery.verdicts import Judge
+from networking_calico.recovery.verdicts import Judge, Verdict
 from networking_calico.sources import statuses
 
 T = TypeVar("T")
@@ -153,10 +153,12 @@ def _examine_both(
         # With a wrong etcd, the difference between the two sides is no reset.
         expected = state if pair.level is Level.CRITICAL else finding.expected_state
         deaf = None
-        if finding.relation in (Relation.IN_STEP, Relation.DATABASE_BEHIND):
+        if finding.verdict in (Verdict.IN_STEP, Verdict.DATABASE_RESTORED):
             deaf = deaf_hosts.among(in_neutron.heartbeats, heartbeats, state)
             figures["deaf_hosts"] = len(deaf)
         work = checks.pending(in_neutron.work, worker_is_up=state.has_live_worker)
+        if state.has_live_worker and work.cure and pair.cure:
+            work = work._replace(cure="see the check 'pair'; changes are held until that is mended")
         found += [pair, checks.deaf_felix(deaf), checks.reset(expected), work]
         figures["unrepaired_reset"] = expected.unrepaired is not Side.NEITHER
     return _InBoth(found, figures, strays)

@@ -22,6 +22,8 @@ LOG = log.getLogger(__name__)
 T = TypeVar("T")
 
 _GATED_METHODS = ("kv/range", "kv/txn")
+# These can't carry a condition, so a gated client first checks the member that is to get one.
+_CHECKED_METHODS = ("kv/compaction", "watch")
 _LONE_MEMBERS_SECONDS = 3
 
 
@@ -76,21 +78,16 @@ class Client:
         self._preferred = self.urls.index(url)
 
     def _call(self, method: str, request: Json, permit: Permit | None) -> Json:
-        body = json.dumps(permit.wrap(method, request) if permit else request).encode()
-
         def send(member: Member, token: str) -> Json:
+            self._check(member, token, method)
             try:
-                reply = member.call("kv/txn" if permit else method, body, token)
-            except refusals.EtcdUnavailableError as error:
-                if not isinstance(error, refusals.NotConnectedError):
-                    with self._count_lock:
-                        self.unanswered += 1
+                return _send(member, token, method, request, permit)
+            except (refusals.NotConnectedError, refusals.WrongEtcdError):
                 raise
-            if (result := permit.unwrap(method, reply) if permit else reply) is None:
-                raise refusals.WrongEtcdError(
-                    f"etcd at {member.url} does not hold the ID and the marker that were expected"
-                )
-            return result
+            except refusals.EtcdUnavailableError:
+                with self._count_lock:
+                    self.unanswered += 1
+                raise
 
         try:
             return self._on_any_member(send)
@@ -111,6 +108,7 @@ class Client:
         body = json.dumps(request).encode()
 
         def send(member: Member, token: str) -> tuple[Json, Iterator[Json]]:
+            self._check(member, token, method)
             results = member.stream(method, body, token)
             first = next(results, None)
             if first is None:
@@ -129,6 +127,10 @@ class Client:
         """Close the idle connections. The next call makes a new one, and needs no new login."""
         for member in self._members:
             member.disconnect()
+
+    def _check(self, member: Member, token: str, method: str) -> None:
+        if self.gate and method in _CHECKED_METHODS:
+            _send(member, token, "kv/txn", {"success": []}, self.gate.permit())
 
     def _on_any_member(self, send: Callable[[Member, str], T]) -> T:
         members, start = self._members, self._preferred
@@ -169,3 +171,14 @@ class Client:
                 except refusals.AuthDisabledError:
                     self._token = ""
             return self._token
+
+
+def _send(member: Member, token: str, method: str, request: Json, permit: Permit | None) -> Json:
+    if permit is None:
+        return member.call(method, json.dumps(request).encode(), token)
+    reply = member.call("kv/txn", json.dumps(permit.wrap(method, request)).encode(), token)
+    if (result := permit.unwrap(method, reply)) is None:
+        raise refusals.WrongEtcdError(
+            f"etcd at {member.url} does not hold the ID and the marker that were expected"
+        )
+    return result

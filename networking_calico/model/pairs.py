@@ -68,10 +68,10 @@ def relate(database: Point, etcd: Point) -> Relation:
     return Relation.DATABASE_BEHIND
 
 
-def mint(*left: Point) -> Pair:
+def mint(*ancestors: Point) -> Pair:
     """A new ID that descends from each of these points."""
     earlier: dict[str, int] = {}
-    for point in left:
+    for point in ancestors:
         for pair_id, count in (*point.pair.earlier.items(), (point.pair.id, point.serial)):
             earlier[pair_id] = max(count, earlier.pop(pair_id, 0))
     return Pair(secrets.token_hex(8), dict(list(earlier.items())[-_MOST_EARLIER_IDS:]))

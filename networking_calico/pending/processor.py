@@ -52,6 +52,9 @@ class Processor:
     def write(self, rows: Sequence[Row]) -> Batch:
         """The first half of ``process``. After it, etcd is right as far as we know."""
         try:
+            # Ask first: classifying merges rows, and those from a backup are about to be dropped.
+            if gate := self.backends.store.client.gate:
+                gate.permit()
             rows = self._for_now(self._of_this_region(rows))
             reconciliation = Reconciliation(self.backends, self._scope_of(rows))
             reconciliation.write()

@@ -10,7 +10,7 @@ from networking_calico.etcd.gate import Gate, UnpairedError
 from networking_calico.mirror.object_type import Backends
 from networking_calico.model.notices import Notice
 from networking_calico.reconciler.change_log import ChangeLog
-from networking_calico.recovery import messages, repairs
+from networking_calico.recovery import deaf_hosts, messages, repairs
 from networking_calico.recovery.clearance import Clearance
 from networking_calico.recovery.marker import Marker
 from networking_calico.recovery.marker_row import State
@@ -32,8 +32,10 @@ def resync_by_hand(
     """
     backends.store.client.gate = Gate(clearance.permit)
     report = resync.run()
-    if clearance.warning:
-        warning = Notice("region", backends.keyspace.namespace, clearance.warning)
+    for reason in filter(
+        None, (_deaf_hosts_warning(backends, clearance, report), clearance.warning)
+    ):
+        warning = Notice("region", backends.keyspace.namespace, reason)
         ChangeLog(backends.keyspace).warning(warning)
         report = dataclasses.replace(report, warnings=(warning, *report.warnings))
 
@@ -50,6 +52,18 @@ def resync_by_hand(
         if after.rewound_at and report.ran_to_its_end:
             LOG.error(messages.restart_felix(after))
     return report
+
+
+def _deaf_hosts_warning(backends: Backends, clearance: Clearance, report: Report) -> str:
+    """A clean preview would otherwise pass for a healthy cloud."""
+    if report.error or not report.request.dry_run or not clearance.findings:
+        return ""
+    state = clearance.findings[-1].state
+    try:
+        deaf = deaf_hosts.find(backends.database, backends.store, backends.keyspace, state)
+    except Error as error:
+        return f"it is not known whether a Felix is deaf: {error}"
+    return messages.restart_felix(state, deaf) if deaf else ""
 
 
 def _record(backends: Backends, marker: Marker, findings: list[Finding], report: Report) -> State:

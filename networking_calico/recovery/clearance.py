@@ -14,6 +14,7 @@ from networking_calico.recovery.verdicts import UNDECIDED, WATCH_SECONDS, Findin
 
 _POLL_SECONDS = 0.5
 _TAKEN = (Verdict.COPY, Verdict.FOREIGN)
+_NEVER_CLEARED = (Verdict.STRAY, Verdict.LED_BY_ANOTHER)
 
 
 class Clearance:
@@ -45,6 +46,8 @@ class Clearance:
             raise UnpairedError(refusal)
         self.findings.append(finding)
         self.warning = refusal or _warning(finding) or self.warning
+        if self._only_reads and finding.verdict is Verdict.ETCD_RESET and finding.state.revision:
+            self.warning = self.warning or messages.UNRECORDED_LOSS
         permit = self._marker.permit_for(finding)
         return permit._replace(marker_may_move=True) if self._only_reads else permit
 
@@ -53,7 +56,7 @@ class Clearance:
         if verdict in _TAKEN and self._take_over:
             if alive := self._live_neutron(finding):
                 return messages.still_alive(alive)
-        elif verdict in (*_TAKEN, Verdict.STRAY) or (
+        elif verdict in (*_TAKEN, *_NEVER_CLEARED) or (
             verdict is Verdict.KEPT_ELSEWHERE and finding.relation is not Relation.ETCD_BEHIND
         ):
             return ". ".join(messages.unpaired(finding))

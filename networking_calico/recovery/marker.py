@@ -26,7 +26,7 @@ ADVANCE_SECONDS = 5
 _TRIES = 5
 # One server leases the recovery resync for this long, and renews the lease while it runs.
 _LEASE_SECONDS = 60
-_NO_VERDICT = {"other_neutron": "", "still_revision": 0}
+_FORGET_VERDICT = {"other_neutron": "", "still_revision": 0}
 
 
 class Marker:
@@ -92,8 +92,11 @@ class Marker:
             if finding.verdict is Verdict.DATABASE_RESTORED:
                 return
             state, theirs = finding.state, finding.etcd.point
-            if not state.pair_id or theirs.pair.id not in ("", *state.point.pair.all_ids):
-                self._row.update(state, **pair_columns(pairs.mint(_left(state), theirs)))
+            # A server of format 2 may have counted on under an earlier ID, or under none.
+            recorded = state.point.pair.earlier.get(theirs.pair.id, 0)
+            has_counted_on = theirs.pair.id != state.pair_id and theirs.serial > recorded
+            if not state.pair_id or has_counted_on:
+                self._row.update(state, **pair_columns(pairs.mint(_furthest_point(state), theirs)))
             # If another process is in mid-step, finish its step and then make our own, because its
             # step may be older than our caller's write.
             elif self._step(finding):
@@ -112,8 +115,9 @@ class Marker:
         is_related = finding.relation is not Relation.UNRELATED
         pair = pairs.mint(state.point, theirs) if is_related else pairs.mint(state.point)
         news = {"serial": max(state.serial, theirs.serial), "resets": state.resets + 1}
-        # The row goes first. After a crash here, etcd is an earlier point of our history.
-        if not self._row.update(state, revision=0, **news, **pair_columns(pair), **_NO_VERDICT):
+        # The row goes first. After a crash here, a related etcd is an earlier point of our history.
+        # An unrelated one is still foreign, and can be taken over again.
+        if not self._row.update(state, revision=0, **news, **pair_columns(pair), **_FORGET_VERDICT):
             raise UnpairedError("the marker's row has changed meanwhile; run it again")
         self._step(finding._replace(state=self._row.read()))
         return self._row.read()
@@ -151,10 +155,10 @@ class Marker:
             state.still_revision != finding.etcd.point.revision
         ):
             self._record_old_database(finding)
-        elif verdict is Verdict.COPY and not state.other_neutron:
+        elif verdict in (Verdict.COPY, Verdict.FOREIGN) and not state.other_neutron:
             self._row.update(state, other_neutron=storable(finding.other_neutron)[:255])
         elif verdict is Verdict.IN_STEP and (state.other_neutron or state.still_revision):
-            self._row.update(state, **_NO_VERDICT)
+            self._row.update(state, **_FORGET_VERDICT)
         else:
             return False
         return True
@@ -182,14 +186,14 @@ class Marker:
 
     def _record_loss(self, finding: Finding) -> None:
         state, revision = finding.state, finding.etcd.etcd_revision
-        found: dict[str, Any] = {"revision": 0, **pair_columns(pairs.mint(_left(state)))}
+        found: dict[str, Any] = {"revision": 0, **pair_columns(pairs.mint(_furthest_point(state)))}
         # With no revision, a server of format 2 has recorded the loss, and only the ID is lacking.
         if state.revision:
-            found |= _noticed(finding) | {"lost_at": Now(), "lost_revision": revision}
+            found |= _reset_columns(finding) | {"lost_at": Now(), "lost_revision": revision}
             if revision < state.revision or self._has_another_history(finding):
                 since = state.trusted_at if state.rewound_at else state.advanced_at
-                found |= {"rewound_at": Now(), "trusted_at": since}
-        self._row.update(state, **found, **_NO_VERDICT)
+                found |= {"rewound_at": Now(), "last_rewind_at": Now(), "trusted_at": since}
+        self._row.update(state, **found, **_FORGET_VERDICT)
 
     def _has_another_history(self, finding: Finding) -> bool:
         """Compacted history doesn't count, because watchers then list everything again."""
@@ -208,15 +212,15 @@ class Marker:
         with self._database.autocommit() as connection:
             connection.execute(pending.delete().where(is_from_backup))
         still = finding.etcd.point.revision
-        self._row.update(finding.state, still_revision=still, **_noticed(finding))
+        self._row.update(finding.state, still_revision=still, **_reset_columns(finding))
 
 
-def _left(state: State) -> pairs.Point:
+def _furthest_point(state: State) -> pairs.Point:
     """The furthest that etcd can have got under the row's ID: it may be one step ahead."""
     return state.point._replace(serial=state.serial + 1)
 
 
-def _noticed(finding: Finding) -> dict[str, Any]:
+def _reset_columns(finding: Finding) -> dict[str, Any]:
     expected = finding.expected_state
     news = {"resets": expected.resets, "noticed_at": Now(), "claimed_until": 0}
     return {"unrepaired": expected.unrepaired.value, **news}

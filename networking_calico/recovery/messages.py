@@ -16,6 +16,10 @@ FILLING = (
     "Neutron's workers are keeping another etcd in step, so this one gets no later changes until "
     "all of them have been moved to it"
 )
+UNRECORDED_LOSS = (
+    "etcd has lost writes, and no worker has recorded that yet, so it is not known whether Felix "
+    "must be restarted"
+)
 _CHECK_ENDPOINTS = "Check [calico] etcd_endpoints and [database] connection"
 _TAKE_OVER = (
     f"{_CHECK_ENDPOINTS}. If this etcd is to be this database's from now on, stop any other "
@@ -30,8 +34,13 @@ def unpaired(finding: Finding) -> tuple[str, str]:
         case Verdict.COPY:
             return (
                 f"another Neutron, on {printable(finding.other_neutron)}, has been at work on "
-                "this database's etcd, so this database is a copy of its own, older or forked"
+                "this database's etcd. This database may be an older or forked copy of that one's"
             ), _TAKE_OVER
+        case Verdict.LED_BY_ANOTHER:
+            return (
+                f"another Neutron, on {printable(etcd.leader)}, leads on etcd at {where}, and "
+                "this database is older than that etcd"
+            ), f"{_CHECK_ENDPOINTS}. If this database is a restore, stop that Neutron"
         case Verdict.FOREIGN:
             return (
                 f"etcd at {where} belongs to another pair: an unrelated database took it up, "

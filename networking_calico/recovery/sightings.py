@@ -58,12 +58,25 @@ def read_both_sides(
     state = row.read()
     for _ in range(_TRIES):
         before, found = state, _sight_each(clients, keyspace)
-        if all(relate(before.point, each.point) is Relation.IN_STEP for each in found):
+        if _all_in_step(before, found):
             break
         # Others may have advanced both sides between our two reads.
-        if (state := row.read()).point == before.point:
+        state = row.read()
+        found = [_wound_back(each, before, state) for each in found]
+        if state.point == before.point or _all_in_step(before, found):
             break
     return before, found
+
+
+def _all_in_step(state: State, found: Sequence[Sighting]) -> bool:
+    return all(relate(state.point, each.point) is Relation.IN_STEP for each in found)
+
+
+def _wound_back(etcd: Sighting, before: State, after: State) -> Sighting:
+    """If the row has since reached etcd's count, then etcd stood where the row did before."""
+    has_same_id = etcd.point.pair.id == before.pair_id == after.pair_id
+    has_followed = before.serial + 1 < etcd.point.serial <= after.serial + 1
+    return etcd._replace(point=before.point) if has_same_id and has_followed else etcd
 
 
 def _sight_each(clients: Sequence[Client], keyspace: Keyspace) -> list[Sighting]:

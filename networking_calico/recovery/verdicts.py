@@ -1,6 +1,7 @@
 """Decide what a database may do with the etcd that it finds. docs/pairing.rst has the table."""
 
 import enum
+import math
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -24,7 +25,8 @@ class Verdict(enum.Enum):
     DATABASE_RESTORED = enum.auto()
     # This etcd is not ours to write to:
     KEPT_ELSEWHERE = enum.auto()  # our workers keep another etcd in step
-    STRAY = enum.auto()  # it is behind, but too few of the endpoints say so
+    STRAY = enum.auto()  # it is out of step, but too few of the endpoints say so
+    LED_BY_ANOTHER = enum.auto()  # its marker stands still, but another Neutron renews its lead
     COPY = enum.auto()  # another Neutron is, or was, at work on it
     FOREIGN = enum.auto()  # it belongs to an unrelated pair
 
@@ -61,12 +63,15 @@ class Finding(NamedTuple):
 
 
 class _Watch(NamedTuple):
-    """How etcd's marker has behaved while the row's count and the relation stayed the same."""
+    """What has moved in etcd while the row's count and the relation stayed the same."""
 
     subject: tuple[int, Relation]
     revision: int
     since: float
     moves: int = 0
+    election_revision: int = 0
+    renewals: int = 0  # of the election key
+    renewed_at: float = -math.inf
 
 
 class Judge:
@@ -80,22 +85,20 @@ class Judge:
         self._watch: _Watch | None = None
 
     def judge(self, state: State, sightings: Sequence[Sighting]) -> Finding:
-        def having(relation: Relation) -> list[Sighting]:
-            return [each for each in sightings if relate(state.point, each.point) is relation]
+        """An endpoint that is in step is believed. Otherwise the commonest answer is."""
 
-        behind = having(Relation.ETCD_BEHIND)
-        clusters = [each.cluster_id for each in behind]
-        majority = [e for e in behind if clusters.count(e.cluster_id) * 2 > self._endpoints]
-        etcd, *_ = (
-            having(Relation.IN_STEP)
-            or majority
-            or having(Relation.DATABASE_BEHIND)
-            or having(Relation.UNRELATED)
-            or behind
-        )
-        relation = relate(state.point, etcd.point)
+        def relation_to(etcd: Sighting) -> Relation:
+            return relate(state.point, etcd.point)
+
+        def agreeing(etcd: Sighting) -> int:
+            members = (each for each in sightings if each.cluster_id == etcd.cluster_id)
+            return sum(relation_to(each) is relation_to(etcd) for each in members)
+
+        in_step = [each for each in sightings if relation_to(each) is Relation.IN_STEP]
+        etcd = max(in_step or sightings, key=agreeing)
+        relation, has_majority = relation_to(etcd), agreeing(etcd) * 2 > self._endpoints
         with self._lock:
-            verdict = self._verdict(state, etcd, relation, has_majority=bool(majority))
+            verdict = self._verdict(state, etcd, relation, has_majority=has_majority)
         return Finding(verdict, relation, state, etcd)
 
     def _verdict(
@@ -104,41 +107,53 @@ class Judge:
         if relation is Relation.IN_STEP:
             self._advanced_at = self._watch = None
             return Verdict.IN_STEP
-        watch = self._watch = self._watched((state.serial, relation), etcd.point.revision)
+        watch = self._watch = self._watched((state.serial, relation), etcd)
         if self._advanced_at is None:
             self._advanced_at = state.advanced_at
         if state.advanced_at and state.now - state.advanced_at < WATCH_SECONDS:
             has_advanced = state.advanced_at != self._advanced_at
             return Verdict.KEPT_ELSEWHERE if has_advanced else Verdict.AWAITING_WORKERS
+        if not has_majority:
+            return Verdict.STRAY
         if relation is Relation.UNRELATED:
             return Verdict.FOREIGN
         if state.other_neutron:
             return Verdict.COPY
-        is_still = self._clock() - watch.since >= WATCH_SECONDS
         if relation is Relation.DATABASE_BEHIND:
-            return _for_old_database(state, watch, is_still=is_still)
-        return _for_old_etcd(state, watch, is_still=is_still) if has_majority else Verdict.STRAY
+            return _for_old_database(state, etcd, watch, self._clock())
+        return _for_old_etcd(state, watch, self._clock())
 
-    def _watched(self, subject: tuple[int, Relation], revision: int) -> _Watch:
-        watch = self._watch
+    def _watched(self, subject: tuple[int, Relation], etcd: Sighting) -> _Watch:
+        watch, now, revision = self._watch, self._clock(), etcd.point.revision
+        election = etcd.election.revision if etcd.election else 0
         if watch is None or watch.subject != subject or revision < watch.revision:
-            return _Watch(subject, revision, self._clock())
+            return _Watch(subject, revision, now, election_revision=election)
         if revision > watch.revision:
-            return _Watch(subject, revision, self._clock(), watch.moves + 1)
+            watch = watch._replace(revision=revision, since=now, moves=watch.moves + 1)
+        if election > watch.election_revision:
+            renewals = watch.renewals + 1
+            watch = watch._replace(election_revision=election, renewals=renewals, renewed_at=now)
         return watch
 
 
-def _for_old_database(state: State, watch: _Watch, *, is_still: bool) -> Verdict:
-    if watch.moves or 0 < state.still_revision < watch.revision:
+def _for_old_database(state: State, etcd: Sighting, watch: _Watch, now: float) -> Verdict:
+    # Under a newer ID, the move may be our own: this may be a dump from an earlier restore.
+    has_our_id = etcd.point.pair.id in state.point.pair.all_ids
+    if watch.moves or (has_our_id and 0 < state.still_revision < watch.revision):
         return Verdict.COPY
-    if is_still or state.still_revision == watch.revision:
+    if state.still_revision == watch.revision:
         return Verdict.DATABASE_RESTORED
-    return Verdict.WATCHING_ETCD
+    # A Neutron whose database is down can't advance the marker, but it goes on leading.
+    if now - max(watch.since, watch.renewed_at) >= WATCH_SECONDS:
+        return Verdict.DATABASE_RESTORED
+    # One renewal may be our own leader's, before it has noticed the restore.
+    return Verdict.LED_BY_ANOTHER if watch.renewals > 1 else Verdict.WATCHING_ETCD
 
 
-def _for_old_etcd(state: State, watch: _Watch, *, is_still: bool) -> Verdict:
+def _for_old_etcd(state: State, watch: _Watch, now: float) -> Verdict:
     # One move may be an operator who restores a snapshot over an etcd that was empty.
     if watch.moves > 1:
         return Verdict.COPY
+    is_still = now - watch.since >= WATCH_SECONDS
     is_empty, is_recorded = not watch.revision, not state.revision
     return Verdict.ETCD_RESET if is_still or is_empty or is_recorded else Verdict.WATCHING_ETCD

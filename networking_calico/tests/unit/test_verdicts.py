@@ -6,6 +6,7 @@ import pytest
 
 from networking_calico.db.tables import markers
 from networking_calico.model.pairs import Pair, Point, Relation, mint, relate
+from networking_calico.model.resources import Stored
 from networking_calico.recovery.marker_row import State
 from networking_calico.recovery.sightings import Sighting
 from networking_calico.recovery.verdicts import Judge, Verdict
@@ -91,7 +92,36 @@ def test_the_verdict_after_several_looks(looks, expected):
 
 @pytest.mark.parametrize(
     ("serials", "expected"),
-    [((0,), Verdict.STRAY), ((0, 0), Verdict.ETCD_RESET), ((0, 0, 20), Verdict.IN_STEP)],
+    [
+        ((0,), Verdict.STRAY),
+        ((30,), Verdict.STRAY),
+        ((0, 30), Verdict.STRAY),
+        ((30, 0, 0), Verdict.ETCD_RESET),
+        ((0, 30, 30), Verdict.WATCHING_ETCD),
+        ((0, 0, 20), Verdict.IN_STEP),
+    ],
 )
-def test_an_empty_etcd_is_taken_up_only_on_the_word_of_most_endpoints(serials, expected):
+def test_a_side_has_gone_back_only_on_the_word_of_most_endpoints(serials, expected):
     assert verdicts((0, -20, *serials), endpoints=3) == [expected]
+
+
+@pytest.mark.parametrize(
+    ("renewals", "expected"),
+    [
+        ((), Verdict.DATABASE_RESTORED),
+        ((1,), Verdict.DATABASE_RESTORED),
+        ((3,), Verdict.WATCHING_ETCD),
+        ((3, 6, 9, 12), Verdict.LED_BY_ANOTHER),
+        ((1, 2), Verdict.DATABASE_RESTORED),
+    ],
+)
+def test_a_still_marker_is_no_restore_while_a_leader_renews_its_key(renewals, expected):
+    now, state = 0, State(serial=20, revision=200, pair_id="b", now=100)
+    judge = Judge(1, lambda: now)
+
+    for now in range(13):
+        election = Stored(b"production", 400 + sum(each <= now for each in renewals))
+        etcd = Sighting(None, "cluster", 999, Point(Pair("b"), 30, 300), 0, None, election)
+        verdict = judge.judge(state, [etcd]).verdict
+
+    assert verdict is expected

@@ -175,3 +175,33 @@ def test_the_metrics_suit_prometheus_and_the_alert_rules_use_only_those(healthy)
     assert "calico_neutron_silent_hosts 1.0" in metrics
     names = re.compile(r"calico_neutron_\w+")
     assert set(names.findall(ALERTS.read_text())) < set(names.findall(metrics))
+
+
+def test_a_host_that_was_cut_off_during_a_rewind_is_named_by_every_command(healthy):
+    healthy.rewind()
+    healthy.marker.note_felix_restarted(healthy.marker.peek())
+
+    assert "compute-0, compute-1" in problems(healthy)[1]["deaf felix"]
+    assert "may be deaf" in healthy.ask("explain", healthy.cloud.ports[0])[1]
+    [warning] = healthy.site.command("--check").result["warnings"]
+    assert "compute-0, compute-1" in warning["reason"]
+
+
+@pytest.mark.quick
+def test_nobody_is_called_hearing_while_a_loss_is_unrecorded(healthy):
+    marker_becomes("")(healthy)
+    healthy.etcd.delete(MARKER_KEY)
+
+    checks = {each["name"]: each for each in healthy.ask_json("status")[1]["checks"]}
+
+    assert checks["deaf felix"]["summary"].startswith("not known")
+    assert "not known whether Felix" in healthy.ask("explain", healthy.cloud.ports[0])[1]
+
+
+@pytest.mark.quick
+def test_changes_that_a_copy_holds_are_no_reason_to_restart_its_workers(healthy):
+    marker_becomes("99 0")(healthy)
+    healthy.database.execute("UPDATE calico_markers SET other_neutron = 'production'")
+    healthy.add_pending("held", age=300)
+
+    assert "see the check 'pair'" in problems(healthy)[1]["pending"]

@@ -6,6 +6,8 @@ import pytest
 
 from networking_calico.etcd.gate import UnpairedError
 from networking_calico.mirror.ports import PORT
+from networking_calico.mirror.security_groups import GROUP
+from networking_calico.recovery import verdicts
 from networking_calico.recovery.marker_row import Side
 from networking_calico.recovery.verdicts import Verdict
 from networking_calico.tests.functional.pairing.conftest import (
@@ -47,7 +49,8 @@ def test_a_read_only_server_is_refused_although_it_is_in_step(production):
     finally:
         production.database.execute("SET GLOBAL read_only = 0")
 
-    assert (refused.returncode, "read-only" in refused.result["error"]) == (1, True)
+    assert refused.returncode == 1
+    assert "read-only" in refused.result["error"]
     assert "read-only" in preview.result["warnings"][0]["reason"]
     assert production.etcd.get(production.key_of(0))
 
@@ -84,7 +87,8 @@ def test_a_copy_that_has_counted_further_elsewhere_resyncs_nothing_unasked(
     marker.advance(as_worker=True)
 
     finding = marker.check()
-    assert (finding.verdict, finding.state.unrepaired) == (Verdict.DATABASE_RESTORED, Side.DATABASE)
+    assert finding.verdict is Verdict.DATABASE_RESTORED
+    assert finding.state.unrepaired is Side.DATABASE
     assert production.etcd.revision() == before
 
 
@@ -102,7 +106,8 @@ def test_a_copy_is_remembered_until_it_takes_over_and_then_production_is_the_cop
     assert copy.command("--take-over").returncode == 0
 
     assert production.etcd.get(production.key_of(0)) is None
-    assert (marker.check().verdict, marker.peek().unrepaired) == (Verdict.IN_STEP, Side.NEITHER)
+    assert marker.check().verdict is Verdict.IN_STEP
+    assert marker.peek().unrepaired is Side.NEITHER
     assert production.server.marker.check().verdict is Verdict.DATABASE_RESTORED
     marker.advance()
     assert production.server.marker.check().verdict is Verdict.COPY
@@ -121,6 +126,47 @@ def test_a_remembered_copy_does_not_take_up_productions_wiped_etcd(
     with pytest.raises(UnpairedError, match="another Neutron"):
         marker.advance()
     assert production.etcd.count() == 0
+
+
+def test_a_cloud_that_has_met_anothers_etcd_does_not_take_it_up_once_it_is_wiped(
+    production, no_watch
+):
+    production.etcd.put(PAIR_KEY, {"id": "theirs", "earlier": {}, "host": "their-host"})
+    assert production.server.marker.check().verdict is Verdict.FOREIGN
+
+    production.etcd.wipe()
+
+    with pytest.raises(UnpairedError, match="their-host"):
+        production.server.marker.advance()
+    assert production.etcd.count() == 0
+
+
+def test_a_dump_that_was_taken_during_a_restore_is_a_restore_too(
+    production, copy, server_on, no_watch
+):
+    marker = server_on(copy).marker
+    restored, dump = marker.check(), copy.database.rows()
+    marker.accept(restored)
+
+    copy.database.replace_rows(dump)
+
+    assert server_on(copy).marker.check().verdict is Verdict.DATABASE_RESTORED
+
+
+def test_a_large_change_just_after_a_restore_outlives_the_backups_rows(
+    copy, server_on, monkeypatch
+):
+    server, group = server_on(copy), copy.cloud.groups[0]
+    server.record(GROUP, group)
+    copy.database.execute("UPDATE calico_pending SET created_at = created_at - 3600")
+    copy.add_address_group(group, group, [f"10.9.{n // 250}.{n % 250}/32" for n in range(3000)])
+    copy.etcd.put(MARKER_KEY, f"700 {server.marker.peek().now - 60}")
+
+    assert isinstance(server.hook(GROUP, group), UnpairedError)
+    monkeypatch.setattr(verdicts, "WATCH_SECONDS", 0)
+
+    assert server.marker.check().verdict is Verdict.DATABASE_RESTORED
+    assert [row["target"] for row in server.rows()] == [group]
 
 
 def test_another_clouds_etcd_gets_no_write_until_it_is_taken_over(production, server_on):

@@ -44,7 +44,8 @@ def test_what_is_in_use_is_refused(production, forget):
         ("--no-region",): "own region",
     }.items():
         code, error = forget(*flags, "--delete")
-        assert (code, words in error) == (1, True), error
+        assert code == 1, error
+        assert words in error, error
     assert forget("--region", "a/b")[0] == 3
     assert production.etcd.revision() == before
 
@@ -64,9 +65,21 @@ def test_a_renamed_region_goes_only_once_the_new_one_has_been_written(production
     production.assert_in_sync()
 
 
+def test_the_keys_from_before_regions_go_once_the_cloud_has_a_region(production, forget):
+    Felix(production.etcd, "host").report(PORT, "up")
+    production.configure(calico={"openstack_region": "east"})
+    assert production.resync("--allow-mass-delete")["ok"]
+
+    assert forget("--no-region", "--delete")[0] == 0
+
+    assert [key for key in production.etcd.revisions() if "no-region" in key] == []
+    production.assert_in_sync()
+
+
 def test_an_older_database_may_not_say_what_is_retired(production, copy, capsys, no_watch):
     Felix(production.etcd, "newer").report(PORT, "up")
 
     code, error = ask(copy.write_conf(), capsys, "forget", "--host", "newer", "--delete")
 
-    assert (code, "older than etcd" in error) == (1, True)
+    assert code == 1
+    assert "older than etcd" in error

@@ -2,7 +2,10 @@
 
 import pytest
 
+from networking_calico.errors import UnavailableError
+from networking_calico.etcd import wire
 from networking_calico.etcd.gate import UnpairedError
+from networking_calico.etcd.store import Store
 from networking_calico.mirror.ports import PORT
 from networking_calico.recovery.marker_row import Side
 from networking_calico.recovery.verdicts import Verdict
@@ -21,7 +24,8 @@ def test_a_new_etcd_is_filled_with_no_alarm_and_taken_up_after_the_last_server_h
     with workers_running(production, old):
         production.configure(calico=other_etcd.options)
         filled, moved = production.command(), server_on(production)
-        assert (filled.returncode, other_etcd.count(ENDPOINTS)) == (0, 4)
+        assert filled.returncode == 0
+        assert other_etcd.count(ENDPOINTS) == 4
         assert "keeping another etcd in step" in filled.result["warnings"][0]["reason"]
         assert "Restart Felix" not in filled.stderr
 
@@ -39,7 +43,8 @@ def test_a_new_etcd_is_filled_with_no_alarm_and_taken_up_after_the_last_server_h
         old.marker.advance(as_worker=True)
     assert production.command().returncode == 0
     assert other_etcd.get(production.key_of(0))["spec"]["mac"] == "fa:16:3e:00:00:01"
-    assert (moved.marker.peek().resets, moved.marker.peek().unrepaired) == (1, Side.NEITHER)
+    assert moved.marker.peek().resets == 1
+    assert moved.marker.peek().unrepaired is Side.NEITHER
 
 
 @pytest.mark.parametrize("holds", ["nothing", "a snapshot"])
@@ -52,7 +57,8 @@ def test_a_stray_member_is_named_and_never_written_to(
     production.configure(calico={"etcd_endpoints": [*other_etcd.urls, *production.etcd.urls]})
     server, before = server_on(production), other_etcd.revision()
     named = check("etcd", production.write_conf(), capsys)
-    assert (named["status"], other_etcd.urls[0] in named["summary"]) == ("warning", True)
+    assert named["status"] == "warning"
+    assert other_etcd.urls[0] in named["summary"]
     assert server.hook(PORT, production.cloud.ports[0]) is None
 
     production.etcd.stop()
@@ -64,7 +70,41 @@ def test_a_stray_member_is_named_and_never_written_to(
     server.work()
 
     assert production.etcd.get(production.key_of(0))["spec"]["mac"] == "fa:16:3e:00:00:01"
-    assert (other_etcd.revision(), server.marker.peek().resets) == (before, 0)
+    assert other_etcd.revision() == before
+    assert server.marker.peek().resets == 0
+
+
+def test_a_stray_member_is_neither_watched_nor_compacted(production, other_etcd, server_on):
+    production.configure(calico={"etcd_endpoints": [*other_etcd.urls, *production.etcd.urls]})
+    client = server_on(production).store.client
+    for number in range(3):
+        other_etcd.put("/stray", str(number))
+
+    replies = client.stream("watch", {"create_request": wire.prefix_range("/")})
+    assert wire.revision_of(next(replies)) == production.etcd.revision()
+    replies.close()
+
+    client.prefer(other_etcd.urls[0])
+    production.etcd.stop()
+    with pytest.raises(UnavailableError):
+        client.call("kv/compaction", {"revision": 3})
+    assert Store(client.for_each_member[0]).get(["/stray"], 2)["/stray"].value == b"0"
+
+
+def test_a_snapshot_with_no_id_from_after_a_rollback_is_etcds_loss(production, no_watch):
+    def as_format_2_leaves_it(serial):
+        production.etcd.delete(PAIR_KEY)
+        production.etcd.put(MARKER_KEY, f"{serial} 0")
+
+    as_format_2_leaves_it(1000)
+    production.database.execute(
+        "UPDATE calico_markers SET serial = 1000, revision = :at", at=production.etcd.revision()
+    )
+    production.server.marker.advance()
+
+    as_format_2_leaves_it(900)
+
+    assert production.server.marker.check().state.unrepaired is Side.ETCD
 
 
 def test_a_pair_of_format_2_gets_an_id_with_no_alarm(production):
@@ -74,7 +114,8 @@ def test_a_pair_of_format_2_gets_an_id_with_no_alarm(production):
     production.server.marker.advance()
 
     state = production.server.marker.peek()
-    assert (production.etcd.get(PAIR_KEY)["id"], state.resets) == (state.pair_id, 0)
+    assert production.etcd.get(PAIR_KEY)["id"] == state.pair_id
+    assert state.resets == 0
 
 
 def test_a_wipe_that_a_server_of_format_2_has_dealt_with_is_in_step(production):
@@ -87,7 +128,8 @@ def test_a_wipe_that_a_server_of_format_2_has_dealt_with_is_in_step(production):
     production.server.marker.advance()
 
     finding = production.server.marker.check()
-    assert (finding.verdict, finding.state.resets) == (Verdict.IN_STEP, 0)
+    assert finding.verdict is Verdict.IN_STEP
+    assert finding.state.resets == 0
     assert production.etcd.get(PAIR_KEY)["id"] == finding.state.pair_id
 
 

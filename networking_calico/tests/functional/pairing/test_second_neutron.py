@@ -41,7 +41,8 @@ def test_the_copy_never_writes_or_leads_even_while_production_is_down(
         )
         copys_group = copy.api.create("security_group", name="staging")
         pair = check("pair", copy.neutron.conf_path, capsys)
-        assert (pair["status"], "on production" in pair["summary"]) == ("critical", True)
+        assert pair["status"] == "critical"
+        assert "on production" in pair["summary"]
         assert "no worker" not in check("pending", copy.neutron.conf_path, capsys)["summary"]
 
         etcd.stop()
@@ -50,12 +51,15 @@ def test_the_copy_never_writes_or_leads_even_while_production_is_down(
         etcd.start()
         marker, seen_at = etcd.raw(MARKER_KEY), row(copy)["worker_seen_at"]
         eventually(lambda: row(copy)["worker_seen_at"] > seen_at + 25, 90)
-        assert (etcd.raw(MARKER_KEY), etcd.raw(ELECTION_KEY)) == (marker, None)
+        assert etcd.raw(MARKER_KEY) == marker
+        assert etcd.raw(ELECTION_KEY) is None
 
         production.neutron.start()
         eventually(lambda: production.policy(group)["spec"]["ingress"] == [], 60)
         eventually(lambda: (etcd.raw(ELECTION_KEY) or b"").startswith(b"production"), 60)
-        assert (bool(production.endpoints(newer)), copy.policy(copys_group)) == (True, None)
+        assert production.endpoints(newer)
+        assert copy.policy(copys_group) is None
         assert copy.pending()
         assert "is now the leader" not in copy.neutron.log()
-        assert (row(production)["resets"], "older" in production.neutron.log()) == (0, False)
+        assert row(production)["resets"] == 0
+        assert "older" not in production.neutron.log()

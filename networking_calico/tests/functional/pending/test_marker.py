@@ -6,9 +6,11 @@ import datetime
 import pytest
 
 from networking_calico.mirror.ports import PORT
+from networking_calico.model.pairs import Relation, relate
 from networking_calico.recovery import deaf_hosts, verdicts
 from networking_calico.recovery.debounce import DebouncedAdvance
-from networking_calico.recovery.marker_row import Side
+from networking_calico.recovery.marker_row import MarkerRow, Side
+from networking_calico.recovery.sightings import read_both_sides
 from networking_calico.tests.functional.resync.deployment import before
 from networking_calico.tests.rig.keys import MARKER_KEY
 from networking_calico.tests.rig.waiting import eventually
@@ -38,7 +40,8 @@ def test_many_processes_advance_it_at_once_with_no_alarm(site, marker_on):
         list(pool.map(lambda marker: [marker.advance() for _ in range(15)], markers))
 
     state = markers[0].check().state
-    assert (state.resets, state.serial >= 15) == (0, True)
+    assert state.resets == 0
+    assert state.serial >= 15
 
 
 @pytest.mark.quick
@@ -49,7 +52,8 @@ def test_a_step_that_was_left_half_done_is_no_alarm(any_site, marker_on):
 
     marker.advance()
 
-    assert (marker.check().state.resets, marker.check().state.serial) == (0, 3)
+    assert marker.check().state.resets == 0
+    assert marker.check().state.serial == 3
 
 
 def test_a_failover_is_no_alarm(site_with_own_etcd, marker_on):
@@ -76,7 +80,8 @@ def test_a_snapshot_from_just_before_a_hooks_write_is_noticed_with_no_worker_up(
     server.hook(PORT, port)
     site.etcd.restore(snapshot, site.etcd.revision() + 10, compacted=True)
 
-    assert (server.rows(), server.marker.check().state.unrepaired) == ([], Side.ETCD)
+    assert server.rows() == []
+    assert server.marker.check().state.unrepaired is Side.ETCD
 
 
 @pytest.mark.quick
@@ -92,7 +97,8 @@ def test_a_write_that_is_lost_before_the_marker_has_followed_it_is_made_again(
     site.etcd.stop()
     server.processor.finish(batch)
     site.etcd.restore(snapshot)
-    assert (site.etcd.get(site.key_of(0)), server.marker.check().state.resets) == (None, 0)
+    assert site.etcd.get(site.key_of(0)) is None
+    assert server.marker.check().state.resets == 0
     server.work()
 
     assert site.etcd.get(site.key_of(0))
@@ -119,10 +125,8 @@ def test_a_backup_restored_over_a_wiped_etcd_is_etcds_second_loss(site_with_own_
 
     site.etcd.restore(snapshot)
 
-    assert (marker.check().state.unrepaired, marker.check().state.resets) == (
-        Side.ETCD,
-        2,
-    )
+    assert marker.check().state.unrepaired is Side.ETCD
+    assert marker.check().state.resets == 2
 
 
 @pytest.mark.quick
@@ -160,6 +164,24 @@ def test_advances_by_others_between_the_two_reads_are_no_old_database(site, mark
     assert slow.check().state.resets == 0
 
 
+def test_a_reader_that_others_overtake_every_time_is_in_step(site, marker_on):
+    slow, other = marker_on(site).server, marker_on(site)
+    other.advance()
+
+    class Overtaken(MarkerRow):
+        def read(self):
+            state = super().read()
+            other.advance()
+            other.advance()
+            return state
+
+    keyspace = slow.processor.backends.keyspace
+    client = slow.store.client.for_each_member[0]
+    state, [etcd] = read_both_sides(Overtaken(slow.database, keyspace), [client], keyspace)
+
+    assert relate(state.point, etcd.point) is Relation.IN_STEP
+
+
 @pytest.mark.quick
 def test_only_a_worker_shows_that_a_worker_is_up(site, marker_on):
     marker = marker_on(site)
@@ -195,7 +217,8 @@ def test_only_one_server_claims_a_recovery(site, marker_on):
     site.etcd.wipe()
     first.check()
 
-    assert (first.lease_recovery(), second.lease_recovery()) == (True, False)
+    assert first.lease_recovery()
+    assert not second.lease_recovery()
 
 
 def test_a_command_with_the_wrong_database_that_is_refused_writes_nowhere(synced):
