@@ -16,17 +16,21 @@ die() {
     exit 1
 }
 
-# side_by_side FIRST SECOND: run two command lines at once, and fail if either does. The second
-# one's output is held back until the first has ended.
+# side_by_side FIRST OTHER...: run command lines at once, and fail if any does. The others' output
+# is held back until the first has ended.
 side_by_side() {
-    local output second status=0
-    output=$(mktemp)
-    bash -ec "$2" >"$output" 2>&1 &
-    second=$!
+    local line index outputs=() others=() status=0
+    for line in "${@:2}"; do
+        outputs+=("$(mktemp)")
+        bash -ec "$line" >"${outputs[-1]}" 2>&1 &
+        others+=($!)
+    done
     bash -ec "$1" || status=$?
-    wait "$second" || status=$?
-    cat "$output"
-    rm "$output"
+    for index in "${!others[@]}"; do
+        wait "${others[index]}" || status=$?
+        cat "${outputs[index]}"
+        rm "${outputs[index]}"
+    done
     return "$status"
 }
 

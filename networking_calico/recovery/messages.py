@@ -59,7 +59,10 @@ def unpaired(finding: Finding) -> tuple[str, str]:
             return (
                 f"etcd at {where} is not in step with the database. Either one of them has just "
                 "been wiped or restored, or this database's workers are using another etcd"
-            ), f"Wait 15 s. {_CHECK_ENDPOINTS} if this lasts"
+            ), (
+                f"Wait 15 s. {_CHECK_ENDPOINTS} if this lasts; in a move to a new etcd, go on with "
+                "the other servers"
+            )
     return (
         f"etcd at {where} is not in step with the database. It is being watched, to tell a "
         "restore from another Neutron"

@@ -1,6 +1,7 @@
 """A copy of the database, whose config names production's etcd."""
 
 import concurrent.futures
+import time
 
 import pytest
 
@@ -160,7 +161,7 @@ def test_a_large_change_just_after_a_restore_outlives_the_backups_rows(
     server.record(GROUP, group)
     copy.database.execute("UPDATE calico_pending SET created_at = created_at - 3600")
     copy.add_address_group(group, group, [f"10.9.{n // 250}.{n % 250}/32" for n in range(3000)])
-    copy.etcd.put(MARKER_KEY, f"700 {server.marker.peek().now - 60}")
+    copy.etcd.put(MARKER_KEY, f"700 {int(time.time()) - 60}")
 
     assert isinstance(server.hook(GROUP, group), UnpairedError)
     monkeypatch.setattr(verdicts, "WATCH_SECONDS", 0)
