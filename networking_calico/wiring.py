@@ -23,6 +23,7 @@ from networking_calico.pending.budgets import Budgets
 from networking_calico.pending.hooks import Hooks
 from networking_calico.pending.processor import Processor
 from networking_calico.pending.table import PendingTable
+from networking_calico.recovery.clearance import Clearance
 from networking_calico.recovery.debounce import DebouncedAdvance
 from networking_calico.recovery.marker import Marker
 from networking_calico.sources.keystone import keystone_from
@@ -52,6 +53,14 @@ class PendingWork(NamedTuple):
     processor: Processor
     hooks: Hooks
     marker: Marker
+
+
+class CommandWork(NamedTuple):
+    """What a command works with. Its first request to etcd asks ``clearance`` for a permit."""
+
+    backends: Backends
+    marker: Marker
+    clearance: Clearance
 
 
 class Wiring:
@@ -84,18 +93,21 @@ class Wiring:
             self._inside_neutron,
         )
 
-    def marker(
-        self, database: Database, timeouts: Timeouts, stop: threading.Event | None = None
-    ) -> Marker:
-        """It has its own client, with no gate, whose timeouts don't count as the reconciler's."""
-        client = self.client(timeouts.etcd, timeouts.etcd_retries, stop)
-        return Marker(database, client, self.settings.keyspace)
+    def command_work(
+        self, stop: threading.Event, *, only_reads: bool, take_over: bool = False
+    ) -> CommandWork:
+        backends = self.backends(FOR_RESYNC, stop)
+        database = backends.database
+        marker = self._marker(database, FOR_RESYNC, stop)
+        clearance = Clearance(marker, database, stop, only_reads=only_reads, take_over=take_over)
+        backends.store.client.gate = Gate(clearance.permit)
+        return CommandWork(backends, marker, clearance)
 
     def pending_work(self, timeouts: Timeouts = FOR_PENDING_WORK) -> PendingWork:
         unfenced = self.backends(timeouts)
         database, client = unfenced.database, unfenced.store.client
         backends = unfenced._replace(store=Store(client, self.settings.keyspace.fence_key))
-        marker = self.marker(database, timeouts)
+        marker = self._marker(database, timeouts)
         client.gate = Gate(marker.permit, PERMIT_SECONDS)
         processor = Processor(
             backends,
@@ -105,3 +117,10 @@ class Wiring:
             DebouncedAdvance(marker).wait_for_advance,
         )
         return PendingWork(processor, Hooks(processor), marker)
+
+    def _marker(
+        self, database: Database, timeouts: Timeouts, stop: threading.Event | None = None
+    ) -> Marker:
+        """It has its own client, with no gate, whose timeouts don't count as the reconciler's."""
+        client = self.client(timeouts.etcd, timeouts.etcd_retries, stop)
+        return Marker(database, client, self.settings.keyspace)

@@ -24,7 +24,7 @@ from networking_calico.model.pairs import Relation, relate
 from networking_calico.pending.table import Overview, PendingTable
 from networking_calico.recovery import deaf_hosts, last_resync, sightings
 from networking_calico.recovery.marker_row import MarkerRow, Side
-from networking_calico.recovery.verdicts import Judge, Verdict
+from networking_calico.recovery.verdicts import WRITABLE, Judge
 from networking_calico.sources import statuses
 
 T = TypeVar("T")
@@ -153,7 +153,7 @@ def _examine_both(
         # With a wrong etcd, the difference between the two sides is no reset.
         expected = state if pair.level is Level.CRITICAL else finding.expected_state
         deaf = None
-        if finding.verdict in (Verdict.IN_STEP, Verdict.DATABASE_RESTORED):
+        if finding.verdict in WRITABLE:
             deaf = deaf_hosts.among(in_neutron.heartbeats, heartbeats, state)
             figures["deaf_hosts"] = len(deaf)
         work = checks.pending(in_neutron.work, worker_is_up=state.has_live_worker)

@@ -6,7 +6,7 @@ from oslo_log import log
 
 from networking_calico.db import tables
 from networking_calico.errors import Error
-from networking_calico.etcd.gate import Gate, UnpairedError
+from networking_calico.etcd.gate import UnpairedError
 from networking_calico.mirror.object_type import Backends
 from networking_calico.model.notices import Notice
 from networking_calico.reconciler.change_log import ChangeLog
@@ -14,13 +14,13 @@ from networking_calico.recovery import deaf_hosts, messages, repairs
 from networking_calico.recovery.clearance import Clearance
 from networking_calico.recovery.marker import Marker
 from networking_calico.recovery.marker_row import State
-from networking_calico.recovery.verdicts import Finding, Verdict
+from networking_calico.recovery.verdicts import NEEDS_TAKE_OVER, Finding, Verdict
 from networking_calico.resync.report import Report
 from networking_calico.resync.run import Resync
 
 LOG = log.getLogger(__name__)
 
-_TO_ACCEPT = (Verdict.DATABASE_RESTORED, Verdict.COPY, Verdict.FOREIGN)
+_TO_ACCEPT = (Verdict.DATABASE_RESTORED, *NEEDS_TAKE_OVER)
 
 
 def resync_by_hand(
@@ -30,7 +30,6 @@ def resync_by_hand(
 
     The command also runs where those tables don't exist, and as a user who may not write to them.
     """
-    backends.store.client.gate = Gate(clearance.permit)
     report = resync.run()
     for reason in filter(
         None, (_deaf_hosts_warning(backends, clearance, report), clearance.warning)

@@ -10,10 +10,15 @@ from networking_calico.model.pairs import Relation
 from networking_calico.recovery import messages
 from networking_calico.recovery.marker import Marker
 from networking_calico.recovery.marker_row import Side
-from networking_calico.recovery.verdicts import UNDECIDED, WATCH_SECONDS, Finding, Verdict
+from networking_calico.recovery.verdicts import (
+    NEEDS_TAKE_OVER,
+    UNDECIDED,
+    WATCH_SECONDS,
+    Finding,
+    Verdict,
+)
 
 _POLL_SECONDS = 0.5
-_TAKEN = (Verdict.COPY, Verdict.FOREIGN)
 _NEVER_CLEARED = (Verdict.STRAY, Verdict.LED_BY_ANOTHER)
 
 
@@ -53,10 +58,10 @@ class Clearance:
 
     def _refusal(self, finding: Finding) -> str:
         verdict = finding.verdict
-        if verdict in _TAKEN and self._take_over:
+        if verdict in NEEDS_TAKE_OVER and self._take_over:
             if alive := self._live_neutron(finding):
                 return messages.still_alive(alive)
-        elif verdict in (*_TAKEN, *_NEVER_CLEARED) or (
+        elif verdict in (*NEEDS_TAKE_OVER, *_NEVER_CLEARED) or (
             verdict is Verdict.KEPT_ELSEWHERE and finding.relation is not Relation.ETCD_BEHIND
         ):
             return ". ".join(messages.unpaired(finding))
@@ -83,7 +88,7 @@ class Clearance:
 def _warning(finding: Finding) -> str:
     if finding.verdict is Verdict.KEPT_ELSEWHERE:
         return messages.FILLING
-    if finding.verdict in _TAKEN:
+    if finding.verdict in NEEDS_TAKE_OVER:
         return messages.unpaired(finding)[0]
     state = finding.expected_state
     return messages.unrepaired(state)[0] if state.unrepaired is Side.DATABASE else ""

@@ -9,6 +9,7 @@ from networking_calico.mirror.object_type import Backends
 from networking_calico.model import felix
 from networking_calico.model.keys import Keyspace
 from networking_calico.model.text import some_of
+from networking_calico.recovery import sightings
 from networking_calico.sources import relations, statuses
 
 Keys = dict[str, int]  # with their revisions, in the order of deletion
@@ -37,9 +38,8 @@ def keys_of_region(backends: Backends, region: Keyspace) -> Keys:
     areas = region.own_areas(mirror.KINDS)
     prefixes = (*(area.prefix for area in areas), region.felix_prefix, region.drivers_prefix)
     keys = _keys_under(store, prefixes)
-    if holder := store.get([region.election_key]).get(region.election_key):
-        leader = holder.value.decode(errors="replace")
-        raise Error(f"a Neutron, on {leader}, leads that region; stop it first")
+    if (etcd := sightings.sight(store.client, region)).election:
+        raise Error(f"a Neutron, on {etcd.leader}, leads that region; stop it first")
     reports = (felix.parse_key(region, key) for key in keys if key.startswith(region.felix_prefix))
     if alive := {each.host for each in reports if each and not each.port_id}:
         raise Error(f"Felix is alive in that region, on {some_of(alive)}; change its region first")

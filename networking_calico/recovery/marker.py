@@ -19,7 +19,7 @@ from networking_calico.model.keys import Keyspace
 from networking_calico.model.pairs import Relation
 from networking_calico.recovery import messages, sightings
 from networking_calico.recovery.marker_row import MarkerRow, Side, State, pair_columns
-from networking_calico.recovery.verdicts import Finding, Judge, Verdict
+from networking_calico.recovery.verdicts import NEEDS_TAKE_OVER, WRITABLE, Finding, Judge, Verdict
 
 ADVANCE_SECONDS = 5
 
@@ -70,7 +70,7 @@ class Marker:
     def require(self) -> Finding:
         """Like ``check``, but raises ``UnpairedError`` unless a Neutron process may write."""
         finding = self.check()
-        if finding.verdict not in (Verdict.IN_STEP, Verdict.DATABASE_RESTORED):
+        if finding.verdict not in WRITABLE:
             raise UnpairedError(". ".join(messages.unpaired(finding)))
         return finding
 
@@ -155,7 +155,7 @@ class Marker:
             state.still_revision != finding.etcd.point.revision
         ):
             self._record_old_database(finding)
-        elif verdict in (Verdict.COPY, Verdict.FOREIGN) and not state.other_neutron:
+        elif verdict in NEEDS_TAKE_OVER and not state.other_neutron:
             self._row.update(state, other_neutron=storable(finding.other_neutron)[:255])
         elif verdict is Verdict.IN_STEP and (state.other_neutron or state.still_revision):
             self._row.update(state, **_FORGET_VERDICT)

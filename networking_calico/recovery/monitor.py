@@ -8,7 +8,7 @@ from networking_calico.mirror.object_type import Backends
 from networking_calico.recovery import deaf_hosts, messages
 from networking_calico.recovery.marker import ADVANCE_SECONDS, Marker
 from networking_calico.recovery.marker_row import Side, State
-from networking_calico.recovery.verdicts import UNDECIDED, Verdict
+from networking_calico.recovery.verdicts import UNDECIDED, WRITABLE, Verdict
 from networking_calico.reminders import Reminders
 from networking_calico.retry import repeat
 
@@ -44,7 +44,7 @@ class Monitor:
     def step(self) -> None:
         finding = self._marker.check()
         verdict, state = finding.verdict, finding.state
-        self.may_write = verdict in (Verdict.IN_STEP, Verdict.DATABASE_RESTORED)
+        self.may_write = verdict in WRITABLE
         if verdict is not Verdict.IN_STEP:
             self._marker.note_worker_is_up()
         elif state.now - state.advanced_at >= ADVANCE_SECONDS:

@@ -32,6 +32,9 @@ class Verdict(enum.Enum):
 
 
 UNDECIDED = (Verdict.AWAITING_WORKERS, Verdict.WATCHING_ETCD)
+# A Neutron process writes only under these. It takes up a reset etcd first, which puts it in step.
+WRITABLE = (Verdict.IN_STEP, Verdict.DATABASE_RESTORED)
+NEEDS_TAKE_OVER = (Verdict.COPY, Verdict.FOREIGN)
 
 
 class Finding(NamedTuple):

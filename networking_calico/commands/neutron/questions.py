@@ -16,7 +16,6 @@ from networking_calico.diagnosis.chain import Explainer
 from networking_calico.diagnosis.review import review
 from networking_calico.diagnosis.search import find_ports
 from networking_calico.errors import Error
-from networking_calico.etcd.gate import Gate
 from networking_calico.etcd.tls import tls_context
 from networking_calico.mirror.object_type import Backends
 from networking_calico.model.keys import Keyspace
@@ -99,11 +98,10 @@ def _forget(wired: Wiring, parsed: argparse.Namespace) -> tuple[str, int]:
 
 
 def _gated(wired: Wiring, *, only_reads: bool) -> tuple[Backends, Clearance]:
-    backends = wired.backends(wiring.FOR_RESYNC)
-    marker = wired.marker(backends.database, wiring.FOR_RESYNC)
-    clearance = Clearance(marker, backends.database, threading.Event(), only_reads=only_reads)
-    backends.store.client.gate = Gate(clearance.permit)
-    backends.store.client.gate.permit()
+    """Asks for the permit at once, so a refusal comes before anything else is read."""
+    backends, _, clearance = wired.command_work(threading.Event(), only_reads=only_reads)
+    if gate := backends.store.client.gate:
+        gate.permit()
     return backends, clearance
 
 

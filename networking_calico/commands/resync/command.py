@@ -13,14 +13,12 @@ import threading
 from oslo_config import cfg
 from oslo_log import log
 
-from networking_calico import wiring
 from networking_calico.commands import configuration, output, signals
 from networking_calico.commands.resync.arguments import EXIT_DRIFT, EXIT_FAILED, EXIT_OK, Arguments
 from networking_calico.commands.resync.progress import ProgressLine
 from networking_calico.model.text import printable
 from networking_calico.recovery import leftovers
 from networking_calico.recovery.by_hand import resync_by_hand
-from networking_calico.recovery.clearance import Clearance
 from networking_calico.resync import guard
 from networking_calico.resync.report import Report, Request
 from networking_calico.resync.report_text import as_text
@@ -65,14 +63,10 @@ def run(arguments: Arguments, stop: threading.Event) -> int:
 
 
 def _resync(conf: cfg.ConfigOpts, arguments: Arguments, stop: threading.Event) -> Report:
-    wired = wire(conf, arguments)
-    backends = wired.backends(wiring.FOR_RESYNC, stop)
-    database = backends.database
-    marker = wired.marker(database, wiring.FOR_RESYNC, stop)
-    clearance = Clearance(
-        marker, database, stop, only_reads=arguments.dry_run, take_over=arguments.take_over
+    backends, marker, clearance = wire(conf, arguments).command_work(
+        stop, only_reads=arguments.dry_run, take_over=arguments.take_over
     )
-    keep = functools.partial(leftovers.reason_to_keep, database, backends.store.client)
+    keep = functools.partial(leftovers.reason_to_keep, backends.database, backends.store.client)
     # Collect garbage rarely: a resync makes millions of objects, but almost no reference cycles.
     gc.freeze()
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from networking_calico.db import upgrade
+from networking_calico.recovery import verdicts
 from networking_calico.tests.rig.database import MariaDBDatabases, SQLiteDatabases
 from networking_calico.tests.rig.etcd import Etcd
 from networking_calico.tests.rig.folder import temporary_folder
@@ -106,6 +107,12 @@ def keystone(shared_keystone):
     shared_keystone.reset()
     yield shared_keystone
     shared_keystone.recover()
+
+
+@pytest.fixture
+def no_watch(monkeypatch):
+    """In this process, a marker that stands still is believed at once."""
+    monkeypatch.setattr(verdicts, "WATCH_SECONDS", 0)
 
 
 @pytest.fixture

@@ -8,19 +8,12 @@ import pytest
 
 from networking_calico import background
 from networking_calico.commands import neutron
-from networking_calico.recovery import verdicts
 from networking_calico.recovery.monitor import Monitor
 from networking_calico.tests.functional.pending.conftest import server_on  # noqa: F401
 from networking_calico.tests.functional.resync.conftest import site  # noqa: F401
 from networking_calico.tests.functional.resync.deployment import Deployment
 from networking_calico.tests.rig.etcd import Etcd
 from networking_calico.tests.rig.keys import ELECTION_KEY
-
-
-@pytest.fixture
-def no_watch(monkeypatch):
-    """In this process, a marker that stands still is believed at once."""
-    monkeypatch.setattr(verdicts, "WATCH_SECONDS", 0)
 
 
 @pytest.fixture(scope="package")
@@ -58,7 +51,7 @@ def copy(production, spare_database, folder):
     copy = Deployment(folder / "copy", spare_database, production.etcd, production.keystone)
     copy.cloud = production.cloud
     copy.delete("ports", copy.cloud.ports[0])
-    spare_database.execute("UPDATE calico_markers SET advanced_at = advanced_at - 15")
+    stop_workers_a_while_ago(copy)
     for _ in range(3):
         production.server.marker.advance(as_worker=True)
     return copy

@@ -7,19 +7,17 @@ import pytest
 
 from networking_calico.mirror.ports import PORT
 from networking_calico.model.pairs import Relation, relate
-from networking_calico.recovery import deaf_hosts, verdicts
+from networking_calico.recovery import deaf_hosts
 from networking_calico.recovery.debounce import DebouncedAdvance
+from networking_calico.recovery.marker import Marker
 from networking_calico.recovery.marker_row import MarkerRow, Side
 from networking_calico.recovery.sightings import read_both_sides
 from networking_calico.tests.functional.resync.deployment import before
 from networking_calico.tests.rig.keys import MARKER_KEY
 from networking_calico.tests.rig.waiting import eventually
 
-
-@pytest.fixture(autouse=True)
-def no_watch(monkeypatch):
-    """No other Neutron runs here, so a still marker need not be watched."""
-    monkeypatch.setattr(verdicts, "WATCH_SECONDS", 0)
+# No other Neutron runs here, so a still marker need not be watched.
+pytestmark = pytest.mark.usefixtures("no_watch")
 
 
 @pytest.fixture
@@ -157,9 +155,10 @@ def test_an_old_database_drops_its_own_pending_rows_and_never_repairs_etcd(site,
 
 
 def test_advances_by_others_between_the_two_reads_are_no_old_database(site, marker_on):
-    slow, other = marker_on(site), marker_on(site)
+    run, other = site.prepare(), marker_on(site)
+    slow = Marker(run.database, run.client, run.backends.keyspace)
     other.advance()
-    before(slow._client, "call", lambda: [other.advance() for _ in range(3)])
+    before(run.client, "call", lambda: [other.advance() for _ in range(3)])
 
     assert slow.check().state.resets == 0
 
