@@ -110,13 +110,17 @@ def _port(facts: Facts, port: Port) -> Link:
     return Link("port", f"of server {port.device_id}, bound on {port.host}", details)
 
 
+def _restart_felix(host: str) -> str:
+    return f"restart Felix on {host}. {TYPHA_FIRST}"
+
+
 def _felix(facts: Facts, port: Port) -> Link:
     if not facts.has_heartbeat:
         cure = f"start Felix on {port.host}, and check its FelixHostname and its region"
         return Link("felix", f"no heartbeat from {port.host}", cure=cure)
     if facts.may_be_deaf:
         summary = "it has not restarted since etcd's history was rewound, so it may be deaf"
-        return Link("felix", summary, cure=f"restart Felix on {port.host}. {TYPHA_FIRST}")
+        return Link("felix", summary, cure=_restart_felix(port.host))
     return Link("felix", f"alive on {port.host}")
 
 
@@ -196,7 +200,7 @@ def _report(facts: Facts, port: BoundPort) -> Link:
         return Link("report", summary, cure=f"read Felix's log on {port.host}")
     if port.status == felix.ACTIVE or not port.wants_endpoint:
         return Link("report", summary)
-    cure = f"calico-neutron status; {START_WORKERS}" if said else f"restart Felix on {port.host}"
+    cure = f"calico-neutron status; {START_WORKERS}" if said else _restart_felix(port.host)
     return Link("report", summary, cure=cure)
 
 

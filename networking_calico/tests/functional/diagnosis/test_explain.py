@@ -34,6 +34,11 @@ def clash(healthy):
     healthy.site.give_pair(0, "10.0.4.2")
 
 
+def never_reported(healthy):
+    healthy.etcd.delete(healthy.felix[0].status_key(healthy.port(0)))
+    healthy.site.update_port(0, status="DOWN")
+
+
 def stolen_address(healthy):
     """As an earlier release wrote it."""
     healthy.site.give_pair(1, "10.0.0.2")
@@ -98,6 +103,7 @@ LINKS = {
     "down": (lambda h: h.felix[0].report(h.port(0), "down"), "report", "server start"),
     "error": (lambda h: h.felix[0].report(h.port(0), "error"), "report", "Felix's log"),
     "unheard": (lambda h: h.site.update_port(0, status="DOWN"), "report", "workers"),
+    "no report": (never_reported, "report", "restart Felix on compute-0. If you run Typha"),
 }
 
 
