@@ -32,7 +32,22 @@ pending = _table(
     sa.Column("last_error", sa.Text, nullable=False),
     sa.Column("created_at", sa.BigInteger, nullable=False),
     sa.Column("due_at", sa.BigInteger, nullable=False),
+    sa.Column("closes_for", sa.String(255), nullable=False, server_default=""),
+    sa.Column("accounted", sa.Integer, nullable=False, server_default="0"),
 )
+drift = _table(
+    "calico_drift",
+    sa.Column("id", sa.String(64), primary_key=True, server_default=""),
+    sa.Column("namespace", sa.String(63), nullable=False, server_default=""),
+    sa.Column("etcd_key", sa.Text),
+    sa.Column("state", sa.String(16), nullable=False, server_default=""),
+    sa.Column("is_orphan", sa.Boolean, nullable=False, server_default=sa.false()),
+    *(
+        sa.Column(name, sa.BigInteger, nullable=False, server_default="0")
+        for name in ("repairs", "since", "seen_at", "due_at")
+    ),
+)
+# Unused. It stays because version 2 needs it after a rollback.
 budgets = _table(
     "calico_write_budgets",
     sa.Column("project_id", sa.String(255), primary_key=True),
@@ -54,7 +69,10 @@ markers = _table(
     sa.Column("other_neutron", sa.String(255), nullable=False, server_default=""),
     *(
         sa.Column(name, sa.BigInteger, nullable=False, server_default="0")
-        for name in ("still_revision", "worker_seen_at", "last_rewind_at")
+        for name in (
+            *("still_revision", "worker_seen_at", "last_rewind_at"),
+            *("checked_revision", "checked_at", "history_bytes"),
+        )
     ),
 )
 resyncs = _table(

@@ -20,6 +20,8 @@ from networking_calico.model.targets import KEY, Target
 
 # A kind of target that only pending work has: it is written to Neutron, not to etcd.
 STATUS = "status of port"
+# Stands in ``closes_for`` for an object that has no project.
+NO_PROJECT = "-"
 # Whoever takes a row has it to itself for this long.
 LEASE_SECONDS = 10
 
@@ -28,6 +30,7 @@ _BACKLOG_AFTER_SECONDS = 1
 _KINDS = [*mirror.TYPE_OF_TARGET, *sorted(mirror.FAN_OUT_KINDS), KEY, STATUS]
 _SIZED_KINDS = [each.target_kind for each in mirror.TYPES if each.estimate_sizes]
 _COLUMNS = ("id", "kind", "target", "large", "request_id", "attempts", "last_error")
+_COLUMNS += ("closes_for", "accounted")
 # Skip unknown kinds: during a rolling upgrade, the servers of the newer release take those.
 _SELECT = sa.select(*(pending.c[name] for name in _COLUMNS), Now() - pending.c.created_at).where(
     pending.c.kind.in_(_KINDS)
@@ -64,6 +67,9 @@ class Row(NamedTuple):
     request_id: str = ""
     attempts: int = 0  # earlier batches that may have written for it
     last_error: str = ""
+    # If the change may close traffic: a project that it concerns. Each such project gets a row.
+    closes_for: str = ""
+    accounted: int = 0  # how many of the attempts are known to have left no key unrecorded
     age: int = 0  # in seconds
     delay: int = 0  # for a new row, the seconds until it is due
     is_leased: bool = False  # for a new row: its creator will process it at once

@@ -42,6 +42,9 @@ class State(NamedTuple):
     still_revision: int = 0
     worker_seen_at: int = 0
     last_rewind_at: int = 0
+    checked_revision: int = 0
+    checked_at: int = 0
+    history_bytes: int = 0
 
     now: int = 0  # the database's clock as the row was read; 0 if there is no row
     is_format_2: bool = False  # a command may run before the table has been upgraded

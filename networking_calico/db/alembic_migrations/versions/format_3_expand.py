@@ -1,4 +1,6 @@
-"""Add the table on whose row requests for addresses take turns, and the pair's columns."""
+"""Add the tables of turns and of drift, and the columns for the pair, the watch and the queue."""
+
+from typing import Any
 
 import sqlalchemy as sa
 from alembic import op
@@ -8,26 +10,52 @@ down_revision = "calico_2_expand"
 
 
 def upgrade() -> None:
-    turns = sa.Table(
+    _create_table(
         "calico_turns",
-        sa.MetaData(),
         sa.Column("name", sa.String(32), primary_key=True, server_default=""),
-        sa.Column("turn", sa.BigInteger, nullable=False, server_default="0"),
-        mysql_engine="InnoDB",
+        _number("turn"),
     )
-    op.execute(sa.schema.CreateTable(turns, if_not_exists=True))
+    _create_table(
+        "calico_drift",
+        sa.Column("id", sa.String(64), primary_key=True, server_default=""),
+        _text("namespace", 63),
+        sa.Column("etcd_key", sa.Text),
+        _text("state", 16),
+        sa.Column("is_orphan", sa.Boolean, nullable=False, server_default=sa.false()),
+        *map(_number, ("repairs", "since", "seen_at", "due_at")),
+    )
+    _add_columns(
+        "calico_markers",
+        _text("pair_id", 32),
+        _text("pair_earlier", 2048, "{}"),
+        _text("other_neutron", 255),
+        *map(_number, ("still_revision", "worker_seen_at", "last_rewind_at")),
+        *map(_number, ("checked_revision", "checked_at", "history_bytes")),
+    )
+    _add_columns(
+        "calico_pending",
+        _text("closes_for", 255),
+        sa.Column("accounted", sa.Integer, nullable=False, server_default="0"),
+    )
 
+
+def _text(name: str, length: int, default: str = "") -> "sa.Column[str]":
+    return sa.Column(name, sa.String(length), nullable=False, server_default=default)
+
+
+def _number(name: str) -> "sa.Column[int]":
+    return sa.Column(name, sa.BigInteger, nullable=False, server_default="0")
+
+
+def _create_table(name: str, *columns: "sa.Column[Any]") -> None:
+    table = sa.Table(name, sa.MetaData(), *columns, mysql_engine="InnoDB")
+    op.execute(sa.schema.CreateTable(table, if_not_exists=True))
+
+
+def _add_columns(table: str, *columns: "sa.Column[Any]") -> None:
     present = set()
     if not op.get_context().as_sql:
-        present = {each["name"] for each in sa.inspect(op.get_bind()).get_columns("calico_markers")}
-    for name, column_type, default in (
-        ("pair_id", sa.String(32), ""),
-        ("pair_earlier", sa.String(2048), "{}"),
-        ("other_neutron", sa.String(255), ""),
-        ("still_revision", sa.BigInteger(), "0"),
-        ("worker_seen_at", sa.BigInteger(), "0"),
-        ("last_rewind_at", sa.BigInteger(), "0"),
-    ):
-        if name not in present:
-            column = sa.Column(name, column_type, nullable=False, server_default=default)
-            op.add_column("calico_markers", column)
+        present = {each["name"] for each in sa.inspect(op.get_bind()).get_columns(table)}
+    for column in columns:
+        if column.name not in present:
+            op.add_column(table, column)
