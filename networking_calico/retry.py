@@ -23,6 +23,11 @@ def back_off(failures: int, longest: float = _LONGEST_OUTAGE_PAUSE_SECONDS) -> f
     return min(_FIRST_PAUSE_SECONDS * 2.0 ** min(failures - 1, _MOST_DOUBLINGS), longest)
 
 
+def promptly(wait: Callable[[float], bool]) -> Callable[[float], bool]:
+    """A ``wait`` for a job that must go on soon after any fault is cured, even an operator's."""
+    return lambda pause: wait(min(pause, _LONGEST_OUTAGE_PAUSE_SECONDS))
+
+
 def repeat(
     name: str, step: Callable[[], object], interval: float, wait: Callable[[float], bool]
 ) -> None:

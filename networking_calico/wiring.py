@@ -18,11 +18,8 @@ from networking_calico.etcd.client import Client
 from networking_calico.etcd.gate import Gate
 from networking_calico.etcd.store import Store
 from networking_calico.mirror.object_type import Backends
-from networking_calico.pending.backlog_log import BacklogLog
-from networking_calico.pending.budgets import Budgets
 from networking_calico.pending.hooks import Hooks
 from networking_calico.pending.processor import Processor
-from networking_calico.pending.table import PendingTable
 from networking_calico.recovery.clearance import Clearance
 from networking_calico.recovery.debounce import DebouncedAdvance
 from networking_calico.recovery.marker import Marker
@@ -43,6 +40,8 @@ FOR_RESYNC = Timeouts(database=300, etcd=math.inf, etcd_retries=10, keystone=8)
 # A dead connection is closed soon enough to catch up within 15 s. Keystone gets less time than the
 # API call waits, so that an endpoint is written in time even without its project's name.
 FOR_PENDING_WORK = Timeouts(database=10, etcd=5, etcd_retries=0, keystone=1.5)
+# Drift is repaired within 30 s, so a dead connection must be closed well before.
+FOR_DRIFT = Timeouts(database=10, etcd=10, etcd_retries=0, keystone=8)
 # How long a Neutron process goes on writing before it compares the marker's two sides again.
 PERMIT_SECONDS = 2
 
@@ -93,6 +92,13 @@ class Wiring:
             self._inside_neutron,
         )
 
+    def gated_backends(
+        self, timeouts: Timeouts, gate: Gate, stop: threading.Event | None = None
+    ) -> Backends:
+        backends = self.backends(timeouts, stop)
+        backends.store.client.gate = gate
+        return backends
+
     def command_work(
         self, stop: threading.Event, *, only_reads: bool, take_over: bool = False
     ) -> CommandWork:
@@ -109,13 +115,7 @@ class Wiring:
         backends = unfenced._replace(store=Store(client, self.settings.keyspace.fence_key))
         marker = self._marker(database, timeouts)
         client.gate = Gate(marker.permit, PERMIT_SECONDS)
-        processor = Processor(
-            backends,
-            PendingTable(database),
-            Budgets(database),
-            BacklogLog(),
-            DebouncedAdvance(marker).wait_for_advance,
-        )
+        processor = Processor(backends, DebouncedAdvance(marker).wait_for_advance)
         return PendingWork(processor, Hooks(processor), marker)
 
     def _marker(

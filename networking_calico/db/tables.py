@@ -5,6 +5,7 @@ Times are seconds since the epoch by the database's clock, the one clock that al
 """
 
 import contextlib
+import urllib.parse
 from typing import Any
 
 import sqlalchemy as sa
@@ -48,7 +49,7 @@ drift = _table(
     ),
 )
 # Unused. It stays because version 2 needs it after a rollback.
-budgets = _table(
+_table(
     "calico_write_budgets",
     sa.Column("project_id", sa.String(255), primary_key=True),
     sa.Column("repaid_at", sa.BigInteger, nullable=False),
@@ -96,6 +97,20 @@ OF_FORMAT_2 = (pending.name, markers.name, resyncs.name)
 def storable(message: str) -> str:
     """The start of a message, in characters that any database takes."""
     return message[:_LONGEST_MESSAGE].encode("ascii", "backslashreplace").decode().replace("\0", "")
+
+
+def encoded(text: str) -> str:
+    """Percent-encode: a key holds a tenant's text, which the table's character set might refuse."""
+    return urllib.parse.quote(text, errors="surrogateescape")
+
+
+def decoded(text: str) -> str:
+    return urllib.parse.unquote(text, errors="surrogateescape")
+
+
+def is_due(time: "sa.Column[int]", longest_delay: int) -> "sa.ColumnElement[bool]":
+    """A time that is further off than we ever set one means that the clock has stepped back."""
+    return (time <= Now()) | (time > Now() + longest_delay)
 
 
 def unless_another_wins() -> contextlib.suppress:

@@ -13,7 +13,8 @@ from networking_calico.mirror.security_groups import policy_translator
 from networking_calico.model import felix, keys
 from networking_calico.model.records import Port
 from networking_calico.model.targets import KEY, Scope, Target, scope_of
-from networking_calico.pending.table import STATUS, PendingTable
+from networking_calico.pending.rows import STATUS
+from networking_calico.pending.table import PendingTable
 from networking_calico.reconciler.reconciler import preview
 from networking_calico.reconciler.scope import find_keys_of_ports
 from networking_calico.recovery import deaf_hosts

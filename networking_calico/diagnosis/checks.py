@@ -6,9 +6,13 @@ import enum
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
+from networking_calico.drift import messages as drift_messages
+from networking_calico.drift.table import Problems
+from networking_calico.etcd.compaction import LARGE_HISTORY_BYTES
 from networking_calico.model import felix
 from networking_calico.model.felix import Heartbeat
 from networking_calico.model.text import some_of
+from networking_calico.pending.rows import STUCK_SECONDS
 from networking_calico.pending.table import Overview
 from networking_calico.recovery import messages
 from networking_calico.recovery.last_resync import LastResync
@@ -19,7 +23,10 @@ START_WORKERS = (
     "start or restart the service with the driver's workers (neutron-periodic-workers, or "
     "neutron-server up to Neutron 26), and read its log"
 )
-_STUCK_SECONDS = 60
+_READ_LEADER = "read the leader's log"
+_UNCHECKED_SECONDS = 120
+# The leader would have compacted well before this, if it could.
+_HISTORY_ALARM_BYTES = LARGE_HISTORY_BYTES * 6 // 5
 _HEARTBEAT_LAG_SECONDS = 45  # Felix's interval, and time to store its report
 _AGENT_DOWN_SECONDS = 75  # Neutron's default agent_down_time
 
@@ -123,9 +130,11 @@ def pending(work: Overview, *, worker_is_up: bool) -> Check:
         return Check(
             "pending", Level.CRITICAL, f"{summary}; no worker is taking any", START_WORKERS
         )
-    if work.stuck_for >= _STUCK_SECONDS:
-        cure = "mend what the error names; the work then lands by itself"
-        return Check("pending", Level.CRITICAL, summary, cure if work.last_error else START_WORKERS)
+    if work.oldest_age >= STUCK_SECONDS:
+        cure = f"unless their number is falling, {START_WORKERS}"
+        if work.last_error:
+            cure = "mend what the error names; the work then lands by itself"
+        return Check("pending", Level.CRITICAL, summary, cure)
     return Check("pending", Level.OK, summary)
 
 
@@ -153,6 +162,31 @@ def reset(state: State) -> Check:
     if state.unrepaired is Side.NEITHER:
         return Check("reset", Level.OK, "none is unrepaired")
     return Check("reset", Level.CRITICAL, *messages.unrepaired(state))
+
+
+def drift(problems: Problems, state: State) -> Check:
+    """What the leader has recorded of keys that something else changed in etcd."""
+    found = drift_messages.unrepaired(problems)
+    level = Level.CRITICAL if found else Level.WARNING
+    if problems.fought_over.total:
+        found.append(drift_messages.fight(problems.fought_over))
+    unchecked_for = state.now - state.checked_at if state.checked_at else 0
+    if unchecked_for > _UNCHECKED_SECONDS and state.unrepaired is Side.NEITHER:
+        found.append((f"no leader has checked etcd's changes for {unchecked_for} s", _READ_LEADER))
+    if not found:
+        return Check("drift", Level.OK, "no key is known to be wrong")
+    summaries, cures = zip(*found, strict=True)
+    return Check("drift", level, "\n".join(summaries), "; also ".join(cures))
+
+
+def history(size: int, *, may_compact: bool) -> Check:
+    summary = f"at most {size // 1_000_000} MB written since etcd was last compacted"
+    if size <= _HISTORY_ALARM_BYTES:
+        return Check("history", Level.OK, summary)
+    cure = "compact etcd, or set [calico] etcd_compaction_period_mins above 0"
+    if may_compact:
+        cure = "read the leader's log. If etcd refuses it, give its user the root role"
+    return Check("history", Level.WARNING, f"{summary}, so its quota may fill", cure)
 
 
 def deaf_felix(hosts: Collection[str] | None) -> Check:

@@ -16,6 +16,7 @@ FIGURES = {
     "last_resync_timestamp_seconds": "When the last full resync ended.",
     "silent_hosts": "Hosts that have VM ports but no heartbeat from Felix.",
     "deaf_hosts": "Hosts whose Felix has not restarted since etcd's history was rewound.",
+    "wrong_keys": "Keys that were changed in etcd and are not being repaired.",
     "unrepaired_reset": "1 if etcd or the database went back in time and no resync has run since.",
 }
 

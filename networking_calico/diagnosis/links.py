@@ -13,7 +13,7 @@ from networking_calico.model.keys import Kind
 from networking_calico.model.notices import Code
 from networking_calico.model.plan import Action, Change
 from networking_calico.model.records import Port, SecurityGroup, Subnet
-from networking_calico.pending.table import Row
+from networking_calico.pending.rows import Row
 from networking_calico.reconciler.outcome import Outcome
 from networking_calico.recovery.messages import TYPHA_FIRST
 

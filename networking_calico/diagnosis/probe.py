@@ -15,6 +15,7 @@ from networking_calico.db import tables
 from networking_calico.db.database import Database
 from networking_calico.diagnosis import checks, exposure
 from networking_calico.diagnosis.checks import Check, Health, Level
+from networking_calico.drift.table import DriftTable
 from networking_calico.errors import Error, UnavailableError
 from networking_calico.etcd.client import Client
 from networking_calico.etcd.refusals import DeniedError
@@ -161,6 +162,12 @@ def _examine_both(
             work = work._replace(cure="see the check 'pair'; changes are held until that is mended")
         found += [pair, checks.deaf_felix(deaf), checks.reset(expected), work]
         figures["unrepaired_reset"] = expected.unrepaired is not Side.NEITHER
+    if state.now and not state.is_format_2:
+        problems = DriftTable(database, keyspace).problems()
+        may_compact = bool(settings.compaction_period)
+        found.append(checks.drift(problems, state))
+        found.append(checks.history(state.history_bytes, may_compact=may_compact))
+        figures["wrong_keys"] = problems.overdue.total + problems.in_use.total + problems.kept.total
     return _InBoth(found, figures, strays)
 
 

@@ -5,7 +5,9 @@ import os
 from oslo_log import log
 
 from networking_calico.etcd import leases, refusals, wire
+from networking_calico.etcd.history import History
 from networking_calico.etcd.store import Store, Write
+from networking_calico.reminders import Reminders
 
 LOG = log.getLogger(__name__)
 
@@ -13,16 +15,33 @@ LOG = log.getLogger(__name__)
 LAST_KEY = "/calico/compaction/v1/last"
 # A timer: this key is on a lease of one period, and the next check is due when it expires.
 TRIGGER_KEY = "/calico/compaction/v1/trigger"
+# A history above this size is compacted early. On disk it takes up to half as much again.
+LARGE_HISTORY_BYTES = 250_000_000
+
+_KEEP_SECONDS = 300
+_KEEP_BYTES = 100_000_000
 
 
 class Compactor:
-    """Keeps at least one period of history, and at least ``min_revisions``."""
+    """Keeps one period of history and ``min_revisions``, unless that is too large.
+
+    With a period of 0 it never compacts.
+    """
 
     def __init__(self, store: Store, period: int, min_revisions: int) -> None:
         self._client = store.client
         self._store = store
         self._period = period
         self._min_revisions = min_revisions
+        self._reminders = Reminders()
+
+    def compact_if_large(self, history: History) -> None:
+        if history.size > LARGE_HISTORY_BYTES:
+            history.forget_compacted(self._is_compacted)
+        if history.size > LARGE_HISTORY_BYTES and self._period:
+            revision = history.revision_to_keep_from(_KEEP_SECONDS, _KEEP_BYTES)
+            if self._compact(revision):
+                history.forget_up_to(revision)
 
     def check_if_due(self) -> None:
         reply = self._client.call("kv/range", {"key": wire.pack(TRIGGER_KEY)})
@@ -53,6 +72,13 @@ class Compactor:
     def _ends_within_a_period(self, lease: int) -> bool:
         return bool(lease) and leases.granted_seconds(self._client, lease) <= self._period
 
+    def _is_compacted(self, revision: int) -> bool:
+        try:
+            self._store.get([LAST_KEY], revision)
+        except refusals.RevisionGoneError:
+            return True
+        return False
+
     def _compact(self, revision: int) -> bool:
         """Returns whether etcd is now compacted at least that far."""
         try:
@@ -60,10 +86,11 @@ class Compactor:
         except refusals.RevisionGoneError:
             LOG.info("etcd was already compacted past revision %d by someone else", revision)
         except refusals.DeniedError:
-            LOG.warning(
-                "etcd refused to be compacted: that needs the root role. Grant it, or compact by "
-                "other means and set [calico] etcd_compaction_period_mins = 0"
-            )
+            if self._reminders.is_due():
+                LOG.warning(
+                    "etcd refused to be compacted: that needs the root role. Grant it, or compact "
+                    "by other means and set [calico] etcd_compaction_period_mins = 0"
+                )
             return False
         else:
             LOG.info("Compacted etcd up to revision %d", revision)

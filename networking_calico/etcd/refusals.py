@@ -21,6 +21,10 @@ class WrongEtcdError(EtcdUnavailableError):
     """A member failed a permit's conditions, so nothing was applied there."""
 
 
+class FullError(EtcdError):
+    """etcd takes no put until an operator makes room."""
+
+
 class TooManyOperationsError(EtcdError):
     """Send a smaller batch."""
 
@@ -59,7 +63,7 @@ _KNOWN: list[tuple[str, type[EtcdError], str]] = [
     ("larger than max", TooLargeError, _SIZE),
     (
         "database space exceeded",
-        EtcdError,
+        FullError,
         (
             "etcd's quota is full (NOSPACE): compact and defragment it, or raise its "
             "--quota-backend-bytes, then run 'etcdctl alarm disarm'"

@@ -1,10 +1,13 @@
 """Follow a prefix without losing a change or a deletion."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from oslo_log import log
 
 from networking_calico.etcd import wire
+from networking_calico.etcd.client import Client
+from networking_calico.etcd.refusals import RevisionGoneError
 from networking_calico.etcd.store import Store
 from networking_calico.model.resources import Json, Stored
 
@@ -13,8 +16,42 @@ LOG = log.getLogger(__name__)
 Changes = dict[str, Stored | None]  # None: the key was deleted
 
 
+class Event(NamedTuple):
+    key: str
+    revision: int
+    value: bytes | None  # None: the key was deleted
+
+
+def events(client: Client, prefix: str, after: int) -> Iterator[list[Event]]:
+    """Yield whole revisions, until the connection has been silent for the client's timeout.
+
+    A dead connection can't be told from a quiet one, so the caller reconnects in either case.
+    Raises ``RevisionGoneError`` if etcd has been compacted past ``after``, or restored to before.
+    """
+    # Start at the last revision seen, not the next, so that etcd reports a compaction at the next
+    # one. Older releases would otherwise silently drop a deletion made at that revision.
+    request = {**wire.prefix_range(prefix), "start_revision": after, "fragment": True}
+    found: list[Event] = []
+    for reply in client.stream("watch", {"create_request": request}):
+        was_restored = reply.get("created") and wire.revision_of(reply) < after
+        if reply.get("canceled") or was_restored:
+            raise RevisionGoneError(f"etcd no longer has revision {after}")
+        found += (each for each in map(_event, reply.get("events", ())) if each.revision > after)
+        # A revision's events may span fragments, so it counts as seen only after the last.
+        if found and not reply.get("fragment"):
+            yield found
+            found = []
+
+
+def _event(event: Json) -> Event:
+    value, revision = wire.stored_of(event["kv"])
+    return Event(
+        wire.key_of(event["kv"]), revision, None if event.get("type") == "DELETE" else value
+    )
+
+
 class Watch:
-    """Remembers the last revision seen, so after any error just call ``changes`` again."""
+    """Keeps the values, so it can find what changed even where etcd has lost the events."""
 
     def __init__(self, store: Store, prefix: str) -> None:
         self._client = store.client
@@ -33,41 +70,23 @@ class Watch:
         return found
 
     def changes(self) -> Iterator[Changes]:
-        """Yield what has changed, until the connection has been silent for the client's timeout.
+        """Like ``events``. After any error, this can simply be called again."""
+        try:
+            for found in events(self._client, self._prefix, self._revision):
+                yield self._apply(found)
+        except RevisionGoneError as gone:
+            LOG.info("%s; reading it afresh", gone)
+            yield self._changes_by_comparison()
 
-        A dead connection can't be told from a quiet one, so the caller reconnects in either case.
-        """
-        # Start at the last revision seen, not the next, so that etcd reports a compaction at the
-        # next one. Older releases would otherwise silently drop a deletion made at that revision.
-        request = {**wire.prefix_range(self._prefix), "start_revision": self._revision}
-        events = []
-        for reply in self._client.stream(
-            "watch", {"create_request": {**request, "fragment": True}}
-        ):
-            was_restored = reply.get("created") and wire.revision_of(reply) < self._revision
-            if reply.get("canceled") or was_restored:
-                LOG.info("etcd no longer has revision %d; reading it afresh", self._revision)
-                yield self._changes_by_comparison()
-                return
-            events += reply.get("events", ())
-            # A revision's events may span fragments, so it counts as seen only after the last.
-            if events and not reply.get("fragment"):
-                yield self._apply(events)
-                events = []
-
-    def _apply(self, events: list[Json]) -> Changes:
+    def _apply(self, found: list[Event]) -> Changes:
         changes: Changes = {}
-        seen = self._revision
-        for event in events:
-            key, stored = wire.key_of(event["kv"]), wire.stored_of(event["kv"])
-            if stored.revision <= seen:
-                continue
-            self._revision = stored.revision
-            if event.get("type") == "DELETE":
+        for key, revision, value in found:
+            self._revision = revision
+            if value is None:
                 changes[key] = None
                 self._known.pop(key, None)
             else:
-                changes[key] = self._known[key] = stored
+                changes[key] = self._known[key] = Stored(value, revision)
         return changes
 
     def _changes_by_comparison(self) -> Changes:

@@ -6,7 +6,7 @@ from networking_calico.mirror.object_type import Backends, ForScan, ObjectType, 
 from networking_calico.model import network_sets
 from networking_calico.model.keys import Kind
 from networking_calico.model.plan import Plan, Sides, Translate, plan_objects
-from networking_calico.sources import objects
+from networking_calico.sources import neighbours, objects
 from networking_calico.sources import schema as s
 
 ADDRESS_GROUP = "address group"
@@ -41,6 +41,7 @@ ADDRESS_GROUPS: ObjectType = ObjectType(
     for_scan=lambda backends, groups: ForScan(_translator(backends, groups)),
     parts={s.group_addresses: (OF_CHANGED_ADDRESSES, "address_group_id")},
     fan_outs={OF_CHANGED_ADDRESSES: lambda _snapshot, ids: {each: {each} for each in ids}},
+    neighbours=neighbours.of_address_groups,
     estimate_sizes=objects.estimate_network_sets,
     is_in_use=lambda settings: settings.uses_network_sets,
     objects_per_page=50,

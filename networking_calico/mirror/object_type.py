@@ -13,12 +13,11 @@ from networking_calico.model.keys import Keyspace, Kind
 from networking_calico.model.plan import Plan, Sides, Translate
 from networking_calico.model.targets import Target
 from networking_calico.sources import relations
-from networking_calico.sources.objects import Size
 from networking_calico.sources.projects import ProjectDirectory
 
 Records = Mapping[str, Any]  # by ID; an object that doesn't exist is left out
-# Given some IDs, finds the IDs of the objects that depend on each.
-FindDependents = Callable[[Snapshot, Collection[str]], Mapping[str, set[str]]]
+# Given some IDs, finds the IDs that are related to each.
+FindRelated = Callable[[Snapshot, Collection[str]], Mapping[str, set[str]]]
 
 
 class Backends(NamedTuple):
@@ -62,11 +61,13 @@ class ObjectType:
     # makes that target pending.
     parts: Mapping[TableClause, tuple[str, str]]
     # Fan-outs: kinds of target that expand to many objects of this type, as "ports of network".
-    fan_outs: Mapping[str, FindDependents] = dataclasses.field(default_factory=dict)
+    fan_outs: Mapping[str, FindRelated] = dataclasses.field(default_factory=dict)
     # Objects of earlier types that must be in etcd before these records are written.
     needs: Callable[[Backends, Records], Iterable[Target]] = lambda _backends, _records: ()
+    # Finds the projects whose pending revocations must be written before these objects may gain.
+    neighbours: FindRelated = lambda _snapshot, _ids: {}
     # Only for a type whose resources have no bound on their size.
-    estimate_sizes: Callable[[Snapshot, Collection[str]], Mapping[str, Size]] | None = None
+    estimate_sizes: Callable[[Snapshot, Collection[str]], Mapping[str, int]] | None = None
     # Whether the settings turn this type on. If not, a full resync still deletes its keys.
     is_in_use: Callable[[Settings], bool] = lambda _settings: True
 
@@ -81,5 +82,5 @@ class ObjectType:
         return self.name
 
 
-def following(relation: Query) -> FindDependents:
+def following(relation: Query) -> FindRelated:
     return lambda snapshot, ids: relations.members(snapshot, relation, ids)

@@ -14,7 +14,7 @@ from networking_calico.model.plan import Plan, Sides, plan_objects
 from networking_calico.model.records import Port
 from networking_calico.model.resources import Resource
 from networking_calico.model.targets import Target, scope_of
-from networking_calico.sources import objects, relations, rivals
+from networking_calico.sources import neighbours, objects, relations, rivals
 from networking_calico.sources import schema as s
 from networking_calico.sources.projects import Lookup
 
@@ -158,5 +158,6 @@ PORTS: ObjectType = ObjectType(
         RIVALS_OF_PORT: rivals.rivals_of_ports,
         RIVALS_IN_NETWORK: rivals.rivals_in_networks,
     },
+    neighbours=neighbours.of_ports,
     needs=_groups,
 )

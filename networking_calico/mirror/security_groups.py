@@ -11,7 +11,7 @@ from networking_calico.model.policies import PolicyTranslator
 from networking_calico.model.records import SecurityGroup
 from networking_calico.model.resources import Resource
 from networking_calico.model.targets import Target, scope_of
-from networking_calico.sources import objects, relations
+from networking_calico.sources import neighbours, objects, relations
 from networking_calico.sources import schema as s
 
 GROUP = "group"
@@ -82,6 +82,7 @@ SECURITY_GROUPS: ObjectType = ObjectType(
     parts={s.groups: (GROUP, "id"), s.rules: (GROUP, "security_group_id")},
     fan_outs={OF_CHANGED_ADDRESSES: following(relations.GROUPS_OF_ADDRESS_GROUP)},
     needs=_named_sets,
+    neighbours=neighbours.of_groups,
     estimate_sizes=objects.estimate_policies,
     objects_per_page=500,
     values_per_page=250,

@@ -52,7 +52,7 @@ def field_differences(prefix: str, stored: Json, wanted: Json) -> Iterator[Diffe
                 yield Difference(prefix + field, old, new)
         elif isinstance(old, dict) and isinstance(new, dict):
             yield from field_differences(f"{prefix}{field}.", old, new)
-        elif (field in stored) != (field in wanted) or _meaning(field, old) != _meaning(field, new):
+        elif (field in stored) != (field in wanted) or meaning(field, old) != meaning(field, new):
             yield Difference(prefix + field, old, new)
 
 
@@ -88,15 +88,15 @@ def _map_differences(path: str, stored: object, wanted: Json) -> Iterator[Differ
 
 
 def _differing_members(field: str, old: list[Any], new: list[Any]) -> tuple[list[Any], list[Any]]:
-    had = {_meaning(field, member): member for member in old}
-    wanted = {_meaning(field, member): member for member in new}
+    had = {meaning(field, member): member for member in old}
+    wanted = {meaning(field, member): member for member in new}
     return (
-        [member for meaning, member in had.items() if meaning not in wanted],
-        [member for meaning, member in wanted.items() if meaning not in had],
+        [member for form, member in had.items() if form not in wanted],
+        [member for form, member in wanted.items() if form not in had],
     )
 
 
-def _meaning(field: str, value: object) -> str:
+def meaning(field: str, value: object) -> str:
     """A canonical form of a field's value, or of a list member, for comparing by meaning."""
     if field in ("ingress", "egress") and isinstance(value, dict):
         value = _plain_rule(value)

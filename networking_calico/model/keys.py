@@ -17,7 +17,7 @@ SETS_NAMESPACE = "openstack-address-groups"
 
 
 class Kind(str, enum.Enum):
-    """The kinds of Calico resource that we write."""
+    """The kinds of Calico resource that we write. Each comes after those that it depends on."""
 
     SUBNET = "Subnet"
     NETWORK_SET = "NetworkSet"
@@ -127,6 +127,11 @@ class Keyspace:
             self.network_sets,
             *from_before_regions,
         )
+        self._own_prefixes = tuple(area.prefix for area in self.areas if not area.shared)
+
+    def owns(self, key: str) -> bool:
+        """Whether the key is in an area that is ours alone, or is a cluster setting."""
+        return key.startswith(self._own_prefixes) or key in SETTINGS
 
     def own_areas(self, kinds: Container[Kind]) -> list[Area]:
         """The areas of these kinds in which every key is ours."""

@@ -1,14 +1,18 @@
 """An endpoint's labels. Operators' policies select on these."""
 
 import re
+from collections.abc import Container
 
 from networking_calico.model.records import Port, Project
+from networking_calico.model.resources import Json
 
 PROJECT_ID = "projectcalico.org/openstack-project-id"
 PROJECT_NAME = "projectcalico.org/openstack-project-name"
 PROJECT_PARENT = "projectcalico.org/openstack-project-parent-id"
 FROM_KEYSTONE = (PROJECT_NAME, PROJECT_PARENT)
 
+_GROUP = "sg.projectcalico.org/openstack-"
+_GROUP_NAME = "sg-name.projectcalico.org/openstack-"
 _MAX_LENGTH = 63
 _MAX_GROUP_NAME_LENGTH = 27
 _FORBIDDEN = re.compile(r"[^-_.A-Za-z0-9]")
@@ -20,7 +24,7 @@ def clean(text: str, length: int = _MAX_LENGTH) -> str:
 
 
 def group_selector(group_id: str) -> str:
-    return f"has({_group_label(group_id)})"
+    return f"has({_GROUP}{group_id})"
 
 
 def address_group_label(address_group_id: str) -> str:
@@ -38,9 +42,9 @@ def endpoint_labels(
     # The groups are sorted, so of two with one name the greater ID wins.
     for group_id, group_name in port.groups:
         name = clean(group_name, _MAX_GROUP_NAME_LENGTH)
-        labels[_group_label(group_id)] = name
+        labels[_GROUP + group_id] = name
         if name:
-            labels[f"sg-name.projectcalico.org/openstack-{name}"] = group_id
+            labels[_GROUP_NAME + name] = group_id
 
     identifiers = {PROJECT_ID: port.project_id}
     if project:
@@ -56,5 +60,15 @@ def endpoint_labels(
     return labels
 
 
-def _group_label(group_id: str) -> str:
-    return f"sg.projectcalico.org/openstack-{group_id}"
+def groups_in(labels: Json) -> list[str]:
+    """The IDs of the security groups that an endpoint's labels name."""
+    return [label.removeprefix(_GROUP) for label in labels if label.startswith(_GROUP)]
+
+
+def with_only_groups(labels: Json, group_ids: Container[str]) -> Json:
+    def is_kept(label: str, value: object) -> bool:
+        if label.startswith(_GROUP):
+            return label.removeprefix(_GROUP) in group_ids
+        return not label.startswith(_GROUP_NAME) or str(value) in group_ids
+
+    return {label: value for label, value in labels.items() if is_kept(label, value)}

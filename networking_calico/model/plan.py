@@ -34,6 +34,7 @@ class Change(NamedTuple):
     old: Stored | None
     new: bytes | None
     differences: tuple[Difference, ...] = ()
+    is_partial: bool = False  # it only takes away, and a second write is to add what is new
 
 
 class Counts(NamedTuple):

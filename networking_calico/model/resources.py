@@ -125,4 +125,8 @@ def encode(resource: Resource, now: datetime.datetime, previous: Json | None = N
         uid if uid and isinstance(uid, str) else str(uuid.uuid4()),
         created if is_timestamp(created) else now.isoformat()[:19] + "Z",
     )
+    return as_bytes(document)
+
+
+def as_bytes(document: Json) -> bytes:
     return _ENCODER.encode(document).encode()

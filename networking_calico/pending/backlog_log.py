@@ -14,7 +14,8 @@ from networking_calico.model.keys import Keyspace
 from networking_calico.model.notices import Code
 from networking_calico.model.targets import KEY, Target
 from networking_calico.model.text import printable
-from networking_calico.pending.table import Row, Summary
+from networking_calico.pending.rows import STUCK_SECONDS, Row
+from networking_calico.pending.table import Summary
 from networking_calico.reconciler.change_log import ChangeLog
 from networking_calico.reconciler.outcome import Outcome
 from networking_calico.reconciler.scope import object_of
@@ -25,7 +26,6 @@ LOG = log.getLogger(__name__)
 _LINES_PER_OUTAGE = 20
 # Faults that are closer together than this are one outage.
 _CALM_SECONDS = 60
-_STUCK_SECONDS = 60
 # Not logged: rows of these kinds only accompany the row of the object that was changed.
 _UNLOGGED_KINDS = (KEY, ports.OF_ADDRESS, ports.RIVALS_OF_PORT, ports.RIVALS_IN_NETWORK)
 
@@ -89,7 +89,7 @@ class BacklogLog:
     def sum_up(self, backlog: Summary) -> None:
         """Log a stuck backlog or a recovery. ``backlog`` covers all servers, not just this one."""
         with self._lock:
-            if backlog.oldest_age >= _STUCK_SECONDS and not self._has_said_stuck:
+            if backlog.oldest_age >= STUCK_SECONDS and not self._has_said_stuck:
                 LOG.error(
                     "Calico driver has a backlog of %d, the oldest for %d s, so etcd is out of "
                     "date. The cause is in the column last_error of the table calico_pending",
@@ -101,17 +101,6 @@ class BacklogLog:
                     "Calico driver has recovered: wrote a backlog of %d", self._written_late
                 )
                 self._written_late, self._has_said_stuck = 0, False
-
-    def paced(self, row: Row, project_id: str, seconds: int) -> None:
-        if self._reminders.is_due("pacing", project_id):
-            LOG.warning(
-                "Calico driver is pacing project %s, which rewrites large policies faster than "
-                "etcd can keep them: %s waits %d s",
-                printable(project_id),
-                row.target,
-                seconds,
-                **_context(row.request_id),
-            )
 
     def dropped_foreign_key(self, key: str) -> None:
         if self._reminders.is_due("foreign keys"):

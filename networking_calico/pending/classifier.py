@@ -6,12 +6,11 @@ from typing import NamedTuple
 
 from networking_calico.mirror.ports import PORT
 from networking_calico.model.targets import Scope, Target
-from networking_calico.pending.table import LEASE_SECONDS, Row
-from networking_calico.sources.objects import Size
+from networking_calico.pending.rows import LEASE_SECONDS, Row, merged
 
 # A change that is over either limit is large: neither an API call nor a small change waits for it.
+MOST_BYTES_WHEN_SMALL = 32_000
 _MOST_PORTS_WHEN_SMALL = 500
-_MOST_BYTES_WHEN_SMALL = 32_000
 # About one policy at etcd's limit. With more in one batch, other tenants' would have to wait.
 _BYTES_PER_LARGE_BATCH = 1_500_000
 
@@ -26,18 +25,19 @@ class Classified(NamedTuple):
 
 
 def split_off_large(
-    rows: Sequence[Row], expansions: Mapping[Target, Scope], sizes: Mapping[Target, Size]
+    rows: Sequence[Row], expansions: Mapping[Target, Scope], sizes: Mapping[Target, int]
 ) -> Classified:
     """Replace each fan-out by rows for its objects, and put back what turns out to be large.
 
     Each object gets a row before its keys are written, so it is retried if the writer dies. A
     fan-out that adds no object is kept, so that the API call doesn't wait for its deletion.
     """
-    by_target = {row.target: row for row in sorted(rows, key=lambda row: row.attempts)}
-    objects = {
-        target: expansions[target].difference(by_target) if target in expansions else {target}
-        for target in by_target
-    }
+    present = {row.target for row in rows}
+    closing = {row.target for row in rows if row.closes_for}
+    objects = {target: frozenset([target]) for target in present}
+    for target, own in expansions.items():
+        # An object's own row is not enough if it lacks the fan-out's priority.
+        objects[target] = own if target in closing else own - present
     large = _ports_of_large_requests(rows)
     fanned_out = 0
     for target, own in sorted(objects.items(), key=lambda item: len(item[1])):
@@ -45,44 +45,51 @@ def split_off_large(
             fanned_out += len(own)
             if fanned_out > _MOST_PORTS_WHEN_SMALL:
                 large.add(target)
-        if sum(sizes[each].bytes for each in own if each in sizes) > _MOST_BYTES_WHEN_SMALL:
+        if sum(sizes.get(each, 0) for each in own) > MOST_BYTES_WHEN_SMALL:
             large.add(target)
 
     small_fan_outs = {target for target in expansions if objects[target]} - large
+    replaced = [row for row in rows if row.target in large or row.target in small_fan_outs]
+    # Whoever attempted a fan-out wrote nothing before its objects had rows of their own.
+    sources = [r._replace(attempts=0) if r.target in expansions else r for r in merged(replaced)]
     return Classified(
         kept=[row for row in rows if row.target not in large and row.target not in small_fan_outs],
-        replaced=[row for row in rows if row.target in large or row.target in small_fan_outs],
+        replaced=replaced,
         new_for_now=[
-            by_target[target].renewed(target=each, is_leased=True, delay=LEASE_SECONDS)
-            for target in small_fan_outs
-            for each in objects[target]
+            row.renewed(target=each, is_leased=True, delay=LEASE_SECONDS)
+            for row in sources
+            if row.target in small_fan_outs
+            for each in objects[row.target]
         ],
         new_for_later=[
-            by_target[target].renewed(target=each, large=True, delay=0)
-            for target in large
-            for each in objects[target]
+            row.renewed(target=each, large=True, delay=0)
+            for row in sources
+            if row.target in large
+            for each in objects[row.target]
         ],
     )
 
 
-def pace(rows: Sequence[Row], sizes: Mapping[Target, Size], waits: Mapping[str, int]) -> Classified:
-    """Put back the large rows whose project is over its budget, or that don't fit this batch."""
+def fit_large_batch(
+    rows: Sequence[Row], sizes: Mapping[Target, int], waits: Mapping[Target, int]
+) -> Classified:
+    """Put back the large values that have to wait that many seconds, or don't fit this batch."""
     taken: dict[Target, int] = {}
     kept, put_back = [], {}
     for row in rows:
-        size = sizes.get(row.target)
-        if size and size.project_id in waits:
-            put_back[row] = row.renewed(delay=waits[size.project_id], last_error="")
+        size = sizes.get(row.target, 0)
+        if size > MOST_BYTES_WHEN_SMALL and row.target in waits:
+            put_back[row] = row.renewed(delay=waits[row.target])
         elif size and row.target not in taken and sum(taken.values()) > _BYTES_PER_LARGE_BATCH:
             put_back[row] = row.renewed(delay=0)
         else:
-            taken[row.target] = size.bytes if size else 0
+            taken[row.target] = size
             kept.append(row)
     return Classified(kept, list(put_back), new_for_later=list(put_back.values()))
 
 
 def _ports_of_large_requests(rows: Sequence[Row]) -> set[Target]:
     """The ports of requests that changed many at once, such as by deleting a SLAAC subnet."""
-    direct = [row for row in rows if row.target.kind == PORT and row.request_id]
-    counts = Counter(row.request_id for row in direct)
-    return {row.target for row in direct if counts[row.request_id] > _MOST_PORTS_WHEN_SMALL}
+    direct = {(row.request_id, row.target) for row in rows if row.target.kind == PORT}
+    counts = Counter(request_id for request_id, _ in direct if request_id)
+    return {target for request_id, target in direct if counts[request_id] > _MOST_PORTS_WHEN_SMALL}

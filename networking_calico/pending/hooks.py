@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 from networking_calico import background
 from networking_calico.pending.processor import Processor
-from networking_calico.pending.table import Row
+from networking_calico.pending.rows import Row
 
 WAIT_SECONDS = 2
 # A worker leaves a new row to its hook for this long.
@@ -37,7 +37,12 @@ class Hooks:
         seconds = WAIT_SECONDS if now >= self._waits_again_at else 0
         written, gave_up = threading.Event(), threading.Event()
         if self._slots.acquire(timeout=seconds):
-            background.start(self._process, find_rows, known_rows, written, gave_up)
+            try:
+                background.start(self._process, find_rows, known_rows, written, gave_up)
+            except RuntimeError as fault:  # The process is out of threads.
+                self._slots.release()
+                self._defer(known_rows, str(fault))
+                return
             if not seconds or written.wait(now + seconds - time.monotonic()):
                 return
         self._defer(known_rows, _NO_ANSWER)
@@ -59,7 +64,7 @@ class Hooks:
                 self._waits_again_at = 0
                 if gave_up.is_set():
                     processor.backlog_log.succeeded(late=[row.target for row in batch.rows])
-                    processor.backlog_log.sum_up(processor.table.backlog())
+                    processor.sum_up()
         except Exception as fault:  # noqa: BLE001 - the rows are still there
             self._defer(known_rows, str(processor.as_error(fault, known_rows)))
         finally:

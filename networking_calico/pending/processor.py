@@ -4,27 +4,29 @@ Hooks and workers share this. Whatever fails or dies on the way, each row's targ
 in etcd or still in the table.
 """
 
-import dataclasses
+import functools
 import math
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from networking_calico import mirror, retry
 from networking_calico.errors import Error
 from networking_calico.etcd.gate import UnpairedError
-from networking_calico.mirror import ports
 from networking_calico.mirror.object_type import Backends
-from networking_calico.model.targets import KEY, Scope, Target, ids_in, scope_of
-from networking_calico.pending import classifier
+from networking_calico.model.targets import KEY, Scope, Target
+from networking_calico.pending import precedence
 from networking_calico.pending.backlog_log import BacklogLog, RequestChangeLog
-from networking_calico.pending.budgets import Budgets
-from networking_calico.pending.classifier import Classified
-from networking_calico.pending.table import PendingTable, Row, new_row
+from networking_calico.pending.handover import Handover
+from networking_calico.pending.precedence import Precedence
+from networking_calico.pending.rows import Row, new_row
+from networking_calico.pending.table import PendingTable
+from networking_calico.pending.triage import Triage
 from networking_calico.reconciler import change_log
-from networking_calico.reconciler.outcome import Outcome
+from networking_calico.reconciler.isolation import isolate
+from networking_calico.reconciler.outcome import HELD, Outcome
 from networking_calico.reconciler.reconciler import Reconciliation, failure
-from networking_calico.reconciler.scope import estimate_sizes, expand, find_keys_of_ports, object_of
+from networking_calico.reconciler.scope import object_of
 
 
 class Batch(NamedTuple):
@@ -34,19 +36,22 @@ class Batch(NamedTuple):
     reconciliation: Reconciliation | Error  # or the fault that came before it
 
 
-@dataclasses.dataclass(frozen=True)
 class Processor:
-    """Its methods raise only if the table can't be written."""
+    """Its methods raise only if the table can't be written.
 
-    backends: Backends
-    table: PendingTable
-    budgets: Budgets
-    backlog_log: BacklogLog
-    # Advances the marker, so that a later restore of etcd is detected. Only then may a row go.
-    advance_marker: Callable[[], None]
+    ``advance_marker`` makes a later restore of etcd detectable. Only then may a row go.
+    """
+
+    def __init__(self, backends: Backends, advance_marker: Callable[[], None]) -> None:
+        self.backends = backends
+        self.table = PendingTable(backends.database)
+        self.backlog_log = BacklogLog()
+        self._advance_marker = advance_marker
+        self._triage = Triage(backends, self.table, self.backlog_log, self.settle)
+        self._handover = Handover(backends, self.table)
 
     def process(self, rows: Sequence[Row]) -> Error | None:
-        """Returns the fault that stopped the batch, if any."""
+        """Returns the fault that stopped the batch, unless only single objects were at fault."""
         return self.finish(self.write(rows))
 
     def write(self, rows: Sequence[Row]) -> Batch:
@@ -55,11 +60,13 @@ class Processor:
             # Ask first: classifying merges rows, and those from a backup are about to be dropped.
             if gate := self.backends.store.client.gate:
                 gate.permit()
-            rows = self._for_now(self._of_this_region(rows))
-            reconciliation = Reconciliation(self.backends, self._scope_of(rows))
-            reconciliation.write()
+            rows = self._triage.for_now(rows)
+            own = _without_fan_outs(rows)
+            scope = Scope(row.target for row in own) | self._handover.take_over(own)
         except Exception as fault:  # noqa: BLE001 - a bug is retried like any other fault
             return Batch(rows, self.as_error(fault, rows))
+        reconciliation = self._reconciliation(rows, scope)
+        reconciliation.write()
         return Batch(rows, reconciliation)
 
     def finish(self, batch: Batch) -> Error | None:
@@ -68,108 +75,85 @@ class Processor:
         try:
             if isinstance(reconciliation, Error):
                 raise reconciliation
-            outcome = reconciliation.finish()
+            outcome = isolate(
+                reconciliation.finish(),
+                lambda part: self._reconciliation(rows, part).finish(),
+                self.backends.keyspace,
+            )
             self._account_for(_without_fan_outs(rows), outcome)
+            # Every key that this attempt or an earlier one may have left is now right, or retried.
+            rows = [row._replace(accounted=row.attempts + 1) for row in rows]
         except Exception as fault:  # noqa: BLE001 - as above
             outcome = failure(Scope(row.target for row in rows), self.as_error(fault, rows))
         if isinstance(outcome.error, UnpairedError):
             # Settling could merge a new row into one from a backup, which is about to be dropped.
             self.backlog_log.deferred(rows, outcome.retry)
         else:
-            self.settle(rows, outcome.retry)
+            self.settle(rows, outcome.retry, outcome.held)
         return outcome.error
 
-    def settle(self, rows: Sequence[Row], to_retry: Mapping[Target, str]) -> None:
-        """Delete the rows, and add one that is due after a back-off for each target to retry."""
-        by_target = {row.target: row for row in rows}
+    def settle(
+        self, rows: Sequence[Row], to_retry: Mapping[Target, str], held: Scope = frozenset()
+    ) -> None:
+        """Delete the rows, and add new ones for what is left. Those are due after a back-off."""
+        left = dict.fromkeys(held, HELD) | dict(to_retry)
         again = []
-        for target, reason in to_retry.items():
-            # The reconciler may have found targets of its own, such as keys that it tried to write.
-            row = by_target.get(target) or new_row(target, rows[0].request_id)._replace(
-                large=rows[0].large and target.kind not in mirror.FAN_OUT_KINDS
-            )
-            self.backlog_log.deferred([row], to_retry)
-            delay = math.ceil(retry.back_off(row.attempts + 1))
-            again.append(row.renewed(attempts=row.attempts + 1, last_error=reason, delay=delay))
+        for row in self._rows_for(left, rows):
+            self.backlog_log.deferred([row], left)
+            attempts = row.attempts + 1
+            delay = math.ceil(retry.back_off(attempts))
+            again.append(row.renewed(attempts=attempts, last_error=left[row.target], delay=delay))
+            if row.target not in to_retry:
+                # Its losses are written. The thread for large work may take more revocations along.
+                again[-1] = again[-1]._replace(closes_for="", large=True)
         self.table.replace(rows, again)
         tried = (row for row in rows if row.last_error or (row.attempts and not row.large))
-        late = {row.target for row in tried} - to_retry.keys()
-        if late or not to_retry:
+        late = {row.target for row in tried} - left.keys()
+        if late or not left:
             self.backlog_log.succeeded(late)
+
+    def sum_up(self) -> None:
+        self.backlog_log.sum_up(self.table.backlog())
 
     def as_error(self, fault: Exception, rows: Collection[Row]) -> Error:
         is_repeat = all(row.last_error for row in rows)
         return change_log.as_error(fault, RequestChangeLog.actor, is_repeat=is_repeat)
 
-    def _of_this_region(self, rows: Sequence[Row]) -> Sequence[Row]:
-        """Drop keys that were recorded under another ``openstack_region``. They are not ours."""
-        ours = tuple(area.prefix for area in self.backends.keyspace.own_areas(mirror.KINDS))
-        keys = (row for row in rows if row.target.kind == KEY)
-        if foreign := {row for row in keys if not row.target.id.startswith(ours)}:
-            self.backlog_log.dropped_foreign_key(min(foreign).target.id)
-            self.table.replace(foreign, ())
-        return [row for row in rows if row not in foreign]
+    def _reconciliation(self, rows: Sequence[Row], scope: Scope) -> Reconciliation:
+        limits = precedence.FOR_LARGE_WORK if rows and rows[0].large else precedence.FOR_SMALL_WORK
+        as_error = functools.partial(self.as_error, rows=rows)
+        return Reconciliation(self.backends, scope, Precedence(self.backends, limits), as_error)
 
-    def _for_now(self, rows: Sequence[Row]) -> Sequence[Row]:
-        """Returns the rows to reconcile now, and puts the others back in the table."""
-        if rows and rows[0].large:
-            classified = self._pace(rows)
-        else:
-            classified = self._split_off_large(self._unless_waiting_for_keystone(rows))
-        self.table.add(classified.new_for_now)
-        self.table.replace(classified.replaced, classified.new_for_later)
-        return [*classified.new_for_now, *classified.kept]
-
-    def _unless_waiting_for_keystone(self, rows: Sequence[Row]) -> Sequence[Row]:
-        """Reading a project's ports is of no use until Keystone has answered for it."""
-        project_ids = ids_in((row.target for row in rows), ports.OF_PROJECT)
-        waiting = scope_of(ports.OF_PROJECT, self.backends.projects.lookup(project_ids).waiting)
-        if waiting:
-            own_rows = [row for row in rows if row.target in waiting]
-            self.settle(own_rows, dict.fromkeys(waiting, ports.NO_KEYSTONE))
-        return [row for row in rows if row.target not in waiting]
-
-    def _split_off_large(self, rows: Sequence[Row]) -> Classified:
-        targets = {row.target for row in rows}
-        fan_outs = {target for target in targets if target.kind in mirror.FAN_OUT_KINDS}
-        expansions = expand(self.backends, fan_outs)
-        sizes = estimate_sizes(self.backends, targets.union(*expansions.values()))
-        return classifier.split_off_large(rows, expansions, sizes)
-
-    def _pace(self, rows: Sequence[Row]) -> Classified:
-        sizes = estimate_sizes(self.backends, {row.target for row in rows})
-        waits = self.budgets.waits({size.project_id for size in sizes.values()})
+    def _rows_for(self, targets: Collection[Target], rows: Sequence[Row]) -> list[Row]:
+        """The reconciler may have found targets of its own, such as keys that it tried to write."""
+        own = [row for row in rows if row.target in targets]
+        if not (found := set(targets).difference(row.target for row in own)):
+            return own
+        by_object = defaultdict(list)
         for row in rows:
-            if (size := sizes.get(row.target)) and size.project_id in waits:
-                self.backlog_log.paced(row, size.project_id, waits[size.project_id])
-        return classifier.pace(rows, sizes, waits)
+            by_object[self._object_of(row.target)].append(row)
+        for target in found:
+            # Inherit the priority and the age of the object's rows, if it has any.
+            large = rows[0].large and target.kind not in mirror.FAN_OUT_KINDS
+            blank = new_row(target, rows[0].request_id)._replace(large=large, accounted=1)
+            own += (
+                row._replace(target=target) for row in by_object[self._object_of(target)] or [blank]
+            )
+        return own
 
-    def _scope_of(self, rows: Sequence[Row]) -> Scope:
-        rows = _without_fan_outs(rows)
-        scope = Scope(row.target for row in rows)
-        tried = [object_of(row.target, self.backends.keyspace) for row in rows if row.attempts]
-        if not tried:
-            return scope
-        # This is a retry. Raise the fence, so that the earlier writer's delayed creates fail. Then
-        # list the ports' keys: if it died before its check, it may have left one that no row names.
-        self.backends.store.raise_fence()
-        port_ids = {object_id for object_type, object_id in tried if object_type is mirror.PORTS}
-        return scope | scope_of(KEY, find_keys_of_ports(self.backends, port_ids))
+    def _object_of(self, target: Target) -> Target:
+        if target.kind != KEY:
+            return target
+        object_type, object_id = object_of(target, self.backends.keyspace)
+        return object_type.target(object_id)
 
     def _account_for(self, rows: Sequence[Row], outcome: Outcome) -> None:
         self.backlog_log.outcome(self.backends.keyspace, rows, outcome)
-        if rows and rows[0].large:
-            self._charge(outcome)
-        if (outcome.changes or any(row.attempts for row in rows)) and not outcome.error:
-            self.advance_marker()
-
-    def _charge(self, outcome: Outcome) -> None:
-        written: Counter[Target] = Counter()
-        for change in outcome.changes:
-            target = mirror.TYPE_OF_KIND[change.etcd_key.kind].target(change.etcd_key.owner)
-            written[target] += len(change.new or b"")
-        for target, size in estimate_sizes(self.backends, +written).items():
-            self.budgets.charge(size.project_id, written[target])
+        self._triage.note_written(outcome.changes)
+        is_any_done = any(row.target not in outcome.retry for row in rows)
+        has_written = outcome.changes or any(row.attempts for row in rows)
+        if has_written and (is_any_done or not outcome.retry):
+            self._advance_marker()
 
 
 def _without_fan_outs(rows: Sequence[Row]) -> list[Row]:

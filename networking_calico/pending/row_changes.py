@@ -18,7 +18,7 @@ from networking_calico.model import bindings
 from networking_calico.model.keys import Keyspace
 from networking_calico.model.notices import Notice
 from networking_calico.model.targets import KEY, Target
-from networking_calico.pending.table import STATUS
+from networking_calico.pending.rows import STATUS
 from networking_calico.sources import no_effect
 from networking_calico.sources import schema as s
 

@@ -6,8 +6,6 @@ are always addressed by their IDs, never by a range.
 """
 
 import enum
-import urllib.parse
-import uuid
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -15,31 +13,40 @@ import sqlalchemy as sa
 
 from networking_calico import mirror
 from networking_calico.db.database import Database, in_lists
-from networking_calico.db.tables import Now, pending, storable
+from networking_calico.db.tables import Now, decoded, encoded, is_due, pending, storable
+from networking_calico.mirror.address_groups import OF_CHANGED_ADDRESSES
 from networking_calico.model.targets import KEY, Target
-
-# A kind of target that only pending work has: it is written to Neutron, not to etcd.
-STATUS = "status of port"
-# Stands in ``closes_for`` for an object that has no project.
-NO_PROJECT = "-"
-# Whoever takes a row has it to itself for this long.
-LEASE_SECONDS = 10
+from networking_calico.pending.rows import (
+    LEASE_SECONDS,
+    LONGEST_DELAY_SECONDS,
+    SIZED_KINDS,
+    STATUS,
+    STUCK_SECONDS,
+    Row,
+    merged,
+    smallest_within,
+)
+from networking_calico.reconciler.outcome import HELD
 
 # An attempted row older than this counts as backlog.
 _BACKLOG_AFTER_SECONDS = 1
+# Work that closes no traffic gets at least one row in this many, so that it can't starve.
+_SHARE_OF_OTHER_WORK = 8
 _KINDS = [*mirror.TYPE_OF_TARGET, *sorted(mirror.FAN_OUT_KINDS), KEY, STATUS]
-_SIZED_KINDS = [each.target_kind for each in mirror.TYPES if each.estimate_sizes]
-_COLUMNS = ("id", "kind", "target", "large", "request_id", "attempts", "last_error")
-_COLUMNS += ("closes_for", "accounted")
+# After the clock has stepped back, a row seems to come from the future.
+_AGE = sa.case((pending.c.created_at < Now(), Now() - pending.c.created_at), else_=0)
+_COLUMNS = "id kind target large request_id attempts last_error closes_for accounted"
 # Skip unknown kinds: during a rolling upgrade, the servers of the newer release take those.
-_SELECT = sa.select(*(pending.c[name] for name in _COLUMNS), Now() - pending.c.created_at).where(
-    pending.c.kind.in_(_KINDS)
-)
+_IS_KNOWN = pending.c.kind.in_(_KINDS)
+_SELECT = sa.select(*(pending.c[name] for name in _COLUMNS.split()), _AGE).where(_IS_KNOWN)
 _INSERT = pending.insert().values(
     created_at=Now() - sa.bindparam("age"), due_at=Now() + sa.bindparam("delay")
 )
-_IS_DUE = pending.c.due_at <= Now()
+_IS_DUE = is_due(pending.c.due_at, LONGEST_DELAY_SECONDS)
+_CLOSES = pending.c.closes_for != ""
 _IS_STATUS = pending.c.kind == STATUS
+# Policies and sets are few, and each may stand for many ports, so they go first.
+_OLDEST_FIRST = (pending.c.kind.not_in([*SIZED_KINDS, OF_CHANGED_ADDRESSES]), pending.c.due_at)
 _IS_LISTED = pending.c.id.in_(sa.bindparam("ids", expanding=True))
 # Force the primary key. MySQL would scan a small table and wait for the rows of Neutron's open
 # transactions, while holding locks that their next INSERT needs: a deadlock.
@@ -58,27 +65,6 @@ _DELETE_ON_MYSQL = sa.text(
 ).bindparams(sa.bindparam("ids", expanding=True))
 
 
-class Row(NamedTuple):
-    """One target that is waiting."""
-
-    id: str
-    target: Target
-    large: bool = False  # part of a change that must not delay small ones
-    request_id: str = ""
-    attempts: int = 0  # earlier batches that may have written for it
-    last_error: str = ""
-    # If the change may close traffic: a project that it concerns. Each such project gets a row.
-    closes_for: str = ""
-    accounted: int = 0  # how many of the attempts are known to have left no key unrecorded
-    age: int = 0  # in seconds
-    delay: int = 0  # for a new row, the seconds until it is due
-    is_leased: bool = False  # for a new row: its creator will process it at once
-
-    def renewed(self, **changes: Any) -> "Row":
-        """A new row that takes over from this one."""
-        return self._replace(**{"id": uuid.uuid4().hex, "is_leased": False, **changes})
-
-
 class Share(enum.Enum):
     """The parts of the table. Each has a thread in a worker, so that none waits for another."""
 
@@ -88,7 +74,7 @@ class Share(enum.Enum):
 
 
 class Summary(NamedTuple):
-    """The rows whose last attempt failed, or has not ended in the usual time."""
+    """The rows that have failed, or have waited longer than usual."""
 
     rows: int
     oldest_age: int
@@ -99,12 +85,7 @@ class Overview(NamedTuple):
 
     rows: int
     oldest_age: int
-    stuck_for: int  # the age of the oldest row that has no good reason to wait
     last_error: str  # of the oldest row that has one
-
-
-def new_row(target: Target, request_id: str = "", delay: int = 0) -> Row:
-    return Row(uuid.uuid4().hex, target, request_id=request_id, delay=delay)
 
 
 def insert(connection: "sa.Connection", rows: Iterable[Row]) -> None:
@@ -125,23 +106,42 @@ class PendingTable:
                 _bulk_insert(connection, list(rows))
 
     def take_due(self, share: Share, limit: int) -> list[Row]:
-        """Lease the rows that have been due longest. Two workers may, rarely, both get a row."""
+        """Lease rows, those that close traffic first. Two workers may, rarely, both get a row."""
         if share is Share.STATUS:
             of_share = _IS_STATUS
         else:
             of_share = ~_IS_STATUS & (pending.c.large == (share is Share.LARGE))
-        # Groups go ahead of a fan-out's ports. They are rate-limited, so the ports can't starve.
-        groups_first = pending.c.kind.not_in(_SIZED_KINDS)
-        order = (groups_first, pending.c.due_at) if share is Share.LARGE else (pending.c.due_at,)
-        rows = self._read(_SELECT.where(of_share, _IS_DUE).order_by(*order).limit(limit))
+        due = _SELECT.where(of_share, _IS_DUE)
+        rows = self._read(due.order_by(~_CLOSES, *_OLDEST_FIRST).limit(limit))
+        for_others = limit // _SHARE_OF_OTHER_WORK
+        if sum(bool(row.closes_for) for row in rows) >= limit - for_others:
+            rows = self._read(due.where(~_CLOSES).order_by(*_OLDEST_FIRST).limit(for_others))
+            # Projects with few such rows go ahead of one with many.
+            few = smallest_within(self.closing_backlogs(), limit - len(rows))
+            order = (pending.c.closes_for.not_in(few), *_OLDEST_FIRST)
+            rows += self._read(due.where(_CLOSES).order_by(*order).limit(limit - len(rows)))
         if not rows:
             return []
         with self._database.autocommit() as connection:
             leased = connection.execute(_LEASE, {"ids": [row.id for row in rows]}).rowcount
         return rows if leased else []
 
+    def closing_backlogs(self) -> dict[str, int]:
+        """For each project, how many of its rows may close traffic."""
+        project = pending.c.closes_for
+        counts = sa.select(project, sa.func.count()).where(_CLOSES, _IS_KNOWN).group_by(project)
+        with self._database.snapshot() as snapshot:
+            return dict(snapshot.fetch(counts))
+
+    def closing_rows(self, project_ids: Collection[str]) -> list[Row]:
+        some_of = (_SELECT.where(pending.c.closes_for.in_(some)) for some in in_lists(project_ids))
+        return [row for statement in some_of for row in self._read(statement)]
+
+    def attempted_and_due(self) -> list[Row]:
+        return self._read(_SELECT.where(pending.c.attempts > 0, _IS_DUE, ~_IS_STATUS))
+
     def rows_of(self, targets: Collection[Target]) -> list[Row]:
-        texts = {_encoded(target.id) for target in targets}
+        texts = {encoded(target.id) for target in targets}
         found = (self._read(_SELECT.where(pending.c.target.in_(some))) for some in in_lists(texts))
         return [row for rows in found for row in rows if row.target in targets]
 
@@ -153,42 +153,40 @@ class PendingTable:
         """
         done = {row.id for row in old}
         others = [row for row in self.rows_of({row.target for row in new}) if row.id not in done]
-        merged = _merged([*new, *others])
+        added = merged([*new, *others])
         ids = done.union(row.id for row in others)
-        if merged or ids:
+        if added or ids:
             with self._database.autocommit() as connection:
-                _bulk_insert(connection, merged)
+                _bulk_insert(connection, added)
                 is_mysql = connection.dialect.name in ("mysql", "mariadb")
                 delete = _DELETE_ON_MYSQL if is_mysql else _DELETE
                 for some_ids in in_lists(ids):
                     connection.execute(delete, {"ids": some_ids})
 
     def backlog(self) -> Summary:
-        is_old = Now() - pending.c.created_at > _BACKLOG_AFTER_SECONDS
-        is_overdue = is_old & (pending.c.attempts > 0) & ~pending.c.large & ~_IS_STATUS
+        is_attempted = (pending.c.attempts > 0) & ~pending.c.large & ~_IS_STATUS
+        is_overdue = is_attempted & (_AGE > _BACKLOG_AFTER_SECONDS) | (_AGE >= STUCK_SECONDS)
         is_waiting = (pending.c.last_error != "") | is_overdue
-        summary = sa.select(sa.func.count(), sa.func.max(Now() - pending.c.created_at))
+        summary = sa.select(sa.func.count(), sa.func.max(_AGE)).where(is_waiting, _IS_KNOWN)
         with self._database.snapshot() as snapshot:
-            [(rows, age)] = snapshot.fetch(summary.where(is_waiting, pending.c.kind.in_(_KINDS)))
+            [(rows, age)] = snapshot.fetch(summary)
         return Summary(rows, age or 0)
 
     def overview(self) -> Overview:
-        age = Now() - pending.c.created_at
-        has_failed = pending.c.last_error != ""
-        # Large work is rate-limited, so it counts as stuck only if it has failed.
-        stuck_for = sa.case((has_failed | ~pending.c.large, age), else_=0)
-        totals = sa.select(sa.func.count(), sa.func.max(age), sa.func.max(stuck_for))
-        errors = sa.select(pending.c.last_error).where(has_failed).order_by(pending.c.created_at)
+        totals = sa.select(sa.func.count(), sa.func.max(_AGE)).select_from(pending)
+        errors = sa.select(pending.c.last_error).where(pending.c.last_error != "")
+        # A held row's message would hide the error of the row that holds it up.
+        oldest_first = (pending.c.last_error == HELD, pending.c.created_at)
         with self._database.snapshot() as snapshot:
-            [(rows, oldest, stuck)] = snapshot.fetch(totals.select_from(pending))
-            error = snapshot.fetch(errors.limit(1))
-        return Overview(rows, oldest or 0, stuck or 0, error[0][0] if error else "")
+            [(rows, oldest)] = snapshot.fetch(totals)
+            error = snapshot.fetch(errors.order_by(*oldest_first).limit(1))
+        return Overview(rows, oldest or 0, error[0][0] if error else "")
 
     def _read(self, statement: Any) -> list[Row]:
         with self._database.snapshot() as snapshot:
             found = snapshot.fetch(statement)
         return [
-            Row(row_id, Target(kind, _decoded(target)), bool(large), *rest)
+            Row(row_id, Target(kind, decoded(target)), bool(large), *rest)
             for row_id, kind, target, large, *rest in found
         ]
 
@@ -204,36 +202,10 @@ def _bulk_insert(connection: "sa.Connection", rows: Sequence[Row]) -> None:
     connection.execute(pending.insert(), values)
 
 
-def _merged(rows: Iterable[Row]) -> list[Row]:
-    """One row for each target: the first, with the others' history."""
-    by_target: dict[Target, Row] = {}
-    for row in rows:
-        first = by_target.setdefault(row.target, row)
-        if first is not row:
-            # For a policy or a set, the first row's flag wins, because it is the latest estimate.
-            is_measured = row.target.kind in _SIZED_KINDS
-            by_target[row.target] = first._replace(
-                large=first.large and (row.large or is_measured),
-                attempts=max(first.attempts, row.attempts),
-                last_error=first.last_error or row.last_error,
-                age=max(first.age, row.age),
-            )
-    return list(by_target.values())
-
-
 def _values(row: Row) -> dict[str, Any]:
     return row._asdict() | {
         "kind": row.target.kind,
-        "target": _encoded(row.target.id),
+        "target": encoded(row.target.id),
         "attempts": row.attempts + row.is_leased,
         "last_error": storable(row.last_error),
     }
-
-
-def _encoded(text: str) -> str:
-    """Percent-encode: a key holds a tenant's text, which the table's character set might refuse."""
-    return urllib.parse.quote(text, errors="surrogateescape")
-
-
-def _decoded(text: str) -> str:
-    return urllib.parse.unquote(text, errors="surrogateescape")

@@ -2,10 +2,12 @@
 
 from collections.abc import Callable
 
-from networking_calico.errors import UnavailableError
 from networking_calico.pending.processor import Processor
 from networking_calico.pending.table import Share
 from networking_calico.reconciler.scope import PAGE_SIZE
+from networking_calico.reminders import Reminders
+
+_IDLE_SUMMARY_SECONDS = 5
 
 
 class Taker:
@@ -15,20 +17,15 @@ class Taker:
         self._processor = processor
         self._share = share
         self._is_over = is_over
-        self._limit = PAGE_SIZE
+        self._summaries = Reminders(_IDLE_SUMMARY_SECONDS)
 
     def step(self) -> None:
-        """Work until nothing is due. Raises at an outage, which would stop the next batch too."""
+        """Work until nothing is due. Raises a fault that would stop the next batch too."""
         processor = self._processor
-        try:
-            while not self._is_over() and (
-                rows := processor.table.take_due(self._share, self._limit)
-            ):
-                error = processor.process(rows)
-                if isinstance(error, UnavailableError):
-                    raise error
-                # Halving the batch isolates a row that etcd refuses, so the others get through.
-                self._limit = max(1, len(rows) // 2) if error else min(2 * self._limit, PAGE_SIZE)
-        finally:
-            if self._share is Share.SMALL:
-                processor.backlog_log.sum_up(processor.table.backlog())
+        while not self._is_over() and (rows := processor.table.take_due(self._share, PAGE_SIZE)):
+            error = processor.process(rows)
+            processor.sum_up()
+            if error:
+                raise error
+        if self._share is Share.SMALL and self._summaries.is_due():
+            processor.sum_up()

@@ -8,7 +8,9 @@ from networking_calico.errors import Error
 from networking_calico.mirror.object_type import ObjectType
 from networking_calico.model.notices import Code, Notice
 from networking_calico.model.plan import Change, Counts
-from networking_calico.model.targets import Target
+from networking_calico.model.targets import Scope, Target
+
+HELD = "it opens traffic, so it waits for a pending change that closes some"
 
 
 class Miss(enum.Enum):
@@ -21,7 +23,7 @@ class Miss(enum.Enum):
 
 @dataclasses.dataclass(frozen=True)
 class Outcome:
-    """Every target of the scope that is not in ``retry`` is now right in etcd."""
+    """Every target of the scope that is in neither ``retry`` nor ``held`` is now right in etcd."""
 
     # As first read; empty if that read failed.
     counts: Mapping[ObjectType, Counts] = dataclasses.field(default_factory=dict)
@@ -30,6 +32,7 @@ class Outcome:
     missed: tuple[tuple[Change, Miss], ...] = ()
     notices: tuple[Notice, ...] = ()
     retry: Mapping[Target, str] = dataclasses.field(default_factory=dict)  # with the reason
+    held: Scope = frozenset()  # has lost what it is to lose, but may not gain yet
     error: Error | None = None  # what stopped the work
 
     def followed_by(self, later: "Outcome") -> "Outcome":
@@ -43,5 +46,6 @@ class Outcome:
             missed=self.missed + later.missed,
             notices=tuple(dict.fromkeys([*self.notices, *news])),
             retry={**self.retry, **later.retry},
+            held=self.held | later.held,
             error=later.error,
         )

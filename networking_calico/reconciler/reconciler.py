@@ -5,7 +5,7 @@ docs/architecture.rst has the numbered rules that this follows, and why they are
 
 import dataclasses
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 import tenacity
 
@@ -15,6 +15,8 @@ from networking_calico.etcd.refusals import RevisionGoneError, WrongEtcdError
 from networking_calico.mirror.object_type import Backends
 from networking_calico.model.keys import EtcdKey
 from networking_calico.model.notices import Code, Notice
+from networking_calico.model.order import WriteOrder
+from networking_calico.model.plan import Action, Change
 from networking_calico.model.targets import KEY, Scope, Target, scope_of
 from networking_calico.reconciler import reader, writer
 from networking_calico.reconciler.outcome import Outcome
@@ -34,16 +36,43 @@ _BUG = "it met a bug in networking-calico; the log has the details"
 _UNANSWERED = "etcd did not answer a write, which may yet be applied"
 _UNSETTLED = f"it was still changing after {MAX_ROUNDS} rounds"
 
+# Called before traffic is opened, with the objects that would gain and the scope that was read. It
+# may close traffic outside that scope. Its outcome has those changes, and the objects to hold back.
+BeforeOpening = Callable[[Scope, Scope], Outcome]
+
+
+def hold_nothing(_gaining: Scope, _scope: Scope) -> Outcome:
+    return Outcome()
+
+
+def hold_everything(gaining: Scope, _scope: Scope) -> Outcome:
+    return Outcome(held=gaining)
+
+
+def _reraise_bug(fault: Exception) -> Error:
+    if isinstance(fault, Error):
+        return fault
+    raise fault
+
 
 class Reconciliation:
     """Brings one scope in etcd into line with Neutron. Safe beside any number of others.
 
     The scope has no fan-outs, and at most ``PAGE_SIZE`` objects. An expected fault is never
-    raised: it becomes the outcome's ``error``.
+    raised: it becomes the outcome's ``error``. With ``as_error``, so does a bug.
     """
 
-    def __init__(self, backends: Backends, scope: Scope, timed: Stopwatch | None = None) -> None:
+    def __init__(
+        self,
+        backends: Backends,
+        scope: Scope,
+        before_opening: BeforeOpening = hold_nothing,
+        as_error: Callable[[Exception], Error] = _reraise_bug,
+        timed: Stopwatch | None = None,
+    ) -> None:
         self._backends = backends
+        self._as_error = as_error
+        self._before_opening = before_opening
         self._timed = timed or Stopwatch()
         self._outcome = Outcome()
         self._rounds = 0
@@ -57,8 +86,8 @@ class Reconciliation:
             while self._to_do and self._rounds < MAX_ROUNDS:
                 self._rounds += 1
                 self._write_once()
-        except Error as error:
-            self._stop(error)
+        except Exception as fault:  # noqa: BLE001 - ``as_error`` decides
+            self._stop(self._as_error(fault))
 
     def finish(self) -> Outcome:
         """Write what is left. Then reread Neutron, and redo the objects that have changed."""
@@ -66,8 +95,8 @@ class Reconciliation:
         while self._unchecked:
             try:
                 self._to_do |= self._overtaken()  # rule 4
-            except Error as error:
-                self._stop(error)
+            except Exception as fault:  # noqa: BLE001 - as above
+                self._stop(self._as_error(fault))
             self._unchecked = {}
             self.write()
         if not self._to_do:
@@ -79,21 +108,39 @@ class Reconciliation:
     def _write_once(self) -> None:
         store = self._backends.store
         reading, planned = _plan(self._backends, self._to_do, self._timed)  # rules 1, 2 and 5
-        keys = [change.etcd_key for change in planned.changes]
-        for key in keys:
-            self._unchecked[key] = reading.sides[mirror.TYPE_OF_KIND[key.kind]].records.get(
-                key.owner
-            )
+        order = WriteOrder(planned.changes, self._backends.keyspace)
+        cleared = self._clear_the_way(order, planned)
+        self._add(dataclasses.replace(planned, changes=()).followed_by(cleared))
 
+        steps = order.steps({target.id for target in cleared.held})
+        keys = [change.etcd_key for step in steps for change in step.changes]
+        for key in keys:
+            records = reading.sides[mirror.TYPE_OF_KIND[key.kind]].records
+            self._unchecked[key] = records.get(key.owner)
         unanswered_before = store.unanswered
-        written = writer.write(store, planned.changes, reading.revision, self._timed)  # rules 3, 7
+        written = writer.write(store, steps, reading.revision, self._timed)  # rules 3 and 7
         if store.unanswered != unanswered_before:
             written = dataclasses.replace(written, retry=dict.fromkeys(_scope(keys), _UNANSWERED))
-        this_round = dataclasses.replace(planned, changes=()).followed_by(written)
-        self._outcome = self._outcome.followed_by(this_round)
-        if written.error:
-            raise written.error
-        self._to_do = _scope(change.etcd_key for change, _ in written.missed)
+        self._add(written)
+
+        halves = (c for c in written.changes if c.is_partial and _target(c) not in cleared.held)
+        missed = (change for change, _ in written.missed)
+        self._to_do = _scope(change.etcd_key for change in (*halves, *missed))
+
+    def _clear_the_way(self, order: WriteOrder, planned: Outcome) -> Outcome:
+        if not order.opening:
+            return Outcome()
+        in_hand = self._to_do.difference(planned.retry)
+        cleared = self._before_opening(Scope(map(_target, order.opening)), in_hand)
+        # A held object's ID would not find the old keys that it has yet to give up.
+        deletions = (change for change in planned.changes if change.action is Action.DELETE)
+        old_keys = _scope(each.etcd_key for each in deletions if _target(each) in cleared.held)
+        return dataclasses.replace(cleared, held=cleared.held | old_keys)
+
+    def _add(self, outcome: Outcome) -> None:
+        self._outcome = self._outcome.followed_by(outcome)
+        if outcome.error:
+            raise outcome.error
 
     def _overtaken(self) -> Scope:
         """The unchecked keys whose objects have changed in Neutron since they were read."""
@@ -138,11 +185,10 @@ def _plan(backends: Backends, scope: Scope, timed: Stopwatch) -> tuple[reader.Re
             plans[object_type] = object_type.plan(backends, sides)
     notices = tuple(notice for plan in plans.values() for notice in plan.notices)
     retry = {target: why for plan in plans.values() for target, why in plan.retry.items()}
-    steps = writer.in_steps(change for plan in plans.values() for change in plan.changes)
     return reading, Outcome(
         counts={object_type: plan.counts for object_type, plan in plans.items()},
         correct=tuple(key for plan in plans.values() for key in plan.correct),
-        changes=tuple(change for step in steps for change in step),
+        changes=tuple(change for plan in plans.values() for change in plan.changes),
         notices=notices,
         retry={**retry, **_retries_after_bugs(backends, scope, notices)},
     )
@@ -154,6 +200,10 @@ def _retries_after_bugs(
     if not (buggy := {notice.id for notice in notices if notice.code is Code.BUG}):
         return {}
     return {each: _BUG for each in scope if object_of(each, backends.keyspace)[1] in buggy}
+
+
+def _target(change: Change) -> Target:
+    return mirror.TYPE_OF_KIND[change.etcd_key.kind].target(change.etcd_key.owner)
 
 
 def _scope(keys: Iterable[EtcdKey]) -> Scope:

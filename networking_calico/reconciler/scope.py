@@ -1,4 +1,4 @@
-"""What a target stands for: its object, the objects of a fan-out, their sizes and their keys."""
+"""What a target stands for: its object, the objects of a fan-out, their sizes, projects, keys."""
 
 from collections.abc import Collection, Iterable
 
@@ -6,7 +6,6 @@ from networking_calico import mirror
 from networking_calico.mirror.object_type import Backends, ObjectType
 from networking_calico.model.keys import Keyspace
 from networking_calico.model.targets import KEY, Scope, Target, ids_in, scope_of
-from networking_calico.sources.objects import Size
 
 # The most objects in a scope: one SQL IN list, and 7 etcd transactions of 125. Under eventlet, this
 # also bounds the work that a thread does before it yields.
@@ -43,15 +42,26 @@ def expand(backends: Backends, fan_outs: Collection[Target]) -> dict[Target, Sco
     return scopes
 
 
-def estimate_sizes(backends: Backends, targets: Collection[Target]) -> dict[Target, Size]:
-    """Estimate the sizes of the policies and sets among the targets. Other types are left out."""
-    sizes: dict[Target, Size] = {}
+def estimate_sizes(backends: Backends, targets: Collection[Target]) -> dict[Target, int]:
+    """Estimate the bytes of the policies and sets among the targets. Other types are left out."""
+    sizes: dict[Target, int] = {}
     for object_type in mirror.TYPES:
         if object_type.estimate_sizes and (ids := ids_in(targets, object_type.target_kind)):
             with backends.database.snapshot() as snapshot:
                 found = object_type.estimate_sizes(snapshot, ids)
             sizes |= {object_type.target(each): size for each, size in found.items()}
     return sizes
+
+
+def neighbours(backends: Backends, targets: Collection[Target]) -> dict[Target, set[str]]:
+    """For each object, the projects whose pending revocations bear on it."""
+    with backends.database.snapshot() as snapshot:
+        return {
+            object_type.target(object_id): project_ids
+            for object_type in mirror.TYPES
+            if (ids := ids_in(targets, object_type.target_kind))
+            for object_id, project_ids in object_type.neighbours(snapshot, ids).items()
+        }
 
 
 def find_keys_of_ports(backends: Backends, port_ids: Collection[str]) -> set[str]:

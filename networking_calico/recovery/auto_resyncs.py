@@ -1,6 +1,5 @@
 """The full resyncs that Neutron runs by itself: when it starts, and when etcd has lost writes."""
 
-import functools
 import json
 import logging
 import threading
@@ -10,11 +9,10 @@ from oslo_log import log
 from networking_calico import background
 from networking_calico.errors import StoppedError
 from networking_calico.mirror.object_type import Backends
-from networking_calico.recovery import leftovers, messages, monitor, repairs
+from networking_calico.recovery import messages, monitor, repairs
 from networking_calico.recovery.marker import Marker
 from networking_calico.recovery.marker_row import Side, State
 from networking_calico.resync.report import Request
-from networking_calico.resync.run import Resync
 from networking_calico.retry import repeat, until_done
 
 LOG = log.getLogger(__name__)
@@ -70,9 +68,9 @@ class AutoResyncs:
             renewal = ("lease on the recovery", self._marker.renew_lease, _RENEW_LEASE_SECONDS)
             background.start(repeat, *renewal, has_ended.wait)
         try:
-            database, client = self._backends.database, self._backends.store.client
-            keep = functools.partial(leftovers.reason_to_keep, database, client)
-            report = Resync(self._backends, Request(), self._stopping, keep).run()
+            report = repairs.new_resync(
+                self._backends, Request(), self._stopping, lambda: before
+            ).run()
         finally:
             has_ended.set()
         repairs.record(self._backends, self._marker, occasion.lower(), before, report)

@@ -9,7 +9,7 @@ from networking_calico.etcd.gate import Permit, UnpairedError
 from networking_calico.model.pairs import Relation
 from networking_calico.recovery import messages
 from networking_calico.recovery.marker import Marker
-from networking_calico.recovery.marker_row import Side
+from networking_calico.recovery.marker_row import Side, State
 from networking_calico.recovery.verdicts import (
     NEEDS_TAKE_OVER,
     UNDECIDED,
@@ -55,6 +55,9 @@ class Clearance:
             self.warning = self.warning or messages.UNRECORDED_LOSS
         permit = self._marker.permit_for(finding)
         return permit._replace(marker_may_move=True) if self._only_reads else permit
+
+    def latest_state(self) -> State:
+        return self.findings[-1].expected_state
 
     def _refusal(self, finding: Finding) -> str:
         verdict = finding.verdict

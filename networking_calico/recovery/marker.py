@@ -8,7 +8,7 @@ import socket
 from typing import Any
 
 from networking_calico.db.database import Database
-from networking_calico.db.tables import Now, markers, pending, storable
+from networking_calico.db.tables import Now, is_due, markers, pending, storable
 from networking_calico.errors import UnavailableError
 from networking_calico.etcd.client import Client
 from networking_calico.etcd.gate import Permit, UnpairedError
@@ -51,6 +51,10 @@ class Marker:
         )
         self._client.prefer(finding.etcd.client.urls[0])
         return finding
+
+    def read(self) -> State:
+        """The row alone, with no look at etcd."""
+        return self._row.read()
 
     def peek(self) -> State:
         """The state, with any reset that has yet to be recorded. This writes nothing."""
@@ -115,6 +119,7 @@ class Marker:
         is_related = finding.relation is not Relation.UNRELATED
         pair = pairs.mint(state.point, theirs) if is_related else pairs.mint(state.point)
         news = {"serial": max(state.serial, theirs.serial), "resets": state.resets + 1}
+        news["checked_revision"] = cleared.etcd.etcd_revision
         # The row goes first. After a crash here, a related etcd is an earlier point of our history.
         # An unrelated one is still foreign, and can be taken over again.
         if not self._row.update(state, revision=0, **news, **pair_columns(pair), **_FORGET_VERDICT):
@@ -125,8 +130,13 @@ class Marker:
     def note_worker_is_up(self) -> None:
         self._row.set(worker_seen_at=Now())
 
+    def note_checked(self, state: State, revision: int, history_bytes: int) -> None:
+        """Store the checkpoint of the watch for drift, unless a reset has since moved it."""
+        values = {"checked_revision": revision, "checked_at": Now(), "history_bytes": history_bytes}
+        self._row.set(markers.c.resets == state.resets, **values)
+
     def lease_recovery(self) -> bool:
-        is_free = markers.c.claimed_until <= Now()
+        is_free = is_due(markers.c.claimed_until, _LEASE_SECONDS)
         return self._row.set(is_free, claimed_until=Now() + _LEASE_SECONDS)
 
     def renew_lease(self) -> None:
@@ -190,6 +200,7 @@ class Marker:
         # With no revision, a server of format 2 has recorded the loss, and only the ID is lacking.
         if state.revision:
             found |= _reset_columns(finding) | {"lost_at": Now(), "lost_revision": revision}
+            found["checked_revision"] = revision
             if revision < state.revision or self._has_another_history(finding):
                 since = state.trusted_at if state.rewound_at else state.advanced_at
                 found |= {"rewound_at": Now(), "last_rewind_at": Now(), "trusted_at": since}

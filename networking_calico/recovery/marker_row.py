@@ -57,7 +57,7 @@ class State(NamedTuple):
     def has_live_worker(self) -> bool:
         """False when none of our workers has been able to reach both sides for a while."""
         seen_at = max(self.advanced_at, self.worker_seen_at)
-        return bool(seen_at) and self.now - seen_at < _STALE_SECONDS
+        return bool(seen_at) and abs(self.now - seen_at) < _STALE_SECONDS
 
     @property
     def is_in_use(self) -> bool:

@@ -47,7 +47,7 @@ class Monitor:
         self.may_write = verdict in WRITABLE
         if verdict is not Verdict.IN_STEP:
             self._marker.note_worker_is_up()
-        elif state.now - state.advanced_at >= ADVANCE_SECONDS:
+        elif abs(state.now - state.advanced_at) >= ADVANCE_SECONDS:  # The clock may step back.
             self._marker.advance(as_worker=True)
 
         if not self.may_write:

@@ -29,10 +29,10 @@ class Totals:
 def refusal(totals: Totals, max_percent: int) -> RefusedError | None:
     if max_percent >= OFF:
         return None
-    return _too_many_deletes(totals, max_percent) or _wrong_region(totals)
+    return too_many_deletes(totals, max_percent) or wrong_region(totals)
 
 
-def _too_many_deletes(totals: Totals, max_percent: int) -> RefusedError | None:
+def too_many_deletes(totals: Totals, max_percent: int) -> RefusedError | None:
     if totals.stale >= _SOME_KEYS and totals.stale == totals.owned:
         limit = "all of them"
     elif totals.stale >= _MANY_KEYS and totals.stale * 100 > totals.owned * max_percent:
@@ -47,7 +47,7 @@ def _too_many_deletes(totals: Totals, max_percent: int) -> RefusedError | None:
     )
 
 
-def _wrong_region(totals: Totals) -> RefusedError | None:
+def wrong_region(totals: Totals) -> RefusedError | None:
     """Detect a mistyped region: nothing is deleted, but most policies exist under another one."""
     [(region, count)] = totals.policies_elsewhere.most_common(1) or [("", 0)]
     if count * 2 <= totals.groups or totals.missing < _SOME_KEYS:

@@ -4,18 +4,25 @@ import dataclasses
 import itertools
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 
 from networking_calico import background, mirror
 from networking_calico.errors import InputError
 from networking_calico.mirror.object_type import Backends
 from networking_calico.model import keys
+from networking_calico.model.notices import Code
 from networking_calico.model.plan import Change, Counts
-from networking_calico.model.targets import KEY, Scope, scope_of
+from networking_calico.model.targets import KEY, Scope, Target, scope_of
 from networking_calico.reconciler.change_log import ChangeLog, as_error
 from networking_calico.reconciler.outcome import Outcome
-from networking_calico.reconciler.reconciler import Reconciliation, preview
-from networking_calico.reconciler.scope import estimate_sizes, types_in
+from networking_calico.reconciler.reconciler import (
+    BeforeOpening,
+    Reconciliation,
+    hold_everything,
+    hold_nothing,
+    preview,
+)
+from networking_calico.reconciler.scope import PAGE_SIZE, types_in
 from networking_calico.reconciler.stopwatch import Stopwatch
 from networking_calico.resync import audit, guard
 from networking_calico.resync.locator import Locator
@@ -33,7 +40,10 @@ _SETTINGS = scope_of(KEY, keys.SETTINGS)
 
 
 class Resync:
-    """``stop`` ends the work between two requests. ``Scanner`` explains the later arguments."""
+    """``stop`` ends the work between two requests.
+
+    ``Scanner`` and ``Reconciliation`` explain the later arguments.
+    """
 
     def __init__(
         self,
@@ -44,7 +54,10 @@ class Resync:
         progress: Progress = lambda *_: None,
         *,
         may_fork: bool = False,
+        before_opening: BeforeOpening = hold_nothing,
     ) -> None:
+        self._before_opening = before_opening
+        self._failed = threading.Event()
         self._backends = backends
         self._request = request
         self._stop = stop
@@ -60,11 +73,12 @@ class Resync:
     def run(self) -> Report:
         """Raises only for a name that is unknown or ambiguous. Other faults are in the report."""
         try:
-            pages = self._scan() if self._request.selection.everything else self._locate()
+            work = self._scan() if self._request.selection.everything else self._locate()
+            self._targets_in_all = len(work) + sum(map(len, self._last_pages()))
             if self._request.dry_run:
-                self._preview(pages)
+                self._preview(self._all_pages(work))
             else:
-                self._repair(pages)
+                self._repair(work)
         except InputError:
             raise
         except (Exception, KeyboardInterrupt) as fault:  # noqa: BLE001 - the report must be made
@@ -73,21 +87,19 @@ class Resync:
         self._log.summary(report.warnings, report.phases, dry_run=self._request.dry_run)
         return report
 
-    def _scan(self) -> Iterator[Scope]:
+    def _scan(self) -> Work:
         drift = self._scanner.scan()
-        pages = itertools.chain(self._pages(drift.work), [_SETTINGS])
-        self._targets_in_all += len(_SETTINGS)
         if refusal := guard.refusal(drift.totals, self._backends.settings.max_delete_percent):
             if self._request.lists_changes:
-                for page in pages:
+                for page in self._all_pages(drift.work):
                     self._tally.list_changes(preview(self._backends, page).changes)
             raise refusal
         self._log.correct(self._scanner.keys_in_sync(drift))
         self._note(Scope(), drift.in_sync)
         self._note(Scope(), Outcome(notices=audit.warnings(self._backends, None)))
-        return pages
+        return drift.work
 
-    def _locate(self) -> Iterator[Scope]:
+    def _locate(self) -> Work:
         self._progress("Reading", 0, None)
         locator = Locator(self._backends, self._timed)
         selection = locator.with_ids(self._request.selection)
@@ -96,26 +108,42 @@ class Resync:
         without_endpoint = audit.ports_without_endpoint(self._backends, set(selection.ports))
         others = audit.warnings(self._backends, work.ids[mirror.PORTS])
         self._note(Scope(), Outcome(notices=(*unknown, *without_endpoint, *others)))
-        return self._pages(work)
+        return work
 
-    def _pages(self, work: Work) -> Iterator[Scope]:
-        self._targets_in_all = len(work)
-        sizes = estimate_sizes(self._backends, work.of_unbounded_size())
-        return work.pages(self._backends.keyspace, sizes)
+    def _all_pages(self, work: Work) -> Iterable[Scope]:
+        return itertools.chain(work.sized_pages(self._backends), self._last_pages())
 
-    def _repair(self, pages: Iterator[Scope]) -> None:
-        """After an error no further page is begun, so the cluster settings are not written."""
-        failed = threading.Event()
+    def _last_pages(self) -> list[Scope]:
+        return [_SETTINGS] if self._request.selection.everything else []
+
+    def _repair(self, work: Work) -> None:
+        """Rule 7 across pages: sets and ports lose, policies change, and sets and ports gain."""
+        backends = self._backends
+        if len(work) <= PAGE_SIZE and len(pages := list(work.sized_pages(backends))) == 1:
+            self._reconcile(pages)
+        else:
+            losers, policies, rest = work.in_passes(backends.keyspace)
+            held = self._reconcile(losers.sized_pages(backends), only_closes=True)
+            self._reconcile(policies.sized_pages(backends))
+            self._reconcile(Work.of(held, backends.keyspace).sized_pages(backends), is_repeat=True)
+            self._reconcile(rest.sized_pages(backends))
+        self._reconcile(self._last_pages())
+
+    def _reconcile(
+        self, pages: Iterable[Scope], *, only_closes: bool = False, is_repeat: bool = False
+    ) -> set[Target]:
+        """Returns what has yet to gain, if it ``only_closes``. No page is begun after an error."""
+        before_opening = hold_everything if only_closes else self._before_opening
 
         def reconcile(page: Scope) -> Outcome:
-            if failed.is_set():
+            if self._failed.is_set():
                 return Outcome()
-            outcome = Reconciliation(self._backends, page, self._timed).finish()
-            if outcome.error:
-                failed.set()
+            work = Reconciliation(self._backends, page, before_opening, timed=self._timed)
+            if (outcome := work.finish()).error:
+                self._failed.set()
             return outcome
 
-        keyspace = self._backends.keyspace
+        keyspace, held = self._backends.keyspace, set[Target]()
         for types, alike in itertools.groupby(pages, lambda page: types_in(page, keyspace)):
             # Only pages of nothing but ports may overlap: none of them depends on another.
             width = _PAGES_UNDER_WAY if types == {mirror.PORTS} else 1
@@ -123,7 +151,16 @@ class Resync:
                 outcome = future.result()
                 if not outcome.counts:
                     self._tally.leave_unfinished(types)
-                self._note(page, outcome)
+                if only_closes:
+                    held |= outcome.held
+                    # What the page only depends on is counted with its own page.
+                    counts = {each: own for each, own in outcome.counts.items() if each in types}
+                    outcome = dataclasses.replace(outcome, counts=counts, held=Scope())
+                if is_repeat:
+                    self._note(Scope(), _without_findings(outcome))
+                else:
+                    self._note(page, outcome)
+        return held
 
     def _preview(self, pages: Iterable[Scope]) -> None:
         """Report a change only if it is still needed later, and nobody has written its key."""
@@ -153,6 +190,12 @@ class Resync:
             self._progress(activity, self._targets_done, self._targets_in_all)
         # Under eventlet this lets the process's other threads run, the leader's among them.
         time.sleep(0)
+
+
+def _without_findings(outcome: Outcome) -> Outcome:
+    """For objects that an earlier pass has counted, and warned of."""
+    faults = tuple(each for each in outcome.notices if each.code in (Code.BUG, Code.UNSETTLED))
+    return dataclasses.replace(outcome, counts={}, correct=(), notices=faults)
 
 
 def _key_and_revision(change: Change) -> tuple[str, int]:

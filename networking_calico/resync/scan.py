@@ -57,6 +57,7 @@ class _Wanted:
         self.digests = array.array("q")
         self.warnings: list[Notice] = []
         self.suspects: set[str] = set()  # objects that the reconciler has to look at
+        self.altered: set[str] = set()  # those of them that have a key with another value
 
     def add(self, owner: str, key: str, digest: int) -> None:
         self.owners.append(owner)
@@ -72,6 +73,8 @@ class _Wanted:
                 self.suspects.add(owner)
             if found is None:
                 missing.append(owner)
+            elif found != digest:
+                self.altered.add(owner)
         return missing
 
 
@@ -220,6 +223,7 @@ class Scanner:
                 own_stale = [*self._stale_keys(object_type, unmatched, revision), *leftovers]
             owned += len(leftovers)
             stale += (each.key for each in own_stale)
+            own.altered.update(each.owner for each in own_stale if self._keyspace.owns(each.key))
             # An object with a stale key is counted, and warned of, when it is reconciled.
             if with_stale_key := {each.owner for each in own_stale}:
                 warned = (each.id for each in own.warnings)
@@ -232,7 +236,8 @@ class Scanner:
         groups = len(wanted[mirror.SECURITY_GROUPS].owners)
         elsewhere = self._count_elsewhere(set(missing[mirror.SECURITY_GROUPS]), groups)
         totals = Totals(owned, len(stale), sum(map(len, missing.values())), groups, elsewhere)
-        work = Work({object_type: own.suspects for object_type, own in wanted.items()}, stale)
+        suspects = {object_type: own.suspects for object_type, own in wanted.items()}
+        work = Work(suspects, stale, set().union(*(own.altered for own in wanted.values())))
         return Drift(revision, work, Outcome(counts, notices=tuple(warnings)), totals)
 
     def _own_keys(self, object_type: ObjectType, revision: int) -> Iterator[str]:

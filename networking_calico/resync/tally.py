@@ -12,7 +12,7 @@ from networking_calico.mirror.object_type import ObjectType
 from networking_calico.model.notices import Code, Notice
 from networking_calico.model.plan import Action, Change, Counts
 from networking_calico.model.targets import Target
-from networking_calico.reconciler.outcome import Miss, Outcome
+from networking_calico.reconciler.outcome import HELD, Miss, Outcome
 from networking_calico.reconciler.reconciler import MAX_ROUNDS
 from networking_calico.reconciler.stopwatch import TIMERS, Stopwatch
 from networking_calico.resync.report import Report, Request, UnsettledError
@@ -29,6 +29,7 @@ class Tally:
         self._changes: list[Change] = []
         self._notices: dict[Notice, None] = {}  # an ordered set
         self._retry: dict[Target, str] = {}
+        self._held: set[Target] = set()
         self._error: Error | None = None
         self._unfinished: set[ObjectType] = set()
         self._has_sent_writes = False
@@ -36,8 +37,10 @@ class Tally:
     def add(self, outcome: Outcome) -> None:
         for object_type, counts in outcome.counts.items():
             self._counts[object_type] = self._counts[object_type].plus(counts)
-        self._actions.update((_type_of(change), change.action) for change in outcome.changes)
-        self.list_changes(outcome.changes)
+        whole = [change for change in outcome.changes if not change.is_partial]
+        self._actions.update((_type_of(change), change.action) for change in whole)
+        self.list_changes(whole)
+        self._held |= outcome.held
         self._notices |= dict.fromkeys(outcome.notices)
         self._retry |= outcome.retry
         misses = {miss for _, miss in outcome.missed}
@@ -68,7 +71,7 @@ class Tally:
             changes=tuple(changes),
             warnings=(*self._having(Code.WARNING, Code.UNKNOWN_OBJECT), *self._shared_causes()),
             writes=self._actions.total(),
-            retry=self._retry,
+            retry=self._retry | dict.fromkeys(self._held, HELD),
             error=self._error or self._unsettled_error(),
             finished_at=datetime.datetime.now(datetime.timezone.utc),
             total_ms=round((time.monotonic() - request.started) * 1000),
@@ -98,6 +101,11 @@ class Tally:
             return UnsettledError(
                 f"{len(keys)} keys were still changing after {MAX_ROUNDS} rounds, among them "
                 f"{min(keys)!r}; run it again"
+            )
+        if self._held:
+            return UnsettledError(
+                f"{len(self._held)} objects are not fully written, among them {min(self._held)}: "
+                f"{HELD}; 'calico-neutron status' says why that fails"
             )
         return None
 

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable
-from typing import Any, NamedTuple
+from typing import Any
 
 from sqlalchemy import exists, func, select
 
@@ -42,19 +42,14 @@ _RULES = _query(
     "remote_ip_prefix remote_group_id remote_address_group_id",
 )
 _GROUP_ADDRESSES = _query(s.group_addresses, "address_group_id address")
-_RULE_KINDS = (s.groups.c.id, s.groups.c.project_id, s.rules.c.remote_address_group_id)
-_RULE_COUNTS = Query(
-    select(*_RULE_KINDS, func.count())
-    .join_from(s.groups, s.rules, s.rules.c.security_group_id == s.groups.c.id)
-    .group_by(*_RULE_KINDS)
-)
+_RULE_KINDS = (s.rules.c.security_group_id, s.rules.c.remote_address_group_id)
+_RULE_COUNTS = Query(select(*_RULE_KINDS, func.count()).group_by(*_RULE_KINDS))
 _ADDRESS_BYTES = Query(
     select(
         s.group_addresses.c.address_group_id,
         func.sum(func.length(s.group_addresses.c.address) + len('"",')),
     ).group_by(s.group_addresses.c.address_group_id)
 )
-_ADDRESS_GROUP_PROJECTS = _query(s.address_groups, "id project_id")
 _NAMED_ADDRESS_GROUPS = Query(
     select(s.address_groups.c.id).where(
         exists().where(s.rules.c.remote_address_group_id == s.address_groups.c.id)
@@ -149,35 +144,22 @@ def read_address_groups(snapshot: Snapshot, ids: Ids) -> dict[str, AddressGroup]
     return {each: AddressGroup(each, _values(members.get(each, ()))) for each in named}
 
 
-class Size(NamedTuple):
-    """The estimated size of an object's resource, and the project whose budget pays for it."""
-
-    project_id: str
-    bytes: int
-
-
-def estimate_policies(snapshot: Snapshot, ids: Collection[str]) -> dict[str, Size]:
-    """Estimate the policies' sizes in SQL, without fetching any rule or address.
+def estimate_policies(snapshot: Snapshot, ids: Collection[str]) -> dict[str, int]:
+    """Estimate the policies' bytes in SQL, without fetching any rule or address.
 
     A policy is counted with its address groups even if they are sets, since those may have to be
     written first.
     """
     rules = snapshot.rows(_RULE_COUNTS, ids)
-    address_bytes = dict(snapshot.rows(_ADDRESS_BYTES, {row[2] for row in rules} - {None}))
-    sizes: dict[str, Size] = {}
-    for group_id, project_id, address_group_id, count in rules:
-        so_far = sizes[group_id].bytes if group_id in sizes else 0
-        size = count * (_USUAL_RULE_BYTES + int(address_bytes.get(address_group_id, 0)))
-        sizes[group_id] = Size(project_id or "", so_far + size)
-    return sizes
+    address_bytes = estimate_network_sets(snapshot, {row[1] for row in rules} - {None})
+    sizes: dict[str, int] = defaultdict(int)
+    for group_id, address_group_id, count in rules:
+        sizes[group_id] += count * (_USUAL_RULE_BYTES + address_bytes.get(address_group_id, 0))
+    return dict(sizes)
 
 
-def estimate_network_sets(snapshot: Snapshot, ids: Collection[str]) -> dict[str, Size]:
-    address_bytes = dict(snapshot.rows(_ADDRESS_BYTES, ids))
-    return {
-        group_id: Size(project_id or "", int(address_bytes.get(group_id, 0)))
-        for group_id, project_id in snapshot.rows(_ADDRESS_GROUP_PROJECTS, ids)
-    }
+def estimate_network_sets(snapshot: Snapshot, ids: Collection[str]) -> dict[str, int]:
+    return {group_id: int(size) for group_id, size in snapshot.rows(_ADDRESS_BYTES, ids)}
 
 
 def read_ports(snapshot: Snapshot, ids: Ids) -> dict[str, Port]:

@@ -6,7 +6,8 @@ from networking_calico import background
 from networking_calico.errors import Error, UnavailableError
 from networking_calico.model.targets import Target
 from networking_calico.pending.processor import Processor
-from networking_calico.pending.table import Row, Share
+from networking_calico.pending.rows import Row
+from networking_calico.pending.table import Share
 from networking_calico.status.neutron_api import NeutronApi
 from networking_calico.status.port_statuses import PortStatuses
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import functools
 import gc
 import json
 import logging
@@ -17,12 +16,11 @@ from networking_calico.commands import configuration, output, signals
 from networking_calico.commands.resync.arguments import EXIT_DRIFT, EXIT_FAILED, EXIT_OK, Arguments
 from networking_calico.commands.resync.progress import ProgressLine
 from networking_calico.model.text import printable
-from networking_calico.recovery import leftovers
 from networking_calico.recovery.by_hand import resync_by_hand
+from networking_calico.recovery.repairs import new_resync
 from networking_calico.resync import guard
 from networking_calico.resync.report import Report, Request
 from networking_calico.resync.report_text import as_text
-from networking_calico.resync.run import Resync
 from networking_calico.wiring import Wiring
 
 LOG = log.getLogger(__name__)
@@ -66,13 +64,14 @@ def _resync(conf: cfg.ConfigOpts, arguments: Arguments, stop: threading.Event) -
     backends, marker, clearance = wire(conf, arguments).command_work(
         stop, only_reads=arguments.dry_run, take_over=arguments.take_over
     )
-    keep = functools.partial(leftovers.reason_to_keep, backends.database, backends.store.client)
     # Collect garbage rarely: a resync makes millions of objects, but almost no reference cycles.
     gc.freeze()
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     request = Request(arguments.selection, arguments.dry_run, arguments.as_text)
     with contextlib.closing(ProgressLine(sys.stderr)) as progress:
-        resync = Resync(backends, request, stop, keep, progress.note, may_fork=True)
+        resync = new_resync(
+            backends, request, stop, clearance.latest_state, progress.note, may_fork=True
+        )
         return resync_by_hand(backends, marker, clearance, resync)
 
 

@@ -27,7 +27,7 @@ from networking_calico.model.text import printable
 from networking_calico.pending import hooks, row_changes
 from networking_calico.pending import table as pending_table
 from networking_calico.pending.row_changes import RowChange
-from networking_calico.pending.table import STATUS, Row, new_row
+from networking_calico.pending.rows import STATUS, Row, new_row
 from networking_calico.wiring import PendingWork
 
 LOG = log.getLogger(__name__)

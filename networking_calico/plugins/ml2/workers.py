@@ -9,6 +9,9 @@ from collections.abc import Callable
 from oslo_log import log
 
 from networking_calico import background, wiring
+from networking_calico.drift import repairer, watcher
+from networking_calico.drift.repairer import Repairer
+from networking_calico.drift.watcher import Watcher
 from networking_calico.errors import Error
 from networking_calico.etcd.compaction import Compactor
 from networking_calico.etcd.election import STEP_SECONDS, Election, Term
@@ -22,7 +25,7 @@ from networking_calico.plugins.ml2.thread_worker import ThreadWorker
 from networking_calico.recovery.auto_resyncs import AutoResyncs
 from networking_calico.recovery.monitor import Monitor
 from networking_calico.resync.audit import SECURITY_GROUPS_OFF
-from networking_calico.retry import repeat, until_done
+from networking_calico.retry import promptly, repeat, until_done
 from networking_calico.status.follower import Follower
 from networking_calico.status.port_statuses import PortStatuses
 from networking_calico.status.rebinds import RebindTaker
@@ -74,14 +77,20 @@ class PendingWorker(_Worker):
 
         for share, step in steps.items():
             allowed = functools.partial(if_allowed, step)
-            background.start(repeat, share.value, allowed, _POLL_SECONDS, stopping.wait)
+            background.start(repeat, share.value, allowed, _POLL_SECONDS, promptly(stopping.wait))
 
 
 class ResyncWorker(_Worker):
+    """Runs the resyncs that need no operator, and repairs drift."""
+
     def run(self, stopping: threading.Event) -> None:
-        backends = self._wiring.backends(wiring.FOR_RESYNC, stopping)
         marker = self._pending_work().marker
-        backends.store.client.gate = Gate(marker.permit, wiring.PERMIT_SECONDS)
+        gate = Gate(marker.permit, wiring.PERMIT_SECONDS)
+        if self._settings.recovery_resync:
+            backends = self._wiring.gated_backends(wiring.FOR_DRIFT, gate)
+            step, wait = Repairer(backends, marker, stopping.is_set).step, promptly(stopping.wait)
+            background.start(repeat, "repair of drift", step, repairer.STEP_SECONDS, wait)
+        backends = self._wiring.gated_backends(wiring.FOR_RESYNC, gate, stopping)
         AutoResyncs(backends, marker, stopping).run()
 
 
@@ -109,7 +118,7 @@ class LeaderWorker(_Worker):
                 raise
             if term:
                 try:
-                    self._start_jobs(term, gate)
+                    self._start_jobs(term, gate, stopping)
                 except Exception:
                     term.end()
                     raise
@@ -122,7 +131,7 @@ class LeaderWorker(_Worker):
         except Error as error:
             LOG.warning("%s could not give up its lease, which will run out: %s", name, error)
 
-    def _start_jobs(self, term: Term, gate: Gate) -> None:
+    def _start_jobs(self, term: Term, gate: Gate, stopping: threading.Event) -> None:
         settings, (processor, _, marker) = self._settings, self._pending_work()
         database = processor.backends.database
         store = Store(self._wiring.client(_WATCH_SILENCE_SECONDS))
@@ -136,9 +145,11 @@ class LeaderWorker(_Worker):
 
         background.start(until_done, "check of floating IPs", correct_floating_ips, term.wait)
 
+        compactor = Compactor(store, settings.compaction_period, settings.compaction_min_revisions)
         if settings.compaction_period:
-            compactor = Compactor(
-                store, settings.compaction_period, settings.compaction_min_revisions
-            )
             check = compactor.check_if_due
             background.start(repeat, "compaction", check, _COMPACTION_POLL_SECONDS, term.wait)
+
+        backends = self._wiring.gated_backends(wiring.FOR_DRIFT, gate)
+        step = Watcher(backends, store, marker, compactor, term, stopping).step
+        background.start(repeat, "check for drift", step, watcher.STEP_SECONDS, promptly(term.wait))

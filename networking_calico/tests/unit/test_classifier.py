@@ -1,11 +1,11 @@
 """Which of a batch's rows are reconciled now."""
 
+from networking_calico.mirror.address_groups import OF_CHANGED_ADDRESSES
 from networking_calico.mirror.ports import OF_NETWORK, PORT, RIVALS_OF_PORT
 from networking_calico.mirror.security_groups import GROUP
 from networking_calico.model.targets import Target, scope_of
 from networking_calico.pending import classifier
-from networking_calico.pending.table import new_row
-from networking_calico.sources.objects import Size
+from networking_calico.pending.rows import merged, new_row
 
 
 def ports(prefix, count):
@@ -38,7 +38,7 @@ def test_a_fan_out_that_adds_no_object_costs_no_new_row():
 
 def test_a_policy_over_32_kb_is_put_back_as_large():
     small, large = (new_row(Target(GROUP, name)) for name in "ab")
-    sizes = {small.target: Size("p", 32_000), large.target: Size("p", 32_001)}
+    sizes = {small.target: 32_000, large.target: 32_001}
 
     classified = classifier.split_off_large([small, large], {}, sizes)
 
@@ -46,12 +46,31 @@ def test_a_policy_over_32_kb_is_put_back_as_large():
     assert targets(classified.new_for_later) == {large.target}
 
 
-def test_pacing_delays_only_the_project_that_has_to_wait():
-    greedy, first, second = (new_row(Target(GROUP, name)) for name in "abc")
-    sizes = {row.target: Size("modest", 1_600_000) for row in (first, second)}
-    sizes[greedy.target] = Size("greedy", 100_000)
+def test_a_large_batch_puts_back_what_has_to_wait_and_what_does_not_fit():
+    recent, first, second = (new_row(Target(GROUP, name)) for name in "abc")
+    sizes = {row.target: 1_600_000 for row in (recent, first, second)}
 
-    classified = classifier.pace([greedy, first, second], sizes, {"greedy": 25})
+    classified = classifier.fit_large_batch([recent, first, second], sizes, {recent.target: 12})
 
     assert classified.kept == [first]
-    assert {row.target.id: row.delay for row in classified.new_for_later} == {"a": 25, "c": 0}
+    assert {row.target.id: row.delay for row in classified.new_for_later} == {"a": 12, "c": 0}
+
+
+def test_a_fan_outs_objects_inherit_its_priority_even_if_they_have_rows():
+    fan_out = new_row(Target(OF_CHANGED_ADDRESSES, "a"))._replace(closes_for="shop")
+    plain = new_row(Target(GROUP, "g"))
+
+    classified = classifier.split_off_large(
+        [fan_out, plain], {fan_out.target: scope_of(GROUP, ["g"])}, {plain.target: 40_000}
+    )
+
+    assert [row.closes_for for row in merged(classified.new_for_later)] == ["shop"]
+
+
+def test_merged_rows_keep_one_row_for_each_project_that_they_close_traffic_for():
+    plain = new_row(Target(PORT, "p"))
+    closing = [plain.renewed(closes_for=each, age=7) for each in ("shop", "bank", "shop")]
+
+    rows = merged([plain, *closing])
+
+    assert [(row.closes_for, row.age) for row in rows] == [("bank", 7), ("shop", 7)]

@@ -3,7 +3,8 @@ import pytest
 from networking_calico import wiring
 from networking_calico.db import upgrade
 from networking_calico.model.targets import Target
-from networking_calico.pending.table import Share, new_row
+from networking_calico.pending.rows import new_row
+from networking_calico.pending.table import Share
 from networking_calico.pending.taker import Taker
 from networking_calico.tests.functional.resync.conftest import (  # noqa: F401
     any_site,

@@ -1,8 +1,9 @@
-"""Large changes are kept away from small ones, and large policies are paced."""
+"""Large changes are kept away from small ones, and a large value is not rewritten at once."""
+
+import time
 
 from networking_calico.mirror.ports import OF_NETWORK, PORT
 from networking_calico.mirror.security_groups import GROUP
-from networking_calico.pending import budgets
 from networking_calico.pending.table import Share
 from networking_calico.tests.functional.resync.deployment import UNKNOWN_ID
 from networking_calico.tests.rig.keys import ENDPOINTS, NETWORK_NAME, POLICIES
@@ -57,33 +58,21 @@ def test_a_large_policy_is_measured_but_not_read_by_its_hook(any_site, server_on
     assert (any_site.etcd.count(POLICIES), server.rows()) == (2, [])
 
 
-def test_a_project_that_keeps_rewriting_a_large_policy_is_paced_and_no_other_is(
-    site, server_on, caplog
-):
-    greedy, modest = site.seed(groups=2, projects=2, rules_per_group=40).groups
-    site.add_address_group(greedy, UNKNOWN_ID, many_addresses(20_000))
-    site.add_address_group(modest, UNKNOWN_ID[:-1] + "1", many_addresses(200))
-    server, start = server_on(site), site.etcd.revision()
+def test_a_large_policy_is_rewritten_at_once_and_then_after_15_s_at_most(site, server_on):
+    busy, other = site.seed(groups=2, projects=1, rules_per_group=40).groups
+    site.add_address_group(busy, UNKNOWN_ID, many_addresses(200))
+    site.add_address_group(other, UNKNOWN_ID[:-1] + "1", many_addresses(200))
+    server = server_on(site)
 
-    def touch(group):
+    def is_written_at_once(group):
         site.etcd.delete(POLICIES + group)
         server.hook(GROUP, group)
         server.work(Share.LARGE, after=0)
-        return len(site.etcd.raw(POLICIES + group) or b"")
+        return site.etcd.raw(POLICIES + group) is not None
 
-    # The project has all but spent its allowance.
-    server.processor.budgets.charge(next(iter(site.cloud.projects)), budgets.ALLOWANCE_BYTES)
-    sizes = [touch(greedy) for _ in range(3)]
-
-    assert (sizes[0] > 1_000_000, sizes[1:]) == (True, [0, 0])
-    assert touch(modest) > 100_000
-    assert caplog.text.count("is pacing project") == 1
-    assert [row["target"] for row in server.rows()] == [greedy]
-
-    site.database.execute("UPDATE calico_write_budgets SET repaid_at = repaid_at - 60")
-    server.work(Share.LARGE)
-    assert site.etcd.history(POLICIES + greedy, start) == ["PUT", "DELETE", "PUT"]
-
-
-def test_a_projects_budget_for_two_hours_is_under_a_quarter_of_etcds_default_quota():
-    assert budgets.ALLOWANCE_BYTES + 2 * 3600 * budgets.BYTES_PER_SECOND < 2**31 / 4
+    assert is_written_at_once(busy)
+    assert not is_written_at_once(busy)
+    assert is_written_at_once(other)
+    [row] = server.rows()
+    assert row["target"] == busy
+    assert row["due_at"] <= time.time() + 15

@@ -10,7 +10,8 @@ from networking_calico.etcd.refusals import DeniedError
 from networking_calico.mirror.ports import PORT
 from networking_calico.model.targets import KEY, Target
 from networking_calico.pending import table
-from networking_calico.pending.table import Share, new_row
+from networking_calico.pending.rows import new_row
+from networking_calico.pending.table import Share
 from networking_calico.tests.functional.resync.deployment import before
 from networking_calico.tests.rig.keys import ENDPOINTS, PROJECT_NAME
 from networking_calico.tests.rig.waiting import eventually

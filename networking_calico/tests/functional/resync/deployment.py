@@ -1,7 +1,6 @@
 """A database, an etcd and a Keystone, and the two ways to resync them."""
 
 import contextlib
-import functools
 import json
 import subprocess
 import threading
@@ -9,9 +8,9 @@ import threading
 from networking_calico import wiring
 from networking_calico.commands import configuration
 from networking_calico.commands.resync import arguments, command
-from networking_calico.recovery import leftovers
+from networking_calico.recovery.marker_row import MarkerRow
+from networking_calico.recovery.repairs import new_resync
 from networking_calico.resync.report import Request
-from networking_calico.resync.run import Resync
 from networking_calico.tests.rig.command import calico_resync, resync_command
 from networking_calico.tests.rig.conf import merge_sections, write_conf
 from networking_calico.tests.rig.keys import ENDPOINTS, endpoint_name
@@ -156,9 +155,9 @@ class Run:
         """Return the ResyncResult. `pause` is called before a preview looks again."""
         self.stop.wait = pause
         request = Request(self._arguments.selection, self._arguments.dry_run)
-        keep = functools.partial(leftovers.reason_to_keep, self.database, self.client)
+        row = MarkerRow(self.database, self.backends.keyspace)
         try:
-            report = Resync(self.backends, request, self.stop, keep).run()
+            report = new_resync(self.backends, request, self.stop, row.read).run()
         finally:
             self.engine.dispose()
         return json.loads(json.dumps(report.as_json()))

@@ -7,10 +7,9 @@ from networking_calico.model import cluster, plan
 from networking_calico.model.endpoints import EndpointTranslator
 from networking_calico.model.keys import SETTINGS
 from networking_calico.model.notices import Code
-from networking_calico.model.plan import Action, Change, Plan, Sides
+from networking_calico.model.plan import Action, Plan, Sides
 from networking_calico.model.qos import QosOptions
 from networking_calico.model.resources import Stored
-from networking_calico.reconciler.writer import in_steps
 from networking_calico.tests.rig.keys import CLUSTER_INFORMATION, FELIX_CONFIGURATION
 from networking_calico.tests.unit.samples import (
     KEYSPACE,
@@ -156,18 +155,3 @@ def test_a_broken_setting_is_made_whole(junk):
 
     assert (merged["kind"], merged["metadata"]["name"]) == ("ClusterInformation", "default")
     assert (len(merged["spec"]["clusterGUID"]), merged["spec"]["clusterType"]) == (32, "openstack")
-
-
-def test_a_resource_is_written_after_what_it_depends_on_and_deleted_before_it():
-    changes = []
-    for area in KEYSPACE.areas[:4]:
-        for name, action in zip("cba", Action, strict=True):
-            changes.append(Change(action, KEYSPACE.parse(area.prefix + name), None, None))
-
-    order = [[(each.etcd_key.kind, each.action) for each in step] for step in in_steps(changes)]
-
-    kinds = ["Subnet", "NetworkPolicy", "LiveMigration", "WorkloadEndpoint"]
-    assert order == [
-        *([(kind, "update"), (kind, "create")] for kind in kinds),
-        *([(kind, "delete")] for kind in reversed(kinds)),
-    ]

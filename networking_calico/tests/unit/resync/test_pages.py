@@ -4,7 +4,6 @@ from networking_calico.mirror.security_groups import GROUP
 from networking_calico.model.targets import KEY, ids_in, scope_of
 from networking_calico.reconciler.scope import PAGE_SIZE
 from networking_calico.resync.pages import Work
-from networking_calico.sources.objects import Size
 from networking_calico.tests.unit.samples import KEYSPACE
 
 PORTS = [f"p{number:05}" for number in range(2 * PAGE_SIZE)]
@@ -42,8 +41,6 @@ def test_a_policy_is_written_before_every_port_and_deleted_after():
 def test_large_policies_make_short_pages():
     groups = [f"g{number}" for number in range(10)]
 
-    pages = pages_of(
-        scope_of(GROUP, groups), dict.fromkeys(scope_of(GROUP, groups), Size("p", 1_500_000))
-    )
+    pages = pages_of(scope_of(GROUP, groups), dict.fromkeys(scope_of(GROUP, groups), 1_500_000))
 
     assert list(map(len, pages)) == [4, 4, 2]
