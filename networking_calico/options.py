@@ -92,8 +92,8 @@ def _resync() -> list[cfg.Opt]:
             choices=["always", "never"],
             ignore_case=True,
             sample_default="<the value of startup_resync>",
-            help="Whether this server runs a full resync when etcd turns out to have been wiped or "
-            "restored. One server with always is enough.",
+            help="Whether this server repairs etcd unasked: keys that something else has changed, "
+            "and everything after a wipe or a restore. One server with always is enough.",
         ),
         cfg.IntOpt(
             "resync_max_delete_percent",
@@ -102,7 +102,7 @@ def _resync() -> list[cfg.Opt]:
             max=100,
             help="A full resync writes nothing if it would delete at least 50 keys and more than "
             "this percentage of ours, or at least 10 keys and all of ours. 100 turns the guard "
-            "off.",
+            "off, and that on repairs of drift too.",
         ),
     ]
 
@@ -154,13 +154,14 @@ def _jobs() -> list[cfg.Opt]:
             "etcd_compaction_period_mins",
             default=60,
             min=0,
-            help="Minutes between compactions of etcd. 0 turns compaction off.",
+            help="Minutes between compactions of etcd; a large history is compacted sooner. 0 turns "
+            "compaction off.",
         ),
         cfg.IntOpt(
             "etcd_compaction_min_revisions",
             default=1000,
             min=0,
-            help="Revisions of etcd that a compaction always keeps.",
+            help="Revisions of etcd that a compaction keeps, unless the history is large.",
         ),
     ]
 

@@ -31,19 +31,11 @@ class _Waiting(NamedTuple):
 class Feed:
     """One thread calls ``follow``, and another the rest. It starts after ``revision``."""
 
-    def __init__(
-        self,
-        store: Store,
-        keyspace: Keyspace,
-        revision: int,
-        history: History,
-        clock: Callable[[], float] = time.monotonic,
-    ) -> None:
+    def __init__(self, store: Store, keyspace: Keyspace, revision: int, history: History) -> None:
         self._store = store
         self._keyspace = keyspace
         self._revision = revision
         self._history = history
-        self._clock = clock
         self._lock = threading.Lock()
         self._waiting: dict[str, _Waiting] = {}  # in the order of their events
         self._taken: dict[str, _Waiting] = {}
@@ -67,7 +59,7 @@ class Feed:
         """The same keys are given again until ``done`` is called."""
         with self._lock:
             if not self._taken:
-                now, oldest = self._clock(), itertools.islice(self._waiting.items(), limit)
+                now, oldest = time.monotonic(), itertools.islice(self._waiting.items(), limit)
                 self._taken = dict(itertools.takewhile(lambda item: item[1].due_at <= now, oldest))
                 for key in self._taken:
                     del self._waiting[key]
@@ -86,7 +78,7 @@ class Feed:
             return oldest.revision - 1 if oldest else self._revision
 
     def _add(self, events: list[watch.Event]) -> None:
-        due_at = self._clock() + SETTLE_SECONDS
+        due_at = time.monotonic() + SETTLE_SECONDS
         with self._lock:
             for key, revision, _ in events:
                 if self._keyspace.owns(key):

@@ -24,8 +24,9 @@ from networking_calico.retry import repeat
 LOG = log.getLogger(__name__)
 
 STEP_SECONDS = 2
+# How often to store the checkpoint, check the history's size, and look again at wrong keys.
+CHORES_SECONDS = 10
 
-_CHORES_SECONDS = 10
 _RECONNECT_SECONDS = 0.1
 
 
@@ -48,7 +49,7 @@ class Watcher:
         self._term = term
         self._inspector = Inspector(backends, stop)
         self._table = DriftTable(backends.database, backends.keyspace)
-        self._chores = Reminders(_CHORES_SECONDS)
+        self._chores = Reminders(CHORES_SECONDS)
         self._reminders = Reminders()
         self._feed: Feed | None = None
         self._history = History(0, 0)

@@ -10,10 +10,10 @@ from networking_calico.tests.rig.waiting import eventually
 class Pair:
     def __init__(self, own_neutron, etcd, database):
         self.etcd = etcd
-        self.servers = {
-            name: own_neutron(name, {"calico": {"elector_name": name, "startup_resync": "never"}})
-            for name in ("one", "two")
-        }
+        self.servers = {}
+        for name, repairs in (("one", "never"), ("two", "always")):
+            options = {"elector_name": name, "startup_resync": "never", "recovery_resync": repairs}
+            self.servers[name] = own_neutron(name, {"calico": options})
         with concurrent.futures.ThreadPoolExecutor() as pool:
             list(pool.map(lambda server: server.start(), self.servers.values()))
         self.clouds = {name: Cloud(each, etcd, database) for name, each in self.servers.items()}
@@ -34,6 +34,13 @@ class Pair:
 
         return [self.clouds[name] for name in eventually(roles, 60)]
 
+    def if_one_leads_see_that_two_repairs(self, port):
+        if self.claims_to_lead("one"):
+            self.etcd.delete(self.clouds["one"].endpoint_key(port, "host-a"))
+            eventually(lambda: "repaired drift" in self.servers["two"].log(), 60)
+            assert self.clouds["one"].endpoints(port)
+            assert "repaired drift" not in self.servers["one"].log()
+
 
 def test_one_leader_remains_and_no_status_change_is_lost(own_neutron, etcd, database):
     pair = Pair(own_neutron, etcd, database)
@@ -44,6 +51,7 @@ def test_one_leader_remains_and_no_status_change_is_lost(own_neutron, etcd, data
     for each in (port, withdrawn):
         felix.report(each, "up")
         standby.await_status(each, "ACTIVE")
+    pair.if_one_leads_see_that_two_repairs(port)
 
     # The leader hears nothing of a rebind on another server, and Felix has nothing new to say.
     leader.neutron.workers.pause()
@@ -56,6 +64,7 @@ def test_one_leader_remains_and_no_status_change_is_lost(own_neutron, etcd, data
     standby.await_status(withdrawn, "ERROR")
     leader.neutron.workers.resume()
     assert pair.settle() == [standby, leader]
+    pair.if_one_leads_see_that_two_repairs(port)
 
     etcd.revoke(etcd.lease_of(ELECTION_KEY))
     felix.report(port, "up")

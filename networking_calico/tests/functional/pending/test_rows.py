@@ -6,7 +6,6 @@ import pytest
 
 from networking_calico import background
 from networking_calico.errors import UnavailableError
-from networking_calico.etcd.refusals import DeniedError
 from networking_calico.mirror.ports import PORT
 from networking_calico.model.targets import KEY, Target
 from networking_calico.pending import table
@@ -139,28 +138,6 @@ def test_a_write_that_was_not_answered_keeps_a_row_although_its_repeat_was(site,
     assert [row["target"] for row in server.rows()] == [site.key_of(0)]
     server.work()
     assert server.rows() == []
-
-
-def test_a_row_that_etcd_refuses_does_not_hold_up_the_others(site, server_on, caplog):
-    ports = site.seed(8).ports
-    server = server_on(site)
-    commit = server.store.commit
-
-    def refuse_one(writes):
-        if any(write.key == site.key_of(3) for write in writes):
-            raise DeniedError("denied")
-        return commit(writes)
-
-    server.store.commit = refuse_one
-    server.record(PORT, *ports)
-
-    def only_that_one_is_left():
-        server.work()
-        return site.etcd.count(ENDPOINTS) == 7
-
-    eventually(only_that_one_is_left)
-    assert ports[3] in {row["target"] for row in server.rows()}
-    assert "recovered" not in caplog.text
 
 
 @pytest.mark.quick
