@@ -107,6 +107,24 @@ class ProjectDirectory:
             waiting=waiting,
         )
 
+    def survey(self, ids: Collection[str], *, only_if_listed: Collection[str] = ()) -> Lookup:
+        """A fresh lookup that reads Keystone's whole list, and asks by ID for what that lacks.
+
+        It never asks by ID for a project in ``only_if_listed``, which then stays unanswered. It
+        waits for the list whatever the patience, so it is only for background jobs.
+        """
+        wanted = frozenset(ids)
+        if self._keystone is None or not wanted:
+            return self.lookup(wanted)
+        try:
+            listed = self._read_whole_list(self._keystone, wanted)
+        except UnavailableError as error:
+            return Lookup({}, wanted, str(error), waiting=wanted)
+        unlisted = wanted.difference(listed)
+        skipped = unlisted.intersection(only_if_listed)
+        rest = self.lookup(unlisted - skipped, fresh=True)
+        return rest._replace(found=listed | rest.found, unanswered=rest.unanswered | skipped)
+
     def _oldest_usable(self, count: int, fresh: bool) -> float:
         now, listing = self._clock(), self._listing
         if not fresh:
@@ -164,13 +182,28 @@ class ProjectDirectory:
         for _ in range(len(ids) // _MIN_PROJECTS_PER_PAGE):
             if listing.has_ended or len(ids) - len(answers) < _MIN_PROJECTS_PER_PAGE:
                 return
-            asked_at = self._clock()
-            projects, marker = keystone.page(listing.marker)
-            listed = {key: _Answer(asked_at, project) for key, project in projects.items()}
-            self._remember(listed)
-            answers |= {key: each for key, each in listed.items() if key in ids}
-            listing = _Listing(listing.started_at, self._clock(), marker, has_ended=not marker)
-            self._listing = listing
+            listing = self._read_page(keystone, listing, ids, answers)
+
+    def _read_whole_list(self, keystone: Keystone, ids: frozenset[str]) -> dict[str, Project]:
+        answers: dict[str, _Answer] = {}
+        with self._listing_lock:
+            listing = _Listing(self._clock())
+            while not listing.has_ended:
+                listing = self._read_page(keystone, listing, ids, answers)
+        with self._lock:
+            self._failure = None
+        return {key: each.project for key, each in answers.items() if each.project}
+
+    def _read_page(
+        self, keystone: Keystone, after: _Listing, ids: frozenset[str], answers: dict[str, _Answer]
+    ) -> _Listing:
+        asked_at = self._clock()
+        projects, marker = keystone.page(after.marker)
+        listed = {key: _Answer(asked_at, project) for key, project in projects.items()}
+        self._remember(listed)
+        answers |= {key: each for key, each in listed.items() if key in ids}
+        self._listing = _Listing(after.started_at, self._clock(), marker, has_ended=not marker)
+        return self._listing
 
     def _show(self, keystone: Keystone, project_id: str) -> dict[str, _Answer]:
         asked_at = self._clock()
