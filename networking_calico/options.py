@@ -154,8 +154,8 @@ def _jobs() -> list[cfg.Opt]:
             "etcd_compaction_period_mins",
             default=60,
             min=0,
-            help="Minutes between compactions of etcd; a large history is compacted sooner. 0 turns "
-            "compaction off.",
+            help="Minutes between compactions of etcd; a large history is compacted sooner. 0 "
+            "turns compaction off.",
         ),
         cfg.IntOpt(
             "etcd_compaction_min_revisions",

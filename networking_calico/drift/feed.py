@@ -7,7 +7,6 @@ from collections.abc import Callable, Collection
 from typing import NamedTuple
 
 from networking_calico.etcd import watch
-from networking_calico.etcd.history import History
 from networking_calico.etcd.refusals import RevisionGoneError
 from networking_calico.etcd.store import Store
 from networking_calico.model.keys import Keyspace
@@ -15,6 +14,8 @@ from networking_calico.model.keys import Keyspace
 # A key is looked at this long after its event. Most events are our own writes, and the wait gathers
 # them into pages.
 SETTLE_SECONDS = 5
+# With more keys waiting, as during the rebuild of a large cloud, a scan costs less memory and time.
+MOST_WAITING = 50_000
 
 # Wider than our keys. Every write counts towards the history, and the marker's writes move the
 # checkpoint on an idle cloud.
@@ -29,17 +30,26 @@ class _Waiting(NamedTuple):
 
 
 class Feed:
-    """One thread calls ``follow``, and another the rest. It starts after ``revision``."""
+    """Starts after ``revision``, and shows every event to the ``listeners``.
 
-    def __init__(self, store: Store, keyspace: Keyspace, revision: int, history: History) -> None:
+    One thread calls ``follow``, and another the rest.
+    """
+
+    def __init__(
+        self,
+        store: Store,
+        keyspace: Keyspace,
+        revision: int,
+        listeners: Collection[Callable[[list[watch.Event]], None]],
+    ) -> None:
         self._store = store
         self._keyspace = keyspace
         self._revision = revision
-        self._history = history
+        self._listeners = listeners
         self._lock = threading.Lock()
         self._waiting: dict[str, _Waiting] = {}  # in the order of their events
         self._taken: dict[str, _Waiting] = {}
-        self.gaps = 0  # how often etcd no longer had the events that were to come next
+        self.gaps = 0  # how often events were lost, so that only a scan can tell what changed
 
     def follow(self, is_over: Callable[[], bool]) -> None:
         """Watch until the connection ends. After an error, this can simply be called again."""
@@ -47,7 +57,8 @@ class Feed:
             for events in watch.events(self._store.client, _PREFIX, self._revision):
                 if is_over():
                     return
-                self._history.add(events)
+                for listener in self._listeners:
+                    listener(events)
                 self._add(events)
         except RevisionGoneError:
             revision = self._store.revision()
@@ -84,3 +95,6 @@ class Feed:
                 if self._keyspace.owns(key):
                     self._waiting.setdefault(key, _Waiting(revision, due_at))
             self._revision = events[-1].revision
+            if len(self._waiting) > MOST_WAITING:
+                self._waiting = {}
+                self.gaps += 1

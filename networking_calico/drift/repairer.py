@@ -130,8 +130,7 @@ class Repairer:
             shown = dataclasses.replace(shown, notices=bugs)
         _DriftLog(self._keyspace).outcome(shown)
         if others := {each.key for each in repaired} - fought_over:
-            message = "Calico driver repaired drift, which came from a change made in etcd: %s"
-            LOG.warning(message, messages.named(_some(others)))
+            LOG.warning("Calico driver repaired drift in %s", messages.named(_some(others)))
         if fought_over and self._reminders.is_due("fight"):
             LOG.error("Calico driver is in %s. To end it, %s", *messages.fight(_some(fought_over)))
 

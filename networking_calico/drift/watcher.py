@@ -9,6 +9,7 @@ from networking_calico import background
 from networking_calico.drift import messages
 from networking_calico.drift.feed import Feed
 from networking_calico.drift.inspector import Inspector
+from networking_calico.drift.renames import Renames
 from networking_calico.drift.table import DriftTable
 from networking_calico.etcd.compaction import Compactor
 from networking_calico.etcd.election import Term
@@ -48,6 +49,7 @@ class Watcher:
         self._compactor = compactor
         self._term = term
         self._inspector = Inspector(backends, stop)
+        self._renames = Renames(backends, term.is_over)
         self._table = DriftTable(backends.database, backends.keyspace)
         self._chores = Reminders(CHORES_SECONDS)
         self._reminders = Reminders()
@@ -63,6 +65,11 @@ class Watcher:
             if not (self._feed and self._look_at_next(self._feed)):
                 return
 
+    def follow_renames(self) -> None:
+        """A step of its own, because Keystone may be slow."""
+        if self._marker.peek().unrepaired is not Side.DATABASE:
+            self._renames.step()
+
     def _look_at_next(self, feed: Feed) -> bool:
         """Returns whether there was something to look at."""
         gaps, due = feed.gaps, feed.take_due(PAGE_SIZE)
@@ -70,9 +77,9 @@ class Watcher:
         if not ((due or has_gap) and self._is_judgeable(self._marker.peek())):
             return False
         if has_gap:
-            LOG.info("etcd no longer has the changes that were to be checked, so all keys are")
+            LOG.info("Calico driver checks all keys: etcd's changes were compacted, or too many")
             self._inspector.inspect_everything()
-            self._gaps_covered = gaps
+            self._gaps_covered, self._renames.needs_scan = gaps, True
         self._inspector.inspect(due)
         feed.done()
         return True
@@ -101,7 +108,8 @@ class Watcher:
         """Go on from the checkpoint. With none, what came before is the startup resync's."""
         revision = state.checked_revision or state.revision or self._watch_store.revision()
         self._history = History(revision, state.history_bytes)
-        feed = Feed(self._watch_store, self._keyspace, revision, self._history)
+        listeners = (self._history.add, self._renames.note)
+        feed = Feed(self._watch_store, self._keyspace, revision, listeners)
         self._feed, self._resets, self._gaps_covered = feed, state.resets, 0
 
         def is_over(pause: float = 0) -> bool:

@@ -45,8 +45,11 @@ def endpoint_labels(
         labels[_GROUP + group_id] = name
         if name:
             labels[_GROUP_NAME + name] = group_id
+    return labels | project_labels(port.project_id, project, problems)
 
-    identifiers = {PROJECT_ID: port.project_id}
+
+def project_labels(project_id: str, project: Project | None, problems: list[str]) -> dict[str, str]:
+    labels, identifiers = {}, {PROJECT_ID: project_id}
     if project:
         labels[PROJECT_NAME] = clean(project.name)
         if project.parent_id is not None:

@@ -121,9 +121,3 @@ def _names(snapshot: Snapshot, table: TableClause) -> Iterator[tuple[str, str | 
         yield from snapshot.rows(query, ids)
         if (after := ids.last) is None:
             return
-
-
-def projects_with_ports(snapshot: Snapshot) -> set[str]:
-    """Neutron indexes this column, so the query reads no port's row."""
-    rows = snapshot.fetch(select(s.ports.c.project_id).distinct())
-    return {project_id for (project_id,) in rows if project_id}

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from oslo_log import log
 
 from networking_calico import background, wiring
-from networking_calico.drift import repairer, watcher
+from networking_calico.drift import renames, repairer, watcher
 from networking_calico.drift.repairer import Repairer
 from networking_calico.drift.watcher import Watcher
 from networking_calico.errors import Error
@@ -151,5 +151,9 @@ class LeaderWorker(_Worker):
             background.start(repeat, "compaction", check, _COMPACTION_POLL_SECONDS, term.wait)
 
         backends = self._wiring.gated_backends(wiring.FOR_DRIFT, gate)
-        step = Watcher(backends, store, marker, compactor, term, stopping).step
-        background.start(repeat, "check for drift", step, watcher.STEP_SECONDS, promptly(term.wait))
+        jobs = Watcher(backends, store, marker, compactor, term, stopping)
+        for name, step, interval, wait in (
+            ("check for drift", jobs.step, watcher.STEP_SECONDS, promptly(term.wait)),
+            ("check of project names", jobs.follow_renames, renames.STEP_SECONDS, term.wait),
+        ):
+            background.start(repeat, name, step, interval, wait)

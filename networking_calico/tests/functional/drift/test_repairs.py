@@ -101,7 +101,16 @@ def test_a_change_made_while_no_server_led_is_found(led, is_compacted, caplog):
     led.look()
 
     assert led.states() == {key: "wrong"}
-    assert caplog.text.count("so all keys are") == is_compacted
+    assert caplog.text.count("checks all keys") == is_compacted
+
+
+def test_too_many_changes_at_once_are_found_by_a_scan(led, monkeypatch):
+    monkeypatch.setattr(feed, "MOST_WAITING", 3)
+
+    led.etcd.delete_prefix(ENDPOINTS)
+    led.look_and_repair()
+
+    led.site.assert_in_sync()
 
 
 def test_the_checkpoint_does_not_pass_a_change_that_has_yet_to_be_looked_at(led, monkeypatch):
@@ -224,6 +233,19 @@ def test_any_bytes_in_a_stray_key_are_deleted_and_stay_text_in_the_log(led, capl
 
     led.site.assert_in_sync()
     assert all(each.isprintable() for each in caplog.messages)
+
+
+def test_the_watch_tells_the_check_of_project_names_what_is_written(led):
+    led.watcher.follow_renames()
+    led.site.keystone.projects["young"] = {"name": "first"}
+    led.site.update_port(0, project_id="young")
+    led.server.hook(PORT, led.site.cloud.ports[0])
+    led.look()
+    led.site.keystone.projects["young"] = {"name": "second"}
+
+    led.watcher.follow_renames()
+
+    assert [row["target"] for row in led.server.rows()] == ["young"]
 
 
 def test_status_warns_when_the_watch_stands_still(led):

@@ -1,19 +1,20 @@
 """Endpoints' labels follow projects that are renamed or deleted in Keystone."""
 
-import dataclasses
+import json
 import logging
 
 import pytest
 from oslo_config import cfg
 
+from networking_calico.drift import renames
 from networking_calico.errors import UnavailableError
+from networking_calico.etcd.watch import Event
 from networking_calico.mirror.ports import PORT
-from networking_calico.pending import renames
+from networking_calico.pending.processor import Processor
 from networking_calico.pending.table import Share
 from networking_calico.pending.taker import Taker
 from networking_calico.sources.keystone import keystone_from
 from networking_calico.sources.projects import ProjectDirectory
-from networking_calico.tests.functional.resync.deployment import before
 from networking_calico.tests.rig.clock import Clock
 from networking_calico.tests.rig.keys import ENDPOINTS, PROJECT_NAME
 
@@ -26,7 +27,7 @@ def on_clock(server, site, clock):
     conf([f"--config-file={site.write_conf()}"])
     projects = ProjectDirectory(keystone_from(conf), 60, clock)
     backends = server.processor.backends._replace(projects=projects)
-    server.processor = dataclasses.replace(server.processor, backends=backends)
+    server.processor = Processor(backends, server.marker.advance)
     return server
 
 
@@ -41,17 +42,24 @@ class Story:
         self.elect()
 
     def elect(self):
-        self.term_is_over = False
-        backends, table = self.leader.processor.backends, self.leader.table
-        self.job = renames.Renames(backends, table, lambda: self.term_is_over)
+        self.job = renames.Renames(self.leader.processor.backends, lambda: False)
+        self._revision = self.site.etcd.revision()
 
     def step(self, times=1):
         """Returns the projects that have pending rows."""
         for _ in range(times):
             self.clock.now = self._next_step_at
-            self._next_step_at += renames.INTERVAL_SECONDS
+            self._next_step_at += renames.STEP_SECONDS
+            self._hand_over_events()
             self.job.step()
         return [row["target"] for row in self.worker.rows()]
+
+    def _hand_over_events(self):
+        changes = self.site.etcd.changes(ENDPOINTS, self._revision)
+        self.job.note(
+            Event(key, at, value and json.dumps(value).encode()) for key, value, at in changes
+        )
+        self._revision = self.site.etcd.revision()
 
     def work(self):
         Taker(self.worker.processor, Share.SMALL, lambda: False).step()
@@ -101,7 +109,7 @@ def story(synced, server_on):
 @pytest.fixture
 def steady(story):
     """The leader has made its one read of all endpoints."""
-    story.step(2)
+    story.step()
     story.keystone.requests.clear()
     return story
 
@@ -155,10 +163,21 @@ def test_an_endpoint_that_a_hook_creates_with_the_old_name_is_mended(steady, lea
 def test_a_new_leader_finds_a_rename_that_was_made_while_nobody_led(story):
     story.rename("new")
 
-    assert story.step(2) == [story.project]
+    assert story.step() == [story.project]
     story.work()
 
     assert story.names() == ["new", "new"]
+
+
+def test_a_name_that_a_project_had_only_between_two_steps_does_not_stay(steady):
+    steady.rename("trusted")
+    steady.create_endpoint(2)
+    assert steady.names() == ["project-0", "trusted"]
+    steady.rename("project-0")
+
+    steady.step_and_work()
+
+    assert steady.names() == ["project-0", "project-0"]
 
 
 def test_a_deleted_project_loses_its_labels_as_in_a_resync(steady, said):
@@ -214,7 +233,7 @@ def test_only_a_new_projects_own_endpoints_are_read(steady):
     steady.keystone.projects["young"] = {"name": "second"}
     reads = steady.watch_reads()
 
-    assert steady.step(3) == ["young"]
+    assert steady.step() == ["young"]
 
     [(_, request)] = reads
     assert len(request["success"]) == 1, "keys that were read"
@@ -258,43 +277,30 @@ def test_a_forbidden_project_that_is_never_listed_is_asked_for_again_within_an_h
     steady.keystone.forbidden = set()
     steady.rename("new")
 
-    assert steady.step(3600 // renames.INTERVAL_SECONDS) == [steady.project]
+    assert steady.step(3600 // renames.STEP_SECONDS) == [steady.project]
 
 
-def test_without_a_login_nothing_is_read_or_changed(synced, server_on, said):
+def test_without_a_login_nothing_is_changed(synced, server_on, said):
     synced.configure(keystone_authtoken={"auth_type": None, "password": None})
     story = Story(synced, server_on)
-    reads = story.watch_reads()
 
     assert story.step(3) == []
 
-    assert reads == []
     assert len(said()) == 1
 
 
-def test_a_step_that_cannot_add_its_rows_loses_no_rename(story):
-    story.rename("new")
-    story.step()
-    story.site.database.execute("ALTER TABLE calico_pending RENAME TO away")
-    try:
-        with pytest.raises(UnavailableError):
-            story.job.step()
-    finally:
-        story.site.database.execute("ALTER TABLE away RENAME TO calico_pending")
+def test_a_step_that_cannot_add_its_rows_loses_no_rename(steady):
+    steady.rename("new")
+    steady.site.database.execute("ALTER TABLE calico_pending RENAME TO away")
+    with pytest.raises(UnavailableError):
+        steady.job.step()
+    steady.site.database.execute("ALTER TABLE away RENAME TO calico_pending")
 
-    assert story.step() == [story.project]
-
-
-def test_a_leader_whose_term_ends_during_its_read_adds_no_row(story):
-    story.rename("new")
-    story.step()
-    before(story.leader.store, "scan", lambda: setattr(story, "term_is_over", True))
-
-    assert story.step() == []
+    assert steady.step() == [steady.project]
 
 
 def test_an_endpoint_that_is_not_json_does_not_hide_a_rename(story):
     story.site.etcd.put(ENDPOINTS + "junk", "{")
     story.rename("new")
 
-    assert story.step(2) == [story.project]
+    assert story.step() == [story.project]
