@@ -7,7 +7,10 @@ import sys
 import time
 
 from networking_calico.tests.benchmark import machine
-from networking_calico.tests.soak import check, report, schedule
+from networking_calico.tests.rig.keys import FELIX_CONFIGURATION
+from networking_calico.tests.soak import check, drift, report, schedule
+from networking_calico.tests.soak.bystander import Bystander
+from networking_calico.tests.soak.faults import fill_etcd
 from networking_calico.tests.soak.load import Load
 from networking_calico.tests.soak.site import open_site
 from networking_calico.tests.soak.tenant import Tenant
@@ -40,33 +43,54 @@ def main():
 
 
 def populate(site, dice, count):
-    """Return tenants that are in etcd. This is the only resync that the soak runs."""
+    """Return tenants that are in etcd. No other resync of the soak's runs to its end."""
     api = site.nodes[0].neutron.api
     external = api.create("network", router__external=True)["id"]
     api.create("subnet", network_id=external, ip_version=4, cidr="172.16.0.0/16")
     tenants = [Tenant(api, dice, site.keystone, number + 1, external) for number in range(count)]
+    site.bystander = Bystander(api, site.keystone)
     outcome = site.resync()
     assert outcome.returncode == 0, outcome.stderr
+    for key in (*site.bystander.keys, FELIX_CONFIGURATION):
+        site.originals[key] = site.etcd.get(key)
+        assert site.originals[key], key
     return tenants
 
 
 def run_round(site, load, tenants, steps, dice):
-    with load.running(tenants[0]):
-        # With a tenant of its own for each step, no later call can repair what a step has lost.
-        for tenant, faults in zip(tenants, steps, strict=True):
-            load.turn_to(tenant)
-            with contextlib.ExitStack() as ends:
-                for fault in faults:
-                    time.sleep(dice.uniform(0.5, 1.5))
-                    ends.enter_context(fault(site, dice))
-        ended_at = time.monotonic()
-    idle_at = time.monotonic()
-    check.await_sync(site)
-    result = report.Round(steps, idle_at - ended_at, time.monotonic() - ended_at)
+    has_drift = not drift.ALL.isdisjoint(steps[-1])
+    if has_drift:
+        site.forget_repairs()
+        if drift.take_all_workers_down not in steps[-1]:
+            site.start_repairer()
+    else:
+        # It could repair a change that the driver has lost, and so hide the loss.
+        site.repairer.stop()
+    with contextlib.ExitStack() as promises:
+        with load.running(tenants[0]):
+            run_steps(site, load, tenants, steps, dice)
+            ended_at = time.monotonic()
+            if has_drift or fill_etcd in steps[-1]:
+                promises.enter_context(check.within_the_promise(site))
+        idle_at = time.monotonic()
+        check.await_sync(site)
+        result = report.Round(steps, idle_at - ended_at, time.monotonic() - ended_at)
+    if has_drift:
+        check.compare_with_originals(site)
     # The database never hears that these are gone, and would run out of connections.
     for node in site.nodes:
         node.proxy.cut_abandoned()
     return result
+
+
+def run_steps(site, load, tenants, steps, dice):
+    # With a tenant of its own for each step, no later call can repair what a step has lost.
+    for tenant, faults in zip(tenants, steps, strict=True):
+        load.turn_to(tenant)
+        with contextlib.ExitStack() as ends:
+            for fault in faults:
+                time.sleep(dice.uniform(0.5, 1.5))
+                ends.enter_context(fault(site, dice))
 
 
 def parse_arguments():

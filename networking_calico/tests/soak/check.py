@@ -1,5 +1,7 @@
 """What must hold after faults. Nothing here writes to etcd or to Neutron."""
 
+import contextlib
+import threading
 import time
 
 from networking_calico.tests.rig.etcd_client import EtcdError
@@ -8,6 +10,8 @@ from networking_calico.tests.rig.waiting import eventually
 
 # Well over what the driver promises, so that a busy machine does not pass for a lost change.
 DEADLINE_SECONDS = 90
+# What the driver promises for a key that has been damaged in etcd.
+PROMISED_SECONDS = 30
 _POLL_SECONDS = 0.25
 _DRIFT = 3
 
@@ -37,6 +41,35 @@ def await_sync(site):
             time.sleep(_POLL_SECONDS)
 
 
+@contextlib.contextmanager
+def within_the_promise(site):
+    """The block ends with etcd right. No key may have changed after the promised time.
+
+    So a check that is slow on a busy machine is not held against the driver.
+    """
+    at_deadline = []
+
+    def revisions():
+        return eventually(lambda: _revisions(site), DEADLINE_SECONDS)
+
+    timer = threading.Timer(PROMISED_SECONDS, lambda: at_deadline.append(revisions()))
+    timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
+        timer.join()
+    if at_deadline and (late := at_deadline[0].items() ^ revisions().items()):
+        raise SoakError(f"After {PROMISED_SECONDS} s, this was still wrong: {min(late)[0]}")
+
+
+def compare_with_originals(site):
+    """This doesn't rest on `--check`, which shares its comparison with the repair."""
+    for key, original in site.originals.items():
+        if _essence(found := site.etcd.get(key)) != _essence(original):
+            raise SoakError(f"{key} should be {original}, but is {found}")
+
+
 def await_rest(site):
     """Return once the driver has no work left, and etcd is right even then."""
 
@@ -54,12 +87,21 @@ def await_rest(site):
 
 def read_the_logs(site, etcd_lost_data):
     """The driver must meet no bug, and raise no false alarm."""
-    unwanted = ["met a bug", "older than etcd", *([] if etcd_lost_data else ["has lost writes"])]
+    unwanted = ["met a bug", "older than etcd"]
+    if not etcd_lost_data:
+        unwanted += ["has lost writes", "resync result"]
     log = site.log()
     for text in unwanted:
         if text in log:
             line = next(line for line in log.splitlines() if text in line)
             raise SoakError(f"The driver logged: {line}")
+
+
+def _essence(value):
+    """A key that is created again gets a new UID and a new time of creation."""
+    if value and "metadata" in value:
+        return value["spec"], value["metadata"].get("labels")
+    return value
 
 
 def _revisions(site):

@@ -9,12 +9,14 @@ import time
 
 import psutil
 
+from networking_calico.tests.rig.etcd_client import EtcdError
 from networking_calico.tests.rig.process import START_TIMEOUT
 from networking_calico.tests.rig.waiting import eventually
 from networking_calico.tests.soak.check import SoakError
 
 # Longer than the leader's lease, and than a pending row is left to its own process.
 _LONG_PAUSE_SECONDS = 17
+_FILLER_KEY = "/another/application"
 
 
 @contextlib.contextmanager
@@ -81,6 +83,29 @@ def lose_etcds_quorum(site, dice):
 def kill_all_of_etcd(site, dice):
     site.etcd.kill()
     return _briefly(dice, site.etcd.start)
+
+
+def fill_etcd(site, dice):
+    """Another application uses up the quota. The cure is the one that the driver's error gives."""
+    etcd = site.etcd
+
+    def is_full():
+        try:
+            etcd.put(_FILLER_KEY, bytes(1_000_000))
+        except EtcdError as error:
+            return "database space exceeded" in str(error)
+        return False
+
+    def cure():
+        etcd.delete(_FILLER_KEY)
+        etcd.compact()
+        for words in (["defrag", "--cluster"], ["alarm", "disarm"]):
+            etcd.ctl("--command-timeout=120s", *words)
+
+    eventually(is_full, START_TIMEOUT)
+    refused = "SELECT 1 FROM calico_pending WHERE INSTR(last_error, 'NOSPACE')"
+    eventually(lambda: site.database.execute(refused), START_TIMEOUT)
+    return _lasting(dice.choice([2, 2, _LONG_PAUSE_SECONDS]), cure)
 
 
 def cut_database_connections(site, dice):

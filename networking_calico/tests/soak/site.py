@@ -20,6 +20,9 @@ from networking_calico.tests.rig.process import START_TIMEOUT, DaemonGroup
 from networking_calico.tests.rig.proxy import DRIVERS_MARKER, Proxy
 from networking_calico.tests.rig.waiting import eventually
 
+# Small enough to fill in seconds, and far more than the load writes between two such faults.
+ETCD_QUOTA_BYTES = 32 * 2**20
+
 
 class ControlNode:
     """A Neutron with one API process, and the proxy through which it reaches the database."""
@@ -69,7 +72,10 @@ def _title(process):
 
 
 class Site:
-    def __init__(self, mariadb, database, etcd, keystone, nodes, stray, copy):
+    """`repairer` is the workers of a third server, which has `recovery_resync = always`."""
+
+    def __init__(self, folder, mariadb, database, etcd, keystone, nodes, stray, copy, repairer):
+        self.folder = folder
         self.mariadb = mariadb
         self.database = database
         self.etcd = etcd
@@ -77,12 +83,27 @@ class Site:
         self.nodes = nodes
         self.stray = stray
         self.copy_of_database, self.neutron_on_copy = copy
+        self.repairer = repairer
+        self.bystander = None
+        # What each key that a fault may damage has to go back to. None means that it has to go.
+        self.originals = {}
+
+    def forget_repairs(self):
+        """As the leader does after a quiet hour.
+
+        A soak damages a key so often that the driver would rightly see a fight, and back off.
+        """
+        self.database.execute("DELETE FROM calico_drift WHERE state = 'right'")
+
+    def start_repairer(self):
+        self.repairer.start()
+        eventually(lambda: "stands for election" in self.repairer.log_of_this_run(), START_TIMEOUT)
 
     def resync(self, *flags):
         return calico_resync("--config-file", self.nodes[0].neutron.conf_path, *flags)
 
     def log(self):
-        return "".join(node.neutron.log() for node in self.nodes)
+        return "".join(node.neutron.log() for node in self.nodes) + self.repairer.log()
 
 
 @contextlib.contextmanager
@@ -92,7 +113,8 @@ def open_site(calico_options):
         mariadb = stack.enter_context(MariaDB(folder / "mariadb"))
         databases = MariaDBDatabases(mariadb)
         database, copy = databases.create(), databases.create()
-        etcd = stack.enter_context(Etcd(folder / "etcd", members=3))
+        flags = [f"--quota-backend-bytes={ETCD_QUOTA_BYTES}"]
+        etcd = stack.enter_context(Etcd(folder / "etcd", members=3, flags=flags))
         keystone = stack.enter_context(Keystone())
         stray = Etcd(folder / "stray")
         stack.callback(stray.close)
@@ -115,4 +137,11 @@ def open_site(calico_options):
         own = {"calico": {"etcd_endpoints": urls, "startup_resync": "always"}}
         on_copy = Neutron(folder / "copy", copy, etcd, keystone, None, own, api_workers=1)
         stack.callback(on_copy.close)
-        yield Site(mariadb, database, etcd, keystone, nodes, stray, (copy, on_copy))
+        options = {"etcd_endpoints": urls, "startup_resync": "never", "recovery_resync": "always"}
+        own = {"DEFAULT": {"host": "control-3"}, "calico": {"elector_name": "control-3", **options}}
+        overrides = merge_sections(LONG_LIVED_AGENTS, own)
+        third = Neutron(folder / "control-3", database, etcd, keystone, None, overrides)
+        stack.callback(third.close)
+        yield Site(
+            folder, mariadb, database, etcd, keystone, nodes, stray, (copy, on_copy), third.workers
+        )
