@@ -30,6 +30,7 @@ class Run(NamedTuple):
     process_ms: float
     peak_mb: float
     keystone_requests: float
+    cpu_ms: float
 
 
 def progress(message):
@@ -103,7 +104,7 @@ class Site:
 
         None accepts any counts, for a cloud that changes meanwhile.
         """
-        command = resync_command("--config-file", self._write_conf(), *args)
+        command = resync_command("--config-file", self.write_conf(), *args)
         self.keystone.requests.clear()
         out_path, log_path = self.folder / "result.json", self.folder / "resync.log"
         with out_path.open("w") as out, log_path.open("w") as log:
@@ -117,9 +118,10 @@ class Site:
         }
         if reading.returncode or result["warnings"] or expect not in (counters, None):
             raise RuntimeError(f"Expected a clean run with {expect}, but got {result}")
-        return Run(result["total_ms"], reading.ms, reading.peak_mb, len(self.keystone.requests))
+        requests = len(self.keystone.requests)
+        return Run(result["total_ms"], reading.ms, reading.peak_mb, requests, reading.cpu_ms)
 
-    def _write_conf(self):
+    def write_conf(self):
         sections = {
             "DEFAULT": {"core_plugin": "calico", "dns_domain": DNS_DOMAIN},
             "ml2": {"extension_drivers": "port_security,dns"},

@@ -23,14 +23,15 @@ class Reading(NamedTuple):
     returncode: int
     ms: float
     peak_mb: float
+    cpu_ms: float
 
 
 def measure(command, stdout=subprocess.DEVNULL, stderr=None, env=None):
     with tempfile.NamedTemporaryFile("r") as report:
         meter = [sys.executable, "-I", "-S", __file__, report.name]
         subprocess.run([*meter, *command], stdout=stdout, stderr=stderr, env=env, check=True)
-        returncode, ms, peak_mb = report.read().split()
-    return Reading(int(returncode), float(ms), float(peak_mb))
+        returncode, *numbers = report.read().split()
+    return Reading(int(returncode), *map(float, numbers))
 
 
 def _run(report, *command):
@@ -45,7 +46,8 @@ def _run(report, *command):
     _, status, usage = os.wait4(pid, 0)
     ms = (time.perf_counter() - started) * 1000
     peak_mb = max(usage.ru_maxrss, together_kib) * 1024 / 1e6
-    Path(report).write_text(f"{os.waitstatus_to_exitcode(status)} {ms} {peak_mb}")
+    cpu_ms = (usage.ru_utime + usage.ru_stime) * 1000
+    Path(report).write_text(f"{os.waitstatus_to_exitcode(status)} {ms} {peak_mb} {cpu_ms}")
 
 
 def _processes():

@@ -7,7 +7,7 @@ a Site of each size in `--ports`. One in ON_THEIR_OWN is handed the Bench, and s
 import math
 from typing import NamedTuple
 
-from networking_calico.tests.benchmark import with_neutron
+from networking_calico.tests.benchmark import backlog, drift, with_neutron
 from networking_calico.tests.benchmark.bench import progress
 from networking_calico.tests.benchmark.figures import Figure
 from networking_calico.tests.benchmark.floor import libraries_ms
@@ -108,7 +108,10 @@ _WITH_NEUTRON = (
     with_neutron.busy,
     with_neutron.neighbour,
 )
-ON_THEIR_OWN = {run.__name__: run for run in (groups, rules, projects, *_WITH_NEUTRON)}
+_AFTER_FAULTS = (backlog.drain, backlog.revoke, drift.watch, drift.repair)
+ON_THEIR_OWN = {
+    run.__name__: run for run in (groups, rules, projects, *_WITH_NEUTRON, *_AFTER_FAULTS)
+}
 ALL = AT_EACH_SIZE | ON_THEIR_OWN
 
 

@@ -30,7 +30,7 @@ _LARGE_WORK_UNDER_WAY = "SELECT 1 FROM calico_pending WHERE large AND attempts >
 def update(bench):
     """An API update of a VM's port, and a Felix report, at 3,000 and 30,000 ports."""
     for size in (3000, 30_000):
-        with bench.site(ports=size) as site, _neutron(site) as neutron:
+        with bench.site(ports=size) as site, running(site) as neutron:
             yield from _update_and_report(site, neutron.api)
 
 
@@ -56,7 +56,7 @@ def rename(bench):
     """A network with 30,000 ports is renamed, and one with a tenth of that."""
     totals = []
     for size in (3000, 30_000):
-        with bench.site(ports=size, networks=1) as site, _neutron(site) as neutron:
+        with bench.site(ports=size, networks=1) as site, running(site) as neutron:
             runs = [_rename_ms(site, neutron.api, f"name-{run}") for run in range(site.runs)]
             call, total = map(statistics.median, zip(*runs, strict=True))
         totals.append(total)
@@ -67,7 +67,7 @@ def rename(bench):
 
 def busy(bench):
     """Ports are created through the API while a 100,000-port resync runs."""
-    with bench.site(ports=100_000) as site, _neutron(site) as neutron:
+    with bench.site(ports=100_000) as site, running(site) as neutron:
         api, network = neutron.api, neutron.api.create("network")["id"]
         api.create("subnet", network_id=network, ip_version=4, cidr="172.20.0.0/16")
         _bring_up(site, api, site.cloud.hosts[0])
@@ -95,7 +95,7 @@ def neighbour(bench):
         large, small = site.cloud.groups
         addresses = seed.many_addresses(20_000)
         seed.add_address_group(site.database, large, str(uuid.uuid4()), addresses)
-        with _neutron(site) as neutron:
+        with running(site) as neutron:
 
             def add_rule(group, port):
                 fields = {"protocol": "tcp", "port_range_min": port, "port_range_max": port}
@@ -131,8 +131,10 @@ def neighbour(bench):
 
 
 @contextlib.contextmanager
-def _neutron(site):
-    overrides = {"DEFAULT": {"agent_down_time": 7200}, "calico": {"startup_resync": "never"}}
+def running(site, **calico_options):
+    """Yield a Neutron whose leader is at work."""
+    options = {"startup_resync": "never", **calico_options}
+    overrides = {"DEFAULT": {"agent_down_time": 7200}, "calico": options}
     servers = (site.folder / "neutron", site.database, site.etcd, site.keystone)
     with Neutron(*servers, overrides=overrides, api_workers=1) as neutron:
         eventually(lambda: "Absorbed" in neutron.log(), 120)
@@ -145,7 +147,7 @@ def _healthy_neutron(site):
     hosts = [Felix(site.etcd, host) for host in site.cloud.hosts]
     reports = zip(itertools.cycle(hosts), map(_port(site), range(len(site.cloud.ports))))
     site.etcd.put_many({felix.status_key(port): {"status": "up"} for felix, port in reports})
-    with _neutron(site) as neutron:
+    with running(site) as neutron:
         for felix in hosts:
             felix.heartbeat()
         eventually(lambda: len(site.database.execute("SELECT id FROM agents")) == len(hosts), 300)

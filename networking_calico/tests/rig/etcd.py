@@ -121,6 +121,14 @@ class Etcd(DaemonGroup, EtcdClient):
         learner.start()
         return learner
 
+    def traffic(self):
+        """The bytes that the first member has sent to clients, and has received, as protobuf."""
+        with http_session() as session:
+            reply = session.get(f"{self.urls[0]}/metrics", timeout=30, **_tls_options(self._tls))
+        metrics = dict(line.rpartition(" ")[::2] for line in reply.text.splitlines())
+        name = "etcd_network_client_grpc_{}_bytes_total"
+        return [float(metrics[name.format(way)]) for way in ("sent", "received")]
+
     def snapshot(self):
         """Save a snapshot, as an operator's backup does, and return its path."""
         path = Path(tempfile.mkdtemp(prefix="snapshot-", dir=self._folder)) / "snapshot.db"

@@ -1,0 +1,109 @@
+"""The scenarios of the watch for drift."""
+
+import itertools
+import statistics
+import threading
+import time
+
+from networking_calico import background, wiring
+from networking_calico.drift.feed import SETTLE_SECONDS, Feed
+from networking_calico.drift.inspector import Inspector
+from networking_calico.etcd.gate import Gate
+from networking_calico.etcd.history import History
+from networking_calico.reconciler.scope import PAGE_SIZE
+from networking_calico.tests.benchmark import with_neutron
+from networking_calico.tests.benchmark.cost import Cost, cost_of, drivers_work
+from networking_calico.tests.benchmark.figures import Figure
+from networking_calico.tests.rig.keys import ENDPOINTS
+from networking_calico.tests.rig.waiting import eventually
+
+SIZES = (3000, 30_000)
+REPAIR_MS = 30_000
+
+_NUDGE_KEY = "/calico/benchmark"
+
+
+def watch(bench):
+    """What the leader spends on checking a rebuild's writes, beside that rebuild."""
+    for size in SIZES:
+        with bench.site(ports=size) as site, drivers_work(site) as (wired, work):
+            gate = Gate(work.marker.permit, wiring.PERMIT_SECONDS)
+            backends = wired.gated_backends(wiring.FOR_DRIFT, gate)
+            runs = [_rebuild_and_watch(site, backends) for _ in range(site.runs)]
+            backends.database.engine.dispose()
+        rebuild, feed, inspector = map(Cost.median, zip(*runs, strict=True))
+        for part, cost in (("feed", feed), ("inspector", inspector)):
+            title = f"Watch's {part} / rebuild"
+            yield Figure(f"{title}, CPU", size, cost.cpu_ms, rebuild.cpu_ms)
+            yield Figure(f"{title}, bytes", size, cost.moved_kb, rebuild.moved_kb, unit="kB")
+
+
+def repair(bench):
+    """Every endpoint is deleted from etcd, and Neutron's workers put them back unasked."""
+    for size in SIZES:
+        with bench.site(ports=size) as site, with_neutron.running(site, recovery_resync="always"):
+            times = [_repair_ms(site) for _ in range(site.runs)]
+        yield Figure("Deleted endpoints are back", size, statistics.median(times), target=REPAIR_MS)
+
+
+def _rebuild_and_watch(site, backends):
+    """The three take turns, so that each has the CPU's and etcd's counters to itself."""
+    site.etcd.delete_prefix(ENDPOINTS)
+    site.etcd.compact()
+    expected = site.everything("correct")
+    expected["endpoints", "created"] = expected.pop(("endpoints", "correct"))
+    before, runs = site.etcd.revision(), []
+    rebuild = cost_of(site, lambda: runs.append(site.resync(expect=expected)))
+    last_write = max(site.etcd.revisions(ENDPOINTS).values())
+
+    # By this clock, every key has settled by the time that it is asked for.
+    clock = itertools.count(step=SETTLE_SECONDS).__next__
+    history, is_over = History(before, 0), threading.Event()
+    feed = Feed(backends.store, backends.keyspace, before, history, clock)
+    inspector, inspected = Inspector(backends, threading.Event()), []
+
+    def has_caught_up():
+        # Keeping no history at all means keeping from the last revision that has been seen.
+        return history.revision_to_keep_from(0, 0) >= last_write
+
+    def follow():
+        following = background.start(feed.follow, is_over.is_set)
+        eventually(lambda: following.done() or has_caught_up(), 600)
+        is_over.set()
+        # The feed notices that only when an event comes.
+        site.etcd.put(_NUDGE_KEY, "")
+        following.result()
+
+    def inspect():
+        while due := feed.take_due(PAGE_SIZE):
+            inspector.inspect(due)
+            inspected.append(len(due))
+            feed.done()
+
+    costs = cost_of(site, follow), cost_of(site, inspect)
+    if sum(inspected) != len(site.cloud.ports):
+        raise RuntimeError(f"The watch looked at {sum(inspected)} keys")
+    return rebuild._replace(cpu_ms=runs[0].cpu_ms), *costs
+
+
+def _repair_ms(site):
+    def is_quiet():
+        """The leader has checked the last run's writes, and has found nothing left to do."""
+        [row] = site.database.execute("SELECT checked_revision FROM calico_markers")
+        is_checked = row["checked_revision"] >= last_write
+        return is_checked and not site.database.execute(
+            "SELECT 1 FROM calico_drift WHERE state != 'right' LIMIT 1"
+        )
+
+    last_write = max(site.etcd.revisions(ENDPOINTS).values())
+    eventually(is_quiet, 600)
+    # As the leader does after a quiet hour. Otherwise the fifth run would be held up as a fight.
+    site.database.execute("DELETE FROM calico_drift")
+    started = time.perf_counter()
+    site.etcd.delete_prefix(ENDPOINTS)
+    # Counting walks every key, so doing it often would slow the repair.
+    while site.etcd.count(ENDPOINTS) < len(site.cloud.ports):
+        if time.perf_counter() > started + 600:
+            raise TimeoutError
+        time.sleep(0.25)
+    return (time.perf_counter() - started) * 1000
