@@ -47,6 +47,7 @@ def main():
         demo.bring_up_a_host()
         demo.boot_a_vm()
         demo.refuse_an_address()
+        demo.undo_an_edit()
         demo.repair_with_the_command()
         demo.recover_from_a_wipe()
         if keep:
@@ -109,17 +110,34 @@ class Demo:
         else:
             raise SystemExit("The subnet was not refused")
 
+    def undo_an_edit(self):
+        heading("Somebody opens the VM's firewall by editing etcd. Nobody does anything")
+        key, workers = POLICIES + self.group["id"], self.neutron.workers
+        rules, log_start = self.etcd.get(key)["spec"], len(workers.log())
+        self.open_the_firewall()
+        opened_at = time.monotonic()
+        eventually(lambda: self.etcd.get(key)["spec"] == rules, 120)
+        seconds = time.monotonic() - opened_at
+        line = "Calico driver repaired drift.*"
+        said = eventually(lambda: re.search(line, workers.log()[log_start:]))
+        show(said[0].replace(": ", ":\n"))
+        show(f"The rule was gone after {seconds:.0f} s.")
+
     def repair_with_the_command(self):
+        heading("Neutron's workers are stopped, so that nothing is repaired unasked")
+        self.neutron.workers.stop()
         heading("Damage to etcd: the endpoint is lost, a firewall is opened, a stale key is left")
-        policy = self.etcd.get(POLICIES + self.group["id"])
-        policy["spec"]["ingress"].append({"action": "Allow"})
-        self.etcd.put(POLICIES + self.group["id"], policy)
+        self.open_the_firewall()
         self.etcd.put(f"{ENDPOINTS}compute2-openstack-old-port", self.etcd.get(self.endpoint_key))
         self.etcd.delete(self.endpoint_key)
 
         self.ask("explain", "web-1", expected_exit=1)
         self.resync("--format", "text")
         self.resync("--check", "--format", "text")
+
+        heading("The workers are started again")
+        self.neutron.workers.start()
+        self.await_startup_resync()
 
     def recover_from_a_wipe(self):
         heading("etcd loses its disk, and comes back empty. Nobody does anything")
@@ -147,9 +165,15 @@ class Demo:
             [*resync, "--port", "web-1", "--include-sgs-for-ports"],
         ):
             show(shlex.join(command))
+        show("Deleted keys come back within seconds, so a later resync finds nothing to do.")
         while True:
             self.felix.heartbeat()
             time.sleep(HEARTBEAT_SECONDS)
+
+    def open_the_firewall(self):
+        policy = self.etcd.get(POLICIES + self.group["id"])
+        policy["spec"]["ingress"].append({"action": "Allow"})
+        self.etcd.put(POLICIES + self.group["id"], policy)
 
     def resync(self, *args):
         print(f"\n$ calico-resync {' '.join(args)}")
