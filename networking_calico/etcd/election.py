@@ -103,6 +103,8 @@ class Election:
             return self._if(is_ours, self._put())
         except refusals.LeaseGoneError:
             return False
+        except refusals.FullError:
+            return True
 
     def _step_down(self, reason: str, level: int = log.WARNING) -> None:
         LOG.log(level, "%s is no longer the leader: %s", self._name, reason)

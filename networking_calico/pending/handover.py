@@ -19,7 +19,10 @@ _KEEP_SECONDS = 600
 
 
 class Handover:
-    """Covers the whole backlog at once, so a drain lists the keys once. Threads may share it."""
+    """Covers all closing rows at once, or all rows, so a drain seldom lists the keys.
+
+    Threads may share it.
+    """
 
     def __init__(self, backends: Backends, table: PendingTable) -> None:
         self._backends = backends
@@ -39,7 +42,7 @@ class Handover:
         if None not in known:
             return scope_of(KEY, (key for own in known for key in own or ()))
 
-        others = self._table.attempted_and_due()
+        others = self._table.attempted_and_due(only_closing=all(r.closes_for for r in attempted))
         found = self._fence_and_list([*attempted, *others])
         with self._lock:
             self._keys.update({(row.id, row.attempts): found[row] for row in others})

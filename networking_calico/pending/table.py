@@ -137,8 +137,9 @@ class PendingTable:
         some_of = (_SELECT.where(pending.c.closes_for.in_(some)) for some in in_lists(project_ids))
         return [row for statement in some_of for row in self._read(statement)]
 
-    def attempted_and_due(self) -> list[Row]:
-        return self._read(_SELECT.where(pending.c.attempts > 0, _IS_DUE, ~_IS_STATUS))
+    def attempted_and_due(self, *, only_closing: bool) -> list[Row]:
+        attempted = _SELECT.where(pending.c.attempts > 0, _IS_DUE, ~_IS_STATUS)
+        return self._read(attempted.where(_CLOSES) if only_closing else attempted)
 
     def rows_of(self, targets: Collection[Target]) -> list[Row]:
         texts = {encoded(target.id) for target in targets}

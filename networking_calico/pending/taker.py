@@ -23,9 +23,12 @@ class Taker:
         """Work until nothing is due. Raises a fault that would stop the next batch too."""
         processor = self._processor
         while not self._is_over() and (rows := processor.table.take_due(self._share, PAGE_SIZE)):
-            error = processor.process(rows)
+            # A revocation is not to wait for the reads that the rest of its batch needs.
+            closing = [row for row in rows if row.closes_for]
+            others = [row for row in rows if not row.closes_for]
+            errors = [processor.process(part) for part in (closing, others) if part]
             processor.sum_up()
-            if error:
+            if error := next(filter(None, errors), None):
                 raise error
         if self._share is Share.SMALL and self._summaries.is_due():
             processor.sum_up()

@@ -14,6 +14,7 @@ from networking_calico.pending.hooks import Hooks
 from networking_calico.pending.rows import new_row
 from networking_calico.pending.table import Share
 from networking_calico.reconciler.scope import PAGE_SIZE
+from networking_calico.tests.functional.resync.deployment import before
 from networking_calico.tests.rig.keys import ENDPOINTS, FELIX_CONFIGURATION, POLICIES
 
 
@@ -163,6 +164,21 @@ def test_a_drain_of_dead_writers_rows_lists_the_keys_once(site, server):
 
     assert site.etcd.count(ENDPOINTS) == PAGE_SIZE + 10
     assert len(listings) == 1
+
+
+def test_a_revoked_rule_does_not_wait_for_that_listing(synced, server):
+    policy, was_written_first = POLICIES + synced.cloud.groups[0], []
+    synced.database.execute("DELETE FROM securitygrouprules")
+    add(server, PORT, synced.cloud.ports, is_leased=True)
+    add(server, GROUP, synced.cloud.groups[:1], is_leased=True, closes_for="shop")
+
+    def look():
+        was_written_first.append(not synced.etcd.get(policy)["spec"]["ingress"])
+
+    before(server.store, "list_keys", look)
+    server.work()
+
+    assert was_written_first == [True]
 
 
 @pytest.mark.quick
