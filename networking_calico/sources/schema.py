@@ -31,7 +31,7 @@ groups = _table("securitygroups", "id name project_id stateful")
 rules = _table(
     "securitygrouprules",
     "id security_group_id direction ethertype protocol port_range_min port_range_max "
-    "remote_ip_prefix remote_group_id remote_address_group_id",
+    "remote_ip_prefix remote_group_id remote_address_group_id project_id",
 )
 address_groups = _table("address_groups", "id project_id")
 group_addresses = _table("address_associations", "address_group_id address")

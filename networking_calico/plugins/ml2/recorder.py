@@ -6,7 +6,8 @@ otherwise fails it, so a change is never committed without its rows.
 
 import dataclasses
 import functools
-from collections.abc import Callable, Iterable
+import weakref
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import sqlalchemy as sa
@@ -17,38 +18,35 @@ from oslo_context import context
 from oslo_log import log
 from sqlalchemy import orm
 
-from networking_calico import mirror
 from networking_calico.config import Settings
 from networking_calico.mirror.address_groups import OF_CHANGED_ADDRESSES
-from networking_calico.model import bindings
-from networking_calico.model.notices import Notice
 from networking_calico.model.targets import Target
 from networking_calico.model.text import printable
-from networking_calico.pending import hooks, row_changes
-from networking_calico.pending import table as pending_table
-from networking_calico.pending.row_changes import RowChange
-from networking_calico.pending.rows import STATUS, Row, new_row
+from networking_calico.pending.rows import new_row
+from networking_calico.recording import row_changes
+from networking_calico.recording.bulk_statements import BulkStatement, table_name_of
+from networking_calico.recording.cascades import Cascades
+from networking_calico.recording.row_changes import RowChange
+from networking_calico.recording.transaction_rows import Recording
+from networking_calico.sources import schema
 from networking_calico.wiring import PendingWork
 
 LOG = log.getLogger(__name__)
 
-_INFO_KEY = "networking_calico.recording"
-# No hook runs at commit for these. A worker checks statuses. Neutron commits an address group's
-# addresses one by one, so that hook runs on the AFTER_UPDATE event that follows the last.
-_WITHOUT_HOOK_AT_COMMIT = (STATUS, OF_CHANGED_ADDRESSES)
+_INFO_KEY = "networking_calico.transaction"
 
 
 @dataclasses.dataclass
-class _Recording:
-    """What has been recorded for one transaction."""
+class _Transaction:
+    """What the listeners know of one session's transaction."""
 
-    # The current flush's targets, each with the ID of the port that caused it, or "".
-    unwritten: set[tuple[Target, str]] = dataclasses.field(default_factory=set)
-    written: set[Target] = dataclasses.field(default_factory=set)
-    rows: list[Row] = dataclasses.field(default_factory=list)
-    # By port ID: whether the port concerns Calico, where this transaction's changes show that.
-    matters: dict[str, bool] = dataclasses.field(default_factory=dict)
-    warnings: set[Notice] = dataclasses.field(default_factory=set)
+    recording: Recording | None = None  # Most transactions only read.
+    # The tables that the current flush writes. Its objects are noted, so its statements are not.
+    flushing: set[str] = dataclasses.field(default_factory=set)
+    # The IDs of the standard attributes whose objects this flush has deleted.
+    orphaned: set[int | None] = dataclasses.field(default_factory=set)
+    running: BulkStatement | None = None
+    is_committing: bool = False
     is_committed: bool = False
 
 
@@ -56,115 +54,158 @@ class Recorder:
     """Listens to every SQLAlchemy session of the process."""
 
     def __init__(self, settings: Settings, pending_work: Callable[[], PendingWork]) -> None:
-        self._keyspace = settings.keyspace
-        self._ignored_kinds = {t.target_kind for t in mirror.TYPES if not t.is_in_use(settings)}
+        self._settings = settings
         self._pending_work = pending_work
+        self._cascades: Cascades | None = None
+        # By the connection's transaction, because a statement's events don't name the session.
+        self._sessions: weakref.WeakKeyDictionary[Any, weakref.ref[orm.Session]]
+        self._sessions = weakref.WeakKeyDictionary()
 
     def subscribe(self) -> None:
         for target, event, listener in (
+            (orm.Session, "after_begin", self._begun),
+            (orm.Mapper, "before_insert", self._inserting),
             (orm.Mapper, "after_insert", self._inserted),
             (orm.Mapper, "before_update", self._updating),
             (orm.Mapper, "before_delete", self._deleting),
-            (orm.Session, "do_orm_execute", self._executing),
-            (orm.Session, "after_flush", self._write_rows),
+            (orm.Session, "after_flush", self._flushed),
+            # The session's own do_orm_execute misses bulk_insert_mappings and its like. It also
+            # comes before the autoflush, and before an update by primary key has its WHERE.
+            (sa.engine.Engine, "before_execute", self._executing),
+            (sa.engine.Engine, "after_execute", self._executed),
             (orm.Session, "after_soft_rollback", self._rolled_back),
+            (orm.Session, "before_commit", self._committing),
             (orm.Session, "after_commit", self._committed),
             (orm.Session, "after_transaction_end", self._ended),
         ):
             db_api.sqla_listen(target, event, listener)
         registry.subscribe(self._addresses_changed, resources.ADDRESS_GROUP, events.AFTER_UPDATE)
 
-    def _inserted(self, mapper: Any, _connection: "sa.Connection", instance: Any) -> None:
+    def _begun(self, session: orm.Session, _transaction: Any, connection: "sa.Connection") -> None:
+        self._sessions[connection.get_transaction()] = weakref.ref(session)
+
+    def _inserting(self, mapper: Any, _connection: "sa.Connection", instance: Any) -> None:
+        _transaction_of(_session_of(instance)).flushing.add(_table_name(mapper))
+
+    def _inserted(self, mapper: Any, connection: "sa.Connection", instance: Any) -> None:
         if change := _change_of(mapper, instance):
-            self._note(_session_of(instance), change, ())
+            self._recording(_session_of(instance), connection).note(change)
 
     def _updating(self, mapper: Any, connection: "sa.Connection", instance: Any) -> None:
+        session = _session_of(instance)
+        _transaction_of(session).flushing.add(_table_name(mapper))
         if change := _change_of(mapper, instance):
-            attributes = sa.inspect(instance).attrs
-            updated = [name for name in change.values if attributes[name].history.has_changes()]
-            self._note_before(_session_of(instance), connection, change._replace(updated=updated))
+            histories = {name: sa.inspect(instance).attrs[name].history for name in change.values}
+            updated = [name for name, history in histories.items() if history.has_changes()]
+            old = {name: each.deleted[0] for name, each in histories.items() if each.deleted}
+            change = change._replace(updated=updated, replaced=old)
+            self._recording(session, connection).note(change)
 
     def _deleting(self, mapper: Any, connection: "sa.Connection", instance: Any) -> None:
-        if change := _change_of(mapper, instance):
-            self._note_before(_session_of(instance), connection, change._replace(is_delete=True))
-
-    def _executing(self, state: "orm.ORMExecuteState") -> Any:
-        """Record a bulk UPDATE or DELETE, which bypasses the other listeners, from its rows."""
-        if not (state.is_update or state.is_delete):
-            return None
-        statement: Any = state.statement
-        if (table := statement.table).name not in row_changes.TABLES:
-            return None
-        session, connection = state.session, state.session.connection()
-        chosen = sa.select(table).with_for_update()
-        if statement.whereclause is not None:
-            chosen = chosen.where(statement.whereclause)
-        rows = list(map(dict, connection.execute(chosen).mappings()))
-        for old in rows:
-            updated = list(old) if state.is_update else None
-            change = RowChange(table.name, old, updated, state.is_delete)
-            self._note_before(session, connection, change)
-        result = state.invoke_statement()
-        if state.is_update:
-            # Read the rows again, because the update may have moved one to another object.
-            for old in rows:
-                same_key = (key == old[key.name] for key in table.primary_key)
-                for new in connection.execute(sa.select(table).where(*same_key)).mappings():
-                    self._note(session, RowChange(table.name, dict(new), list(old)), ())
-        self._write_rows(session)
-        return result
-
-    def _note_before(
-        self, session: orm.Session, connection: "sa.Connection", change: RowChange
-    ) -> None:
-        self._note(session, change, row_changes.targets_before(change, connection, self._keyspace))
-
-    def _note(self, session: orm.Session, change: RowChange, found: Iterable[Target]) -> None:
-        recording: _Recording = session.info.setdefault(_INFO_KEY, _Recording())
-        targets = {*row_changes.targets_of(change), *found}
-        recording.unwritten |= {
-            (target, row_changes.port_behind(target, change))
-            for target in targets
-            if target.kind not in self._ignored_kinds
-        }
-        if warning := row_changes.warning_of(change):
-            recording.warnings.add(warning)
-        # Reconcile a floating IP's port even if it is not a VM's, so that a warning is logged.
-        if port_id := change.values.get("fixed_port_id"):
-            recording.matters[port_id] = True
-        if change.table == models_v2.Port.__tablename__ and change.touches("device_owner"):
-            is_workload = bindings.is_workload(change.values["device_owner"])
-            recording.matters[change.values["id"]] = is_workload or change.updates("device_owner")
-
-    def _write_rows(self, session: orm.Session, *_: object) -> None:
-        if not (recording := session.info.get(_INFO_KEY)):
+        session, table = _session_of(instance), _table_name(mapper)
+        transaction, cascades = _transaction_of(session), self._cascades_of(connection)
+        transaction.flushing.add(table)
+        # Neutron deletes an object, and then its attributes, which by then can cascade to nothing.
+        if table == schema.attributes.name and instance.id in transaction.orphaned:
             return
-        targets = {
-            target
-            for target, port_id in recording.unwritten
-            if target not in recording.written and _concerns_calico(port_id, session, recording)
-        }
-        recording.unwritten = set()
-        if targets:
-            request_id = _request_id()
-            rows = [_row(target, request_id) for target in sorted(targets)]
-            pending_table.insert(session.connection(), rows)
-            recording.written |= targets
-            recording.rows += rows
+        if "standard_attr" in mapper.relationships and "standard_attr_id" in mapper.columns:
+            transaction.orphaned.add(instance.standard_attr_id)
+        if change := _change_of(mapper, instance):
+            self._recording(session, connection).note(change._replace(is_delete=True))
+        if row := {name: getattr(instance, name) for name in cascades.referred_columns(table)}:
+            cascades.lock(connection, table, row)
+            for change in cascades.changes(connection, table, row):
+                self._recording(session, connection).note(change)
+
+    def _flushed(self, session: orm.Session, _context: object) -> None:
+        transaction = _transaction_of(session)
+        transaction.flushing.clear()
+        transaction.orphaned.clear()
+        _catch_up(session)
+
+    def _executing(
+        self,
+        connection: "sa.Connection",
+        statement: Any,
+        many: Sequence[Mapping[str, Any]],
+        one: Mapping[str, Any],
+        _options: object,
+    ) -> None:
+        """Record a statement that is no part of a flush, and so bypasses the other listeners."""
+        table = table_name_of(statement)
+        if not (table and (session := self._session_on(connection))):
+            return
+        transaction = _transaction_of(session)
+        if table in transaction.flushing:
+            return
+        if statement.is_delete:
+            self._note_bulk_delete(session, connection, statement, many or [one])
+        elif table in row_changes.TABLES:
+            transaction.running = BulkStatement(connection, statement, many or [one])
+            for change in transaction.running.expected():
+                self._recording(session, connection).expect(change)
+
+    def _note_bulk_delete(
+        self,
+        session: orm.Session,
+        connection: "sa.Connection",
+        statement: Any,
+        parameters: Sequence[Mapping[str, Any]],
+    ) -> None:
+        table, cascades = table_name_of(statement), self._cascades_of(connection)
+        if table not in row_changes.TABLES and not cascades.referred_columns(table):
+            return
+        recording = self._recording(session, connection)
+        for deleted in BulkStatement(connection, statement, parameters).expected():
+            if table in row_changes.TABLES:
+                recording.note(deleted)
+            for change in cascades.changes(connection, table, deleted.values):
+                recording.note(change)
+        _catch_up(session)
+
+    def _executed(
+        self,
+        connection: "sa.Connection",
+        statement: Any,
+        _many: object,
+        _one: object,
+        _options: object,
+        _result: object,
+    ) -> None:
+        if not (table_name_of(statement) and (session := self._session_on(connection))):
+            return
+        transaction = _transaction_of(session)
+        running, transaction.running = transaction.running, None
+        # One that has failed is left behind.
+        if running and running.statement is statement:
+            for change in running.made():
+                self._recording(session, connection).note(change)
+            _catch_up(session)
 
     def _rolled_back(self, session: orm.Session, _transaction: object) -> None:
-        """Forget which targets have rows: a rollback to a savepoint may have removed some."""
-        if recording := session.info.get(_INFO_KEY):
-            recording.written.clear()
+        if transaction := session.info.get(_INFO_KEY):
+            transaction.flushing.clear()
+            transaction.orphaned.clear()
+            if transaction.recording:
+                transaction.recording.rolled_back()
+
+    def _committing(self, session: orm.Session) -> None:
+        """SQLAlchemy may flush again after this event, so from now on each flush writes rows."""
+        transaction = _transaction_of(session)
+        transaction.is_committing = True
+        # What is still unflushed may put back a row that was deleted.
+        if transaction.recording and (session.new or session.deleted or session.dirty):
+            session.flush()
+        _catch_up(session)
 
     def _committed(self, session: orm.Session) -> None:
-        if (recording := session.info.get(_INFO_KEY)) and not session.in_nested_transaction():
-            recording.is_committed = True
+        if (transaction := session.info.get(_INFO_KEY)) and not session.in_nested_transaction():
+            transaction.is_committed = True
 
-    def _ended(self, session: orm.Session, transaction: Any) -> None:
+    def _ended(self, session: orm.Session, ended: Any) -> None:
         """The post-commit hook. It must not raise: Neutron might undo what it has just made."""
-        recording = session.info.pop(_INFO_KEY, None) if transaction.parent is None else None
-        if not (recording and recording.is_committed):
+        transaction = session.info.pop(_INFO_KEY, None) if ended.parent is None else None
+        if not (transaction and transaction.is_committed and (recording := transaction.recording)):
             return
         for warning in sorted(recording.warnings):
             LOG.warning("Calico driver warning for %s", printable(str(warning)))
@@ -179,9 +220,31 @@ class Recorder:
         work, as_logged = self._pending_work(), [new_row(target, _request_id())]
         work.hooks.run(lambda: work.processor.table.rows_of({target}), as_logged)
 
+    def _recording(self, session: orm.Session, connection: "sa.Connection") -> Recording:
+        transaction = _transaction_of(session)
+        transaction.recording = transaction.recording or Recording(connection, self._settings)
+        return transaction.recording
+
+    def _cascades_of(self, connection: "sa.Connection") -> Cascades:
+        self._cascades = self._cascades or Cascades(connection)
+        return self._cascades
+
+    def _session_on(self, connection: "sa.Connection") -> orm.Session | None:
+        transaction = connection.get_transaction()
+        reference = self._sessions.get(transaction) if transaction else None
+        return reference() if reference else None
+
+
+def _catch_up(session: orm.Session) -> None:
+    transaction = _transaction_of(session)
+    if recording := transaction.recording:
+        recording.sift(functools.partial(_loaded_owner, session))
+        if transaction.is_committing:
+            recording.write(_request_id())
+
 
 def _change_of(mapper: Any, instance: Any) -> RowChange | None:
-    table = row_changes.TABLES.get(getattr(mapper.local_table, "name", ""))
+    table = row_changes.TABLES.get(_table_name(mapper))
     if table is None:
         return None
     state = sa.inspect(instance)
@@ -190,29 +253,25 @@ def _change_of(mapper: Any, instance: Any) -> RowChange | None:
     return RowChange(table.name, {column.name: read(column.name) for column in table.c})
 
 
+def _table_name(mapper: Any) -> str:
+    return getattr(mapper.local_table, "name", "")
+
+
 def _session_of(instance: Any) -> orm.Session:
     session: orm.Session = sa.inspect(instance).session
     return session
 
 
-def _concerns_calico(port_id: str, session: orm.Session, recording: _Recording) -> bool:
-    """False for the ports of routers and the like, where the session can tell."""
-    if not port_id:
-        return True
-    if port_id in recording.matters:
-        return recording.matters[port_id]
+def _transaction_of(session: orm.Session) -> _Transaction:
+    transaction: _Transaction = session.info.setdefault(_INFO_KEY, _Transaction())
+    return transaction
+
+
+def _loaded_owner(session: orm.Session, port_id: str) -> str | None:
     port = session.identity_map.get(session.identity_key(models_v2.Port, port_id))
-    owner = port and sa.inspect(port).dict.get("device_owner")
-    # Another request may have given an unowned port to a VM since this one read it.
-    return not owner or bindings.is_workload(owner)
+    return sa.inspect(port).dict.get("device_owner") if port else None
 
 
 def _request_id() -> str:
     current = context.get_current()
     return str(current.request_id)[:64] if current else ""
-
-
-def _row(target: Target, request_id: str) -> Row:
-    delay = 0 if target.kind == STATUS else hooks.GRACE_SECONDS
-    row = new_row(target, request_id, delay)
-    return row._replace(is_leased=target.kind not in _WITHOUT_HOOK_AT_COMMIT)

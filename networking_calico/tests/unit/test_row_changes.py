@@ -1,7 +1,7 @@
 from sqlalchemy.sql.expression import TableClause
 
-from networking_calico.pending import row_changes
-from networking_calico.pending.row_changes import RowChange
+from networking_calico.recording import row_changes
+from networking_calico.recording.row_changes import RowChange
 from networking_calico.sources import schema
 
 
@@ -41,3 +41,10 @@ def test_a_status_is_checked_when_a_rebind_has_ended_and_not_before():
 
     assert rebind("unbound", "host") == {"port p", "rivals of port p"}
     assert rebind("tap") == rebind("binding_failed") == {"status of port p"}
+
+
+def test_a_row_that_moves_is_work_for_both_of_its_objects():
+    values, old = {"security_group_id": "new"}, {"security_group_id": "old"}
+    change = RowChange("securitygrouprules", values, list(old), replaced=old)
+
+    assert set(map(str, row_changes.targets_of(change))) == {"group old", "group new"}

@@ -79,7 +79,8 @@ def test_a_start_upgrades_format_2_keeps_its_rows_and_asks_for_no_shutdown(
 
     after = columns(format_2)
     assert before.items() < after.items()
-    assert [name for name, (*_, default) in after.items() - before.items() if not default] == []
+    added = after.items() - before.items()
+    assert [name for name, (_, nullable, default) in added if not (nullable or default)] == []
     assert format_2.execute("SELECT repaid_at FROM calico_write_budgets") == [{"repaid_at": 7}]
     assert stamps(format_2) == HEADS
     db_manage("has_offline_migrations")

@@ -6,7 +6,6 @@ import sys
 import pytest
 from sqlalchemy.sql.expression import TableClause
 
-from networking_calico.pending import row_changes
 from networking_calico.sources import schema
 from networking_calico.tests.rig.process import run
 
@@ -24,23 +23,8 @@ print(json.dumps({
         str(*each.columns) for table in tables for each in table.constraints
         if isinstance(each, UNIQUE) and len(each.columns) == 1
     ],
-    "cascades": [
-        str(key.parent) for table in tables for key in table.foreign_keys
-        if key.ondelete or key.constraint.ondelete
-    ],
 }))
 """
-# The parent is deleted only by a delete of the row itself, or Neutron refuses while it is in use.
-NEVER_CASCADE = {
-    "address_associations.address_group_id",
-    "ipallocations.network_id",
-    "qos_bandwidth_limit_rules.qos_policy_id",
-    "qos_network_policy_bindings.policy_id",
-    "qos_packet_rate_limit_rules.qos_policy_id",
-    "qos_port_policy_bindings.policy_id",
-    "securitygroupportbindings.security_group_id",
-    "securitygrouprules.remote_address_group_id",
-}
 
 
 @pytest.fixture(scope="module")
@@ -61,14 +45,3 @@ def test_every_join_that_is_taken_to_give_one_row_is_on_a_unique_column(models):
     columns = {*(str(table.c.port_id) for table in joined), str(schema.network_qos.c.network_id)}
 
     assert columns - set(models["unique"]) == set()
-
-
-def test_every_way_in_which_the_database_deletes_a_row_of_ours_is_recorded(models):
-    parts = {table.name: f"{table.name}.{own}" for table, (_, own) in row_changes.PART_OF.items()}
-    cascades = {each for each in models["cascades"] if each.partition(".")[0] in parts}
-    # A part that goes with its own object needs no row: the object has one.
-    with_own_object = {*parts.values(), *(f"{name}.standard_attr_id" for name in parts)}
-    recorded = {str(reference) for _, reference, _, _ in row_changes.CASCADES}
-
-    assert "ipallocations.subnet_id" in cascades
-    assert cascades - with_own_object - recorded - NEVER_CASCADE == set()

@@ -1,0 +1,1 @@
+"""Work out which pending rows a transaction of Neutron's calls for, inside that transaction."""
