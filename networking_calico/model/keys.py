@@ -178,3 +178,20 @@ class Keyspace:
 
 def _policy_prefix(namespace: str) -> str:
     return f"{_V3}/networkpolicies/{namespace}/{_POLICY_NAME_PREFIX}"
+
+
+# Whole kinds, in every namespace and whoever wrote them, for the evaluation of policies.
+ALL_ENDPOINTS = f"{_V3}/workloadendpoints/"
+ALL_POLICIES = f"{_V3}/networkpolicies/"
+ALL_NETWORK_SETS = f"{_V3}/networksets/"
+GLOBAL_NETWORK_SETS = f"{_V3}/globalnetworksets/"
+TIERS = f"{_V3}/tiers/"
+PROFILES = f"{_V3}/profiles/"
+HOST_ENDPOINTS = f"{_V3}/hostendpoints/"
+NODES = f"{_V3}/nodes/"
+FELIX_CONFIGURATIONS = f"{_V3}/felixconfigurations/"
+
+
+def group_of_policy(name: str) -> str:
+    """The ID of the security group that a NetworkPolicy of this name mirrors, or ``""``."""
+    return name.removeprefix(_POLICY_NAME_PREFIX) if name.startswith(_POLICY_NAME_PREFIX) else ""

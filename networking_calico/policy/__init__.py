@@ -1,0 +1,1 @@
+"""Decide on a packet as Felix does, from Calico's resources. Nothing here does I/O."""

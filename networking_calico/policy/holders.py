@@ -1,0 +1,102 @@
+"""What a selector can pick: endpoints and network sets."""
+
+import dataclasses
+import ipaddress
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from networking_calico.model import addresses, keys
+from networking_calico.model.resources import Json, section
+from networking_calico.policy.selectors import NAMESPACE_LABEL, Labels
+from networking_calico.policy.truth import Truth, Unsure
+
+Address = ipaddress.IPv4Address | ipaddress.IPv6Address
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Holder:
+    name: str
+    labels: Labels
+    nets: tuple[addresses.Network, ...]
+    inherited: Labels  # from its profiles
+    is_valid: Truth
+
+    def holds(self, address: Address) -> bool:
+        return any(address in net for net in self.nets)
+
+    def satisfies(self, test: Callable[[Labels], bool]) -> Truth:
+        result = test(self.labels)
+        if self.inherited and result != test({**self.inherited, **self.labels}):
+            return Unsure(f"the labels that a profile gives to {self.name} are not evaluated")
+        return result and self.is_valid
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Endpoint(Holder):
+    namespace: str
+    host: str
+    server_id: str
+    port_id: str
+    profiles: tuple[str, ...]
+    floating_ips: Mapping[str, str]  # the fixed IP of each
+    own_addresses: tuple[str, ...]  # the fixed IPs, without the address pairs
+
+
+def endpoint_of(key: str, document: Json | None, profiles: Mapping[str, Labels]) -> Endpoint | None:
+    """None for one that Felix can't read. ``profiles`` has the labels that each profile gives."""
+    namespace, _, name = key.removeprefix(keys.ALL_ENDPOINTS).partition("/")
+    spec, labels = section(document, "spec"), section(document, "metadata", "labels")
+    nets = [addresses.parse_prefix(each) for each in strings(spec.get("ipNetworks"))]
+    if not (spec and all(nets) and all(isinstance(each, str) for each in labels.values())):
+        return None
+    pairs = set(map(addresses.parse_prefix, strings(spec.get("allowedIps"))))
+    own_profiles = tuple(strings(spec.get("profiles")))
+    # Felix goes by the name. Other orchestrators' endpoints have names of other forms.
+    host, server_id, port_id = keys.parse_endpoint_name(name) or (str(spec.get("node")), "", name)
+    return Endpoint(
+        name=f"the endpoint of port {port_id}",
+        labels=labels,
+        nets=tuple(filter(None, nets)),
+        inherited={k: v for each in own_profiles for k, v in profiles.get(each, {}).items()},
+        is_valid=True,
+        namespace=namespace,
+        host=host,
+        server_id=server_id,
+        port_id=port_id,
+        profiles=own_profiles,
+        floating_ips=_floating_ips(spec.get("ipNATs")),
+        own_addresses=tuple(str(net.network_address) for net in nets if net and net not in pairs),
+    )
+
+
+def network_set_of(key: str, document: Json | None, profiles: Mapping[str, Labels]) -> Holder:
+    stored = section(document, "metadata", "labels")
+    labels = {label: value for label, value in stored.items() if isinstance(value, str)}
+    nets = [addresses.parse_prefix(each) for each in strings(section(document, "spec").get("nets"))]
+    is_readable = all(nets) and len(labels) == len(stored)
+    inherited: Labels = {}
+    if key.startswith(keys.GLOBAL_NETWORK_SETS):
+        name = f"GlobalNetworkSet {key.removeprefix(keys.GLOBAL_NETWORK_SETS)}"
+    else:
+        path = key.removeprefix(keys.ALL_NETWORK_SETS)
+        name, namespace = f"NetworkSet {path}", path.partition("/")[0]
+        labels[NAMESPACE_LABEL] = namespace
+        inherited = profiles.get(f"kns.{namespace}", {})
+    is_valid = is_readable or Unsure(f"{name} has a bad net or label, so Felix may ignore it")
+    return Holder(name, labels, tuple(filter(None, nets)), inherited, is_valid)
+
+
+def strings(value: Any) -> list[str]:
+    """The members of a JSON list, as text. Any other value has none."""
+    return list(map(str, value)) if isinstance(value, list) else []
+
+
+def _floating_ips(nats: Any) -> dict[str, str]:
+    found = {}
+    for nat in nats if isinstance(nats, list) else ():
+        external, internal = (
+            addresses.single(str(section(nat).get(field))) for field in ("externalIP", "internalIP")
+        )
+        if external and internal:
+            found[external] = internal
+    return found

@@ -1,0 +1,1 @@
+"""The evaluation of Calico's policies, on plain data."""
