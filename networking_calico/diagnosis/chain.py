@@ -5,16 +5,18 @@ from typing import NamedTuple
 
 from networking_calico import mirror
 from networking_calico.db import tables
-from networking_calico.diagnosis import links
+from networking_calico.diagnosis import links, stored
+from networking_calico.diagnosis.coverage import Coverage, coverage_of
 from networking_calico.diagnosis.links import Facts, Link
 from networking_calico.etcd.refusals import DeniedError
 from networking_calico.mirror.object_type import Backends
 from networking_calico.mirror.security_groups import policy_translator
-from networking_calico.model import felix, keys
+from networking_calico.model import felix, keys, resources
 from networking_calico.model.records import Port
 from networking_calico.model.targets import KEY, Scope, Target, scope_of
 from networking_calico.pending.rows import STATUS
 from networking_calico.pending.table import PendingTable
+from networking_calico.policy.datastore import Datastore
 from networking_calico.reconciler.reconciler import preview
 from networking_calico.reconciler.scope import find_keys_of_ports
 from networking_calico.recovery import deaf_hosts
@@ -26,10 +28,15 @@ from networking_calico.sources import objects, relations, rivals, statuses
 class Chain(NamedTuple):
     port_id: str
     links: tuple[Link, ...]
+    coverage: Coverage | None  # None without an endpoint, or if the policies can't be read
 
     @property
     def first_broken(self) -> Link | None:
         return next((link for link in self.links if link.cure), None)
+
+    @property
+    def caveats(self) -> list[str]:
+        return [caveat for link in self.links for caveat in link.caveats]
 
 
 class Explainer:
@@ -41,32 +48,46 @@ class Explainer:
         self._database, self._store = backends.database, backends.store
         self._keyspace = backends.keyspace
 
-    def explain(self, port_ids: Collection[str]) -> list[Chain]:
+    def explain(
+        self, port_ids: Collection[str], endpoint_keys: Collection[str] | None = None
+    ) -> list[Chain]:
+        """A caller that has the keys of the ports' endpoints saves a listing of all the cloud's."""
         if not port_ids:
             return []
-        stored_keys = scope_of(KEY, find_keys_of_ports(self._backends, set(port_ids)))
+        stored_keys = self._stored_keys(set(port_ids), endpoint_keys)
         has_tables = self._database.has_tables(tables.OF_FORMAT_2)
-        deaf, own_policies = self._deaf_hosts() if has_tables else set(), self._own_policies()
+        deaf = self._deaf_hosts() if has_tables else set()
+        datastore = self._datastore(stored_keys)
         chains = []
         for port_id in port_ids:
-            own = Scope(key for key in stored_keys if self._keyspace.parse(key.id).owner == port_id)
-            facts = self._facts(port_id, own, deaf, own_policies, has_tables)
+            own = (key for key in stored_keys if self._keyspace.parse(key).owner == port_id)
+            facts = self._facts(port_id, scope_of(KEY, own), deaf, datastore, has_tables)
             first = [links.unpaired(self._pair_warning)] if self._pair_warning else []
-            chains.append(Chain(port_id, (*first, *links.chain_of(facts))))
+            chains.append(Chain(port_id, (*first, *links.chain_of(facts)), facts.coverage))
         return chains
+
+    def _stored_keys(self, port_ids: set[str], endpoint_keys: Collection[str] | None) -> set[str]:
+        if endpoint_keys is None:
+            return find_keys_of_ports(self._backends, port_ids)
+        found = [key for key in endpoint_keys if key.startswith(self._keyspace.endpoints.prefix)]
+        found += self._store.list_keys(self._keyspace.migrations.prefix)
+        return {key for key in found if self._keyspace.parse(key).owner in port_ids}
 
     def _facts(
         self,
         port_id: str,
         stored_keys: Scope,
         deaf: set[str],
-        own_policies: int | None,
+        datastore: Datastore | None,
         has_tables: bool,
     ) -> Facts:
         with self._database.snapshot() as snapshot:
             port = objects.read_ports(snapshot, {port_id}).get(port_id)
             bound = statuses.read_bound_ports(snapshot, {port_id}).get(port_id)
             sharing = rivals.rivals_of_ports(snapshot, {port_id}).get(port_id, ())
+            running = statuses.read_bound_ports(snapshot, set(sharing) - {port_id}).values()
+            active = {each.id for each in running if each.status == felix.ACTIVE}
+            running_rivals = list(objects.read_ports(snapshot, active).values())
             subnet_ids = relations.follow(snapshot, relations.SUBNETS_OF_PORT, {port_id})
             subnets = objects.read_subnets(snapshot, subnet_ids)
             groups = objects.read_groups(
@@ -88,6 +109,7 @@ class Explainer:
 
         host, policies = port.host if port else "", policy_translator(self._backends)
         waited_for = scope | {Target(STATUS, port_id)}
+        alive = deaf_hosts.read_heartbeats(self._store, self._keyspace, port.hosts if port else ())
         return Facts(
             port_id=port_id,
             port=port,
@@ -102,28 +124,48 @@ class Explainer:
             group_names=names,
             rules_left_out=set().union(*map(policies.inexpressible, groups.values())),
             other_warnings=[str(each) for each in audit.warnings(self._backends, {port_id})],
-            has_heartbeat=host in deaf_hosts.read_heartbeats(self._store, self._keyspace, [host]),
+            running_rivals=running_rivals,
+            live_hosts=alive.keys(),
+            near_hosts=self._hosts_named_like(host) if host and host not in alive else [],
             may_be_deaf=host in deaf,
             reports=self._reports(port) if port else {},
             pending=PendingTable(self._database).rows_of(waited_for) if has_tables else [],
-            own_policies=own_policies,
+            own_policies=sum(not each.group_id for each in datastore.policies)
+            if datastore
+            else None,
+            coverage=_coverage(port_id, host, datastore) if datastore else None,
         )
 
     def _reports(self, port: Port) -> felix.Reports:
         own = (felix.ReportKey(host, port.device_id, port.id) for host in port.hosts if host)
         by_key = {felix.status_key(self._keyspace, key): key for key in own}
         found = self._store.get(by_key)
-        return {by_key[key]: felix.parse_status(stored.value) for key, stored in found.items()}
+        return {by_key[key]: felix.parse_status(each.value) for key, each in found.items()}
 
     def _deaf_hosts(self) -> set[str]:
         state = MarkerRow(self._database, self._keyspace).read()
         return deaf_hosts.find(self._database, self._store, self._keyspace, state)
 
-    def _own_policies(self) -> int | None:
-        ours = self._keyspace.policies.prefix
-        prefixes = (keys.GLOBAL_POLICIES, ours[: ours.rindex("/") + 1])
+    def _datastore(self, stored_keys: Collection[str]) -> Datastore | None:
+        """The ports' endpoints and the policies. None if etcd's user may not read those."""
+        found = self._store.get([key for key in stored_keys if key.startswith(keys.ALL_ENDPOINTS)])
+        endpoints = {key: resources.decode(each.value) for key, each in found.items()}
         try:
-            listed = (key for prefix in prefixes for key in self._store.list_keys(prefix))
-            return sum(not key.startswith(ours) for key in listed)
+            policies = stored.read_policies(self._store, 0, self._keyspace.namespace, endpoints)
         except DeniedError:
             return None
+        return Datastore(endpoints | policies)
+
+    def _hosts_named_like(self, host: str) -> list[str]:
+        """Other hosts with a Felix, whose names differ only in letter case or in the domain."""
+        with self._database.snapshot() as snapshot:
+            known = statuses.read_heartbeats(snapshot)
+        short = host.casefold().partition(".")[0]
+        near = [each for each in known if each.casefold().partition(".")[0] == short]
+        return sorted(deaf_hosts.read_heartbeats(self._store, self._keyspace, near))
+
+
+def _coverage(port_id: str, host: str, datastore: Datastore) -> Coverage | None:
+    """Of several endpoints, that on the port's own host counts."""
+    own = [each for each in datastore.endpoints if each.port_id == port_id]
+    return coverage_of(max(own, key=lambda each: each.host == host), datastore) if own else None

@@ -7,13 +7,16 @@ from typing import NamedTuple
 
 from networking_calico.diagnosis import rule_words
 from networking_calico.diagnosis.checks import START_WORKERS
-from networking_calico.model import bindings, felix
+from networking_calico.diagnosis.coverage import Coverage
+from networking_calico.model import addresses, bindings, felix
 from networking_calico.model.felix import BoundPort
 from networking_calico.model.keys import Kind
 from networking_calico.model.notices import Code
 from networking_calico.model.plan import Action, Change
 from networking_calico.model.records import Port, SecurityGroup, Subnet
+from networking_calico.model.text import some_of
 from networking_calico.pending.rows import Row
+from networking_calico.policy.rules import DIRECTIONS
 from networking_calico.reconciler.outcome import Outcome
 from networking_calico.recovery.messages import TYPHA_FIRST
 
@@ -27,6 +30,7 @@ class Link(NamedTuple):
     summary: str
     details: tuple[str, ...] = ()
     cure: str = ""
+    caveats: tuple[str, ...] = ()  # what won't work as asked, although the port is online
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,11 +47,14 @@ class Facts:
     group_names: Mapping[str, str]
     rules_left_out: Collection[str]
     other_warnings: Sequence[str]
-    has_heartbeat: bool
+    running_rivals: Sequence[Port]  # the other ACTIVE ports that have one of its addresses
+    live_hosts: Collection[str]  # those of the port's that have a heartbeat
+    near_hosts: Sequence[str]  # if its own has none: live hosts with almost that name
     may_be_deaf: bool
     reports: felix.Reports
     pending: Sequence[Row]
     own_policies: int | None  # the operator's; None if etcd won't say
+    coverage: Coverage | None
 
     def changes(self, *kinds: Kind, owner: str | None = None) -> list[Change]:
         own = (each for each in self.plan.changes if each.etcd_key.kind in kinds)
@@ -76,7 +83,9 @@ def chain_of(facts: Facts) -> Iterator[Link]:
         yield _migration(facts, port)
     if facts.bound:
         yield _report(facts, facts.bound)
-    yield _own_policies(facts.own_policies)
+    if facts.coverage:
+        yield from _coverage(facts, facts.coverage)
+    yield _own_policies(facts)
 
 
 def unpaired(warning: str) -> Link:
@@ -107,7 +116,24 @@ def _port(facts: Facts, port: Port) -> Link:
     if port.losses:
         cure = "give this port another address in place of that one"
         return Link("port", port.losses[0].in_words(port.id), details, cure)
-    return Link("port", f"of server {port.device_id}, bound on {port.host}", details)
+    summary = f"of server {port.device_id}, bound on {port.host}"
+    return Link("port", summary, details, caveats=tuple(_pair_caveats(port, facts.running_rivals)))
+
+
+def _pair_caveats(port: Port, rivals: Sequence[Port]) -> Iterator[str]:
+    for text in port.address_pairs:
+        if (address := addresses.single(text)) is None:
+            yield f"the address pair {text} is left out: Calico takes only single addresses"
+        elif others := [each.id for each in rivals if _routes_pair(each, address)]:
+            yield (
+                f"the address pair {address} is also on the running port {some_of(others)}. "
+                "Traffic won't follow its holder: keep it on one port, and move it at a failover"
+            )
+
+
+def _routes_pair(port: Port, address: str) -> bool:
+    is_lost = any(loss.address == address for loss in port.losses)
+    return address in map(addresses.single, port.address_pairs) and not is_lost
 
 
 def _restart_felix(host: str) -> str:
@@ -115,7 +141,12 @@ def _restart_felix(host: str) -> str:
 
 
 def _felix(facts: Facts, port: Port) -> Link:
-    if not facts.has_heartbeat:
+    if port.host not in facts.live_hosts:
+        if near := some_of(facts.near_hosts):
+            cure = (
+                f"if that is the same host, set its FelixHostname to {port.host}, as Nova names it"
+            )
+            return Link("felix", f"no heartbeat from {port.host}, but one from {near}", cure=cure)
         cure = f"start Felix on {port.host}, and check its FelixHostname and its region"
         return Link("felix", f"no heartbeat from {port.host}", cure=cure)
     if facts.may_be_deaf:
@@ -140,14 +171,20 @@ def _subnet(facts: Facts, subnet: Subnet) -> Link:
     name = f"subnet {subnet.cidr}"
     if changes := facts.changes(Kind.SUBNET, owner=subnet.id):
         return _drift(name, changes, (), f"calico-resync --subnet {subnet.id}")
+    if subnet.enable_dhcp and not subnet.gateway_ip:
+        caveat = f"{name} has no gateway, so Calico's DHCP agent serves nothing there"
+        return Link(name, "in etcd", caveats=(caveat,))
     return Link(name, "in etcd" if subnet.enable_dhcp else "DHCP is off, so it has no key")
 
 
 def _groups(facts: Facts, port: Port) -> Iterator[Link]:
     if not port.port_security:
-        yield Link("security groups", "port security is off, so all traffic is allowed")
+        yield Link(
+            "security groups", f"port security is off, so {_without_security(facts.coverage)}"
+        )
     elif not port.groups:
-        cure = "" if facts.own_policies else f"openstack port set --security-group GROUP {port.id}"
+        has_others = facts.coverage.own(*DIRECTIONS) if facts.coverage else facts.own_policies
+        cure = "" if has_others else f"openstack port set --security-group GROUP {port.id}"
         yield Link("security groups", "none, so no group allows any traffic", cure=cure)
     for group in facts.groups.values():
         name = f"security group {facts.group_names.get(group.id) or group.id}"
@@ -167,6 +204,14 @@ def _groups(facts: Facts, port: Port) -> Iterator[Link]:
             yield Link(name, "its policy is in etcd", details + warnings)
 
 
+def _without_security(coverage: Coverage | None) -> str:
+    if coverage is None:
+        return "no group filters its traffic"
+    if directions := [each for each in DIRECTIONS if coverage.policies[each]]:
+        return f"no group applies, but the policies below decide its {' and '.join(directions)}"
+    return "all traffic is allowed"
+
+
 def _pending(facts: Facts) -> Link:
     details = tuple(
         f"{row.target}, for {row.age} s" + (f": {row.last_error}" if row.last_error else "")
@@ -180,6 +225,9 @@ def _pending(facts: Facts) -> Link:
 def _migration(facts: Facts, port: Port) -> Link:
     if changes := facts.changes(Kind.MIGRATION, owner=port.id):
         return _drift("migration", changes, (), f"calico-resync --port {port.id}")
+    if port.migrating_to not in facts.live_hosts:
+        cure = f"start Felix on {port.migrating_to}, or abort the migration"
+        return Link("migration", f"to {port.migrating_to}, which has no heartbeat", cure=cure)
     status = facts.reports.get(felix.ReportKey(port.migrating_to, port.device_id, port.id))
     there = f"says {_SAYS[status]}" if status else "has not reported yet"
     return Link("migration", f"to {port.migrating_to}, whose Felix {there}")
@@ -204,11 +252,26 @@ def _report(facts: Facts, port: BoundPort) -> Link:
     return Link("report", summary, cure=cure)
 
 
-def _own_policies(count: int | None) -> Link:
-    if count is None:
-        return Link("your policies", "etcd's user may not list them, and none was evaluated")
-    found = f"{count} Calico policies of your own exist, and were not evaluated"
-    return Link("your policies", found if count else "none")
+def _coverage(facts: Facts, coverage: Coverage) -> Iterator[Link]:
+    labels = tuple(f"{label} = {value!r}" for label, value in sorted(coverage.labels.items()))
+    yield Link("labels", f"{len(labels)} in etcd", labels)
+    for direction, policies in coverage.policies.items():
+        summary = f"{len(policies)}, in this order" if policies else "none"
+        lines = tuple(coverage.lines(direction, facts.group_names))
+        yield Link(f"{direction} policies", summary, lines)
+
+
+def _own_policies(facts: Facts) -> Link:
+    name, coverage = "your policies", facts.coverage
+    if facts.own_policies is None:
+        return Link(name, "etcd's user may not list them, and none was evaluated")
+    if coverage is None:
+        return Link(name, f"{facts.own_policies} exist" if facts.own_policies else "none")
+    own = len(coverage.own(*DIRECTIONS))
+    summary = f"{own} of {facts.own_policies} apply to it" if facts.own_policies else "none"
+    if own:
+        summary += "; 'calico-neutron trace' says what they do to a packet"
+    return Link(name, summary, caveats=tuple(coverage.warnings()))
 
 
 def _drift(name: str, changes: Sequence[Change], details: tuple[str, ...], cure: str) -> Link:

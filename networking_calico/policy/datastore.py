@@ -1,5 +1,6 @@
 """Calico's resources as Felix would index them: by address, and by the endpoint they select."""
 
+import copy
 import functools
 import ipaddress
 import math
@@ -33,12 +34,9 @@ Tiers = tuple[tuple[Tier, tuple[Selected, ...]], ...]
 
 
 class Datastore:
-    """Keys of other kinds, such as staged policies, are ignored.
+    """Keys of other kinds, such as staged policies, are ignored."""
 
-    Felix before v3.32 breaks a tie between two policies in another way: ``old_order``.
-    """
-
-    def __init__(self, documents: Documents, *, old_order: bool = False) -> None:
+    def __init__(self, documents: Documents) -> None:
         def under(*prefixes: str) -> Iterator[tuple[str, Json | None]]:
             return ((key, each) for key, each in documents.items() if key.startswith(prefixes))
 
@@ -58,10 +56,8 @@ class Datastore:
             tier.name: tier for tier in (parsing.tier_of(*each) for each in under(keys.TIERS))
         }
         parse = parsing.PolicyParser()
-        self._policies = sorted(
-            (parse(*each) for each in under(keys.GLOBAL_POLICIES, keys.ALL_POLICIES)),
-            key=_old_place_of_policy if old_order else _place_of_policy,
-        )
+        policies = (parse(*each) for each in under(keys.GLOBAL_POLICIES, keys.ALL_POLICIES))
+        self.policies = sorted(policies, key=_place_of_policy)
         self.hosts = Hosts(documents)
 
         self.tiers_of = functools.cache(self._tiers_of)
@@ -69,6 +65,15 @@ class Datastore:
         self.receivers_of = functools.cache(self._receivers_of)
         self._holders_of = functools.cache(self._find_holders)
         self._includes = functools.cache(self._find_whether_included)
+
+    def with_policy(self, key: str, document: Json) -> "Datastore":
+        """A copy with one more policy."""
+        added = parsing.PolicyParser()(key, document)
+        return self._with(sorted([added, *self.policies], key=_place_of_policy))
+
+    def with_old_order(self) -> "Datastore":
+        """A copy that breaks a tie between two policies as Felix did before v3.32."""
+        return self._with(sorted(self.policies, key=_old_place_of_policy))
 
     def matches(self, rule: Rule, packet: Packet) -> Truth:
         is_from = rule.source is None or self._includes(rule.source, packet.source)
@@ -81,13 +86,18 @@ class Datastore:
 
     def ignored_policies(self, endpoint: Endpoint) -> list[Policy]:
         """The invalid policies that may have been meant for the endpoint."""
-        invalid = (each for each in self._policies if each.ignored_because)
+        invalid = (each for each in self.policies if each.ignored_because)
         return [each for each in invalid if each.selects(endpoint) is not False]
+
+    def _with(self, policies: list[Policy]) -> "Datastore":
+        other = copy.copy(self)
+        other.policies, other.tiers_of = policies, functools.cache(other._tiers_of)
+        return other
 
     def _tiers_of(self, endpoint: Endpoint, direction: str) -> Tiers:
         """The tiers that have a policy for the endpoint, each with those policies, in order."""
         found = defaultdict(list)
-        for policy in self._policies:
+        for policy in self.policies:
             if direction in policy.rules and (selects := policy.selects(endpoint)) is not False:
                 name = policy.tier
                 tier = self._tiers.get(name, Tier(name)) if name else _UNKNOWN_TIER

@@ -35,7 +35,6 @@ class Holder:
 class Endpoint(Holder):
     namespace: str
     host: str
-    server_id: str
     port_id: str
     profiles: tuple[str, ...]
     floating_ips: Mapping[str, str]  # the fixed IP of each
@@ -52,7 +51,7 @@ def endpoint_of(key: str, document: Json | None, profiles: Mapping[str, Labels])
     pairs = set(map(addresses.parse_prefix, strings(spec.get("allowedIps"))))
     own_profiles = tuple(strings(spec.get("profiles")))
     # Felix goes by the name. Other orchestrators' endpoints have names of other forms.
-    host, server_id, port_id = keys.parse_endpoint_name(name) or (str(spec.get("node")), "", name)
+    host, _, port_id = keys.parse_endpoint_name(name) or (str(spec.get("node")), "", name)
     return Endpoint(
         name=f"the endpoint of port {port_id}",
         labels=labels,
@@ -61,7 +60,6 @@ def endpoint_of(key: str, document: Json | None, profiles: Mapping[str, Labels])
         is_valid=True,
         namespace=namespace,
         host=host,
-        server_id=server_id,
         port_id=port_id,
         profiles=own_profiles,
         floating_ips=_floating_ips(spec.get("ipNATs")),

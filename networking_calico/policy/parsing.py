@@ -28,16 +28,38 @@ from networking_calico.policy.selectors import BadSelectorError, HugeSelectorErr
 from networking_calico.policy.truth import Truth, Unsure, all_of
 
 _PROTOCOLS = MappingProxyType(
-    {name: protocols.NUMBERS[name.lower()] for name in "TCP UDP ICMP ICMPv6 SCTP UDPLite".split()}
+    {
+        name: protocols.NUMBERS[name.lower()]
+        for name in ["TCP", "UDP", "ICMP", "ICMPv6", "SCTP", "UDPLite"]
+    }
 )
 # The fields that are evaluated, or that have no bearing on a VM's packet.
 _POLICY_FIELDS = frozenset(
-    "tier order selector types ingress egress applyOnForward performanceHints".split()
+    [
+        "tier",
+        "order",
+        "selector",
+        "types",
+        "ingress",
+        "egress",
+        "applyOnForward",
+        "performanceHints",
+    ]
 )
 _RULE_FIELDS = frozenset(
-    "action ipVersion protocol notProtocol icmp notICMP source destination metadata".split()
+    [
+        "action",
+        "ipVersion",
+        "protocol",
+        "notProtocol",
+        "icmp",
+        "notICMP",
+        "source",
+        "destination",
+        "metadata",
+    ]
 )
-_PEER_FIELDS = frozenset("nets notNets selector notSelector namespaceSelector".split())
+_PEER_FIELDS = frozenset(["nets", "notNets", "selector", "notSelector", "namespaceSelector"])
 _PORT_RANGE = re.compile(r"([0-9]{1,5})(?::([0-9]{1,5}))?")
 _PORT_NAME = re.compile(r"[\w.-]{1,128}", re.ASCII)
 

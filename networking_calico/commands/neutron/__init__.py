@@ -1,15 +1,23 @@
 """The ``calico-neutron`` command. It writes nothing, except with ``forget --delete``."""
 
 import argparse
+import re
 import sys
+import traceback
 from collections.abc import Sequence
 from typing import NoReturn
 
 from networking_calico.commands import flags, keep_eventlet_out, output
 from networking_calico.errors import Error, InputError, StoppedError
+from networking_calico.model import protocols
 
 PROGRAM = "calico-neutron"
 EXIT_BAD_USAGE = 3
+EXIT_CANT_TELL = 4
+
+# After a fault. To Nagios 3 also means that the state is unknown, and from trace 1 means a drop.
+_EXITS_AFTER_A_FAULT = {"status": EXIT_BAD_USAGE, "trace": EXIT_CANT_TELL}
+_WHAT = "a port's ID or name, a server's ID, a fixed or floating IP, or a MAC"
 
 _STATUS_EXITS = """\
 exit codes, as for Nagios:
@@ -25,6 +33,21 @@ exit codes:
   1  a link is broken, or can't be read
   2  nothing matches
   3  bad arguments or configuration
+"""
+_TRACE_EXITS = """\
+exit codes:
+  0  the packet passes
+  1  it is dropped
+  2  an end is unknown or ambiguous
+  3  bad arguments or configuration
+  4  can't tell: it depends on something that is not evaluated, or can't be read
+"""
+_SELECT_EXITS = """\
+exit codes:
+  0  it picks some
+  1  etcd or the database can't be read
+  2  it picks none
+  3  bad arguments or configuration, or a selector that doesn't parse
 """
 _REVIEW_EXITS = """\
 exit codes:
@@ -59,8 +82,15 @@ def main(argv: Sequence[str] | None = None) -> int:
     except (Error, KeyboardInterrupt) as fault:
         error = fault if isinstance(fault, Error) else StoppedError()
         output.write_error(PROGRAM, error)
-        # To Nagios, 3 also means that the state is unknown.
-        return EXIT_BAD_USAGE if isinstance(error, InputError) or parsed.question == "status" else 1
+        if isinstance(error, InputError):
+            return EXIT_BAD_USAGE
+        return _EXITS_AFTER_A_FAULT.get(parsed.question, 1)
+    except Exception:
+        if parsed.question != "trace":
+            raise
+        # After a bug Python would exit with 1, which a script would take for a dropped packet.
+        traceback.print_exc()
+        return EXIT_CANT_TELL
 
 
 def _what(text: str) -> str:
@@ -69,10 +99,24 @@ def _what(text: str) -> str:
     return text.strip()
 
 
+def _protocol(text: str) -> int:
+    if not (number := protocols.number_of(text)):
+        raise argparse.ArgumentTypeError(
+            f"{text!r} is neither a protocol's name, such as tcp, udp or icmp, nor 1 to 255"
+        )
+    return number
+
+
+def _port(text: str) -> int:
+    if not (re.fullmatch("[0-9]{1,5}", text) and 1 <= int(text) <= 65535):
+        raise argparse.ArgumentTypeError(f"{text!r} is no port from 1 to 65535")
+    return int(text)
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = _Parser(
         prog=PROGRAM,
-        description="Check Calico's Neutron driver, a port or the addresses; or clear up in etcd.",
+        description="Check Calico's Neutron driver, a port or a packet; or clear up in etcd.",
         allow_abbrev=False,
     )
     flags.add_version(parser)
@@ -80,6 +124,8 @@ def _parser() -> argparse.ArgumentParser:
     for name, summary, exits, formats in (
         ("status", "is it healthy now?", _STATUS_EXITS, ["text", "json", "prometheus"]),
         ("explain", "why is this VM offline?", _EXPLAIN_EXITS, ["text", "json"]),
+        ("trace", "can this VM reach that one?", _TRACE_EXITS, ["text", "json"]),
+        ("select", "which VMs does a selector pick?", _SELECT_EXITS, ["text", "json"]),
         ("review", "what could a tenant not make today?", _REVIEW_EXITS, ["text", "json"]),
         ("forget", "remove a retired host's or region's keys", _FORGET_EXITS, ["text", "json"]),
     ):
@@ -95,11 +141,31 @@ def _parser() -> argparse.ArgumentParser:
         flags.add_output(question)
         flags.add_config(question)
         if name == "explain":
-            what = "a port's ID or name, a server's ID, a fixed or floating IP, or a MAC"
-            question.add_argument("what", metavar="WHAT", type=_what, help=what)
+            question.add_argument("what", metavar="WHAT", type=_what, help=_WHAT)
+        if name == "trace":
+            _add_trace_arguments(question)
+        if name == "select":
+            example = "as in a Calico policy, such as \"has(k) && role == 'db'\""
+            question.add_argument("selector", metavar="SELECTOR", type=_what, help=example)
         if name == "forget":
             _add_forget_flags(question)
     return parser
+
+
+def _add_trace_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "source", metavar="FROM", type=_what, help=f"{_WHAT}; or an outside address"
+    )
+    parser.add_argument("destination", metavar="TO", type=_what, help="the same")
+    parser.add_argument(
+        "--protocol",
+        type=_protocol,
+        default="tcp",
+        help="a name or a number; icmp is a ping (default: tcp)",
+    )
+    parser.add_argument(
+        "--port", metavar="N", type=_port, help="the destination's port (default: any)"
+    )
 
 
 def _add_forget_flags(parser: argparse.ArgumentParser) -> None:

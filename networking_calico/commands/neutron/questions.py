@@ -10,21 +10,36 @@ import threading
 from networking_calico import wiring
 from networking_calico.commands import configuration, output
 from networking_calico.commands.flags import ConfigSources
+from networking_calico.commands.neutron import EXIT_CANT_TELL
 from networking_calico.config import check_region
-from networking_calico.diagnosis import chain_views, health_views, probe, review_views
+from networking_calico.diagnosis import (
+    chain_views,
+    health_views,
+    probe,
+    review_views,
+    selection_views,
+    trace_views,
+)
 from networking_calico.diagnosis.chain import Explainer
+from networking_calico.diagnosis.ends import NoSingleEndError
 from networking_calico.diagnosis.review import review
 from networking_calico.diagnosis.search import find_ports
-from networking_calico.errors import Error
+from networking_calico.diagnosis.selection import select
+from networking_calico.diagnosis.trace import Question, Tracer
+from networking_calico.errors import Error, InputError
 from networking_calico.etcd.tls import tls_context
 from networking_calico.mirror.object_type import Backends
 from networking_calico.model.keys import Keyspace
 from networking_calico.model.text import printable
+from networking_calico.policy import packets
+from networking_calico.policy.selectors import Selector
+from networking_calico.policy.walk import Verdict
 from networking_calico.recovery import forget
 from networking_calico.recovery.clearance import Clearance
 from networking_calico.wiring import Wiring
 
 _EXIT_WELL, _EXIT_BROKEN, _EXIT_NO_MATCH = range(3)
+_EXITS_OF_TRACE = {Verdict.PASSES: 0, Verdict.DROPPED: 1, Verdict.UNKNOWN: EXIT_CANT_TELL}
 
 
 def run(parsed: argparse.Namespace, sources: ConfigSources) -> int:
@@ -34,7 +49,14 @@ def run(parsed: argparse.Namespace, sources: ConfigSources) -> int:
     logging.getLogger().addHandler(logging.NullHandler())
     with contextlib.redirect_stdout(sys.stderr):
         wired = Wiring(configuration.load_conf(sources), inside_neutron=False)
-        answers = {"status": _status, "explain": _explain, "review": _review, "forget": _forget}
+        answers = {
+            "status": _status,
+            "explain": _explain,
+            "trace": _trace,
+            "select": _select,
+            "review": _review,
+            "forget": _forget,
+        }
         text, code = answers[parsed.question](wired, parsed)
     output.deliver(text, parsed.output, sys.stdout)
     return code
@@ -62,6 +84,32 @@ def _explain(wired: Wiring, parsed: argparse.Namespace) -> tuple[str, int]:
     if not chains:
         return text, _EXIT_NO_MATCH
     return text, _EXIT_BROKEN if any(chain.first_broken for chain in chains) else _EXIT_WELL
+
+
+def _trace(wired: Wiring, parsed: argparse.Namespace) -> tuple[str, int]:
+    if parsed.port and parsed.protocol not in packets.WITH_PORTS:
+        raise InputError("--port needs the protocol tcp, udp or sctp")
+    backends, clearance = _gated(wired, only_reads=True)
+    question = Question(parsed.source, parsed.destination, parsed.protocol, parsed.port)
+    try:
+        trace = Tracer(backends, clearance.warning).trace(question)
+    except NoSingleEndError as error:
+        if parsed.format == "json":
+            return _as_json(trace_views.refusal_as_json(error)), _EXIT_NO_MATCH
+        return trace_views.refusal_as_text(error), _EXIT_NO_MATCH
+    if parsed.format == "json":
+        return _as_json(trace_views.as_json(trace)), _EXITS_OF_TRACE[trace.verdict]
+    return trace_views.as_text(trace), _EXITS_OF_TRACE[trace.verdict]
+
+
+def _select(wired: Wiring, parsed: argparse.Namespace) -> tuple[str, int]:
+    selector = Selector(parsed.selector)
+    backends, _ = _gated(wired, only_reads=True)
+    found = select(selector, backends.store, backends.keyspace)
+    code = _EXIT_WELL if found else _EXIT_NO_MATCH
+    if parsed.format == "json":
+        return _as_json(selection_views.as_json(selector.text, found)), code
+    return selection_views.as_text(found), code
 
 
 def _review(wired: Wiring, parsed: argparse.Namespace) -> tuple[str, int]:

@@ -27,7 +27,22 @@ def lose_the_migration(healthy):
 
 def lose_the_groups(healthy):
     healthy.database.execute("DELETE FROM securitygroupportbindings")
+    healthy.etcd.put(f"{V3}/globalnetworkpolicies/for-others", {"spec": {"selector": "has(x)"}})
     healthy.site.heal()
+
+
+def migrate_to_a_silent_host(healthy):
+    migrate(healthy)
+    healthy.etcd.delete(healthy.felix[1].heartbeat_key)
+
+
+def bind_to_a_longer_name(healthy):
+    for table in ("ml2_port_bindings", "ml2_port_binding_levels"):
+        [level] = healthy.database.execute(
+            f"SELECT * FROM {table} WHERE port_id = :id", id=healthy.cloud.ports[0]
+        )
+        healthy.database.load({table: [{**level, "host": "compute-0.example.test"}]})
+    healthy.database.execute("DELETE FROM ml2_port_bindings WHERE host = 'compute-0'")
 
 
 def clash(healthy):
@@ -59,7 +74,7 @@ def test_a_healthy_port_shows_every_link_and_nothing_is_written(healthy):
         "UPDATE securitygrouprules SET protocol = 'udplite' WHERE port_range_min = 1001"
     )
     migrate(healthy)
-    healthy.etcd.put(f"{V3}/globalnetworkpolicies/default.mine", {})
+    healthy.etcd.put(f"{V3}/globalnetworkpolicies/default.mine", {"spec": {"selector": "has(x)"}})
     revision = healthy.etcd.revision()
 
     code, text = healthy.ask("explain", "port-0")
@@ -77,7 +92,10 @@ def test_a_healthy_port_shows_every_link_and_nothing_is_written(healthy):
         "pending work: none",
         "migration: to compute-1, whose Felix has not reported yet",
         "Felix says up, and the port is ACTIVE",
-        "1 Calico policies of your own exist, and were not evaluated",
+        "projectcalico.org/openstack-network-name = 'network-0'",
+        "egress policies: 2, in this order",
+        "your policies: 0 of 1 apply to it",
+        "Not checked: routing.",
     ):
         assert words in text
     assert text.endswith("Verdict: all is well.\n")
@@ -100,6 +118,8 @@ LINKS = {
         *("pending work", "calico-neutron status"),
     ),
     "no migration": (lose_the_migration, "migration", "--port"),
+    "silent target": (migrate_to_a_silent_host, "migration", "start Felix on compute-1"),
+    "near host": (bind_to_a_longer_name, "felix", "set its FelixHostname to compute-0.example"),
     "down": (lambda h: h.felix[0].report(h.port(0), "down"), "report", "server start"),
     "error": (lambda h: h.felix[0].report(h.port(0), "error"), "report", "Felix's log"),
     "unheard": (lambda h: h.site.update_port(0, status="DOWN"), "report", "workers"),
@@ -118,6 +138,59 @@ def test_the_verdict_names_the_broken_link_and_a_resync_that_it_gives_cures_it(h
     if cure.startswith("calico-resync"):
         healthy.site.resync(*cure.split()[1:])
         assert verdict(healthy) == (WELL, None, None)
+
+
+def test_the_policies_that_select_a_port_are_shown_in_order_for_each_direction(healthy):
+    healthy.site.update_port(1, "portsecuritybindings", port_security_enabled=False)
+    healthy.database.execute(
+        "DELETE FROM securitygroupportbindings WHERE port_id = :id", id=healthy.cloud.ports[1]
+    )
+    healthy.site.resync()
+    assert "so all traffic is allowed" in healthy.ask("explain", "port-1")[1]
+
+    deny = {"types": ["Egress"], "egress": [{"action": "Deny"}]}
+    healthy.etcd.put(f"{V3}/globalnetworkpolicies/quarantine", {"spec": deny})
+    healthy.etcd.put(f"{V3}/networkpolicies/openstack/zebra", {"spec": deny | {"order": 5}})
+
+    _, text = healthy.ask("explain", "port-1")
+    assert "all traffic is allowed" not in text
+    assert "the policies below decide its egress\n" in text
+    assert "denies all traffic" in text
+    [port] = healthy.ask_json("explain", "port-0")[1]["ports"]
+    groups = sorted(healthy.cloud.groups[:2])
+    assert [each["group_id"] for each in port["policies"]["ingress"]] == groups
+    assert [each["group_id"] for each in port["policies"]["egress"]] == [None, *groups, None]
+    assert port["labels"]["projectcalico.org/orchestrator"] == "openstack"
+    [caveat] = port["caveats"]
+    assert caveat.startswith("GlobalNetworkPolicy quarantine has a Deny and no order")
+
+
+def test_a_virtual_address_finds_the_vms_that_have_it_and_says_that_traffic_wont_follow(healthy):
+    healthy.site.update_port(3, device_owner="", device_id="")
+    healthy.site.update_port(3, project_id=next(iter(healthy.cloud.projects)))
+    healthy.site.give_pair(0, "10.0.4.3")
+    healthy.site.give_pair(2, "10.0.4.3/32")
+    healthy.site.resync()
+
+    code, document = healthy.ask_json("explain", "10.0.4.3")
+
+    assert code == WELL
+    assert {port["id"] for port in document["ports"]} == set(healthy.cloud.ports[::2])
+    assert all("won't follow its holder" in port["caveats"][0] for port in document["ports"])
+
+
+def test_the_verdict_mentions_a_wide_pair_and_a_subnet_that_gets_no_dhcp(healthy):
+    healthy.site.give_pair(0, "10.9.0.0/24")
+    healthy.database.execute("UPDATE subnets SET gateway_ip = NULL")
+    healthy.site.resync()
+
+    code, text = healthy.ask("explain", "port-0")
+
+    last_lines = text.partition("Verdict: ")[2]
+    assert code == WELL
+    assert "all is well" not in last_lines
+    assert "10.9.0.0/24 is left out" in last_lines
+    assert "has no gateway" in last_lines
 
 
 def spellings(healthy):
