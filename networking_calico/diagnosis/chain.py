@@ -48,16 +48,25 @@ class Explainer:
         self._database, self._store = backends.database, backends.store
         self._keyspace = backends.keyspace
 
-    def explain(
-        self, port_ids: Collection[str], endpoint_keys: Collection[str] | None = None
-    ) -> list[Chain]:
-        """A caller that has the keys of the ports' endpoints saves a listing of all the cloud's."""
+    def explain(self, port_ids: Collection[str]) -> list[Chain]:
         if not port_ids:
             return []
-        stored_keys = self._stored_keys(set(port_ids), endpoint_keys)
+        stored_keys = find_keys_of_ports(self._backends, set(port_ids))
+        return self._chains(port_ids, stored_keys, self._datastore(stored_keys))
+
+    def explain_with(
+        self, port_ids: Collection[str], endpoint_keys: Collection[str], datastore: Datastore
+    ) -> list[Chain]:
+        """For a caller that has already found the ports' endpoints, and read the policies."""
+        own = [key for key in endpoint_keys if key.startswith(self._keyspace.endpoints.prefix)]
+        migrations = self._store.list_keys(self._keyspace.migrations.prefix)
+        return self._chains(port_ids, [*own, *migrations], datastore)
+
+    def _chains(
+        self, port_ids: Collection[str], stored_keys: Collection[str], datastore: Datastore | None
+    ) -> list[Chain]:
         has_tables = self._database.has_tables(tables.OF_FORMAT_2)
         deaf = self._deaf_hosts() if has_tables else set()
-        datastore = self._datastore(stored_keys)
         chains = []
         for port_id in port_ids:
             own = (key for key in stored_keys if self._keyspace.parse(key).owner == port_id)
@@ -65,13 +74,6 @@ class Explainer:
             first = [links.unpaired(self._pair_warning)] if self._pair_warning else []
             chains.append(Chain(port_id, (*first, *links.chain_of(facts)), facts.coverage))
         return chains
-
-    def _stored_keys(self, port_ids: set[str], endpoint_keys: Collection[str] | None) -> set[str]:
-        if endpoint_keys is None:
-            return find_keys_of_ports(self._backends, port_ids)
-        found = [key for key in endpoint_keys if key.startswith(self._keyspace.endpoints.prefix)]
-        found += self._store.list_keys(self._keyspace.migrations.prefix)
-        return {key for key in found if self._keyspace.parse(key).owner in port_ids}
 
     def _facts(
         self,

@@ -11,7 +11,7 @@ Documents = dict[str, Json | None]
 
 # A policy or a set may take a megabyte.
 _LARGE_VALUES_PER_PAGE = 250
-_ENDPOINTS_PER_PAGE = 4000
+_ENDPOINTS_PER_PAGE = 2000
 _ONLY_SINGLE_ADDRESSES = re.compile(rb'"ipNetworks": ?\[(?:"(?:[\d.]+/32|[\da-f:]+/128)",? ?)*\]')
 
 

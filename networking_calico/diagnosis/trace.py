@@ -69,7 +69,7 @@ class Tracer:
         known = {each for match in matches for each in match.ports}
         port_ids = {*source.port_ids, *destination.port_ids} - (elsewhere - known)
         ports, rules = self._read_neutron(port_ids, walks)
-        chains = self._explainer.explain(sorted(port_ids), endpoints)
+        chains = self._explainer.explain_with(sorted(port_ids), endpoints, datastore)
 
         def leg(walk: Walk) -> Leg:
             if walk.verdict is not Verdict.DROPPED:
