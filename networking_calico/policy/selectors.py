@@ -144,9 +144,12 @@ def _grammar() -> pp.ParserElement:
     comma, close = pp.Suppress(","), pp.Suppress(")")
     members = pp.Opt(string + pp.ZeroOrMore(comma + string) + pp.Opt(comma))
 
-    with_string = pp.Regex(r"==|!=|contains|(starts|ends)[ \t]*with") - string
-    with_set = pp.Regex(r"(not[ \t]*)?in") - pp.Suppress("{") - members - pp.Suppress("}")
-    test = (with_string | with_set).set_name("an operator, such as == or in")
+    # Some releases of pyparsing report the name of the first alternative, and others the whole's.
+    operator = "an operator, such as == or in"
+    with_string = pp.Regex(r"==|!=|contains|(starts|ends)[ \t]*with").set_name(operator) - string
+    in_or_not = pp.Regex(r"(not[ \t]*)?in").set_name(operator)
+    with_set = in_or_not - pp.Suppress("{") - members - pp.Suppress("}")
+    test = (with_string | with_set).set_name(operator)
     comparison = (label - test).set_parse_action(lambda found: _comparison(*found))
     has = (pp.Suppress("has(") - label - close).set_parse_action(lambda found: _Has(found[0]))
     everything = pp.Regex(r"(all|global)\(") - close
