@@ -20,11 +20,14 @@ class Database:
     _placeholder: str
     _set_foreign_keys: str
     _off_and_on = (0, 1)
+    _connect_args = ()
 
     def __init__(self, url, initial_rows=None):
         self.url = url
         # With no pool, the rig holds no connection that a test's fault could break or count.
-        self.engine = sqlalchemy.create_engine(url, poolclass=sqlalchemy.pool.NullPool)
+        self.engine = sqlalchemy.create_engine(
+            url, poolclass=sqlalchemy.pool.NullPool, connect_args=dict(self._connect_args)
+        )
         self._initial_rows = initial_rows or {}
         self._quote = self.engine.dialect.identifier_preparer.quote_identifier
 
@@ -109,6 +112,8 @@ class SQLiteDatabase(Database):
 class MariaDBDatabase(Database):
     _placeholder = "%s"
     _set_foreign_keys = "SET foreign_key_checks = {}"
+    # Otherwise PyMySQL loads the system's CAs for each connection, which takes 30 ms.
+    _connect_args = (("ssl_disabled", True),)
 
     def __init__(self, server, name, initial_rows=None):
         super().__init__(server.url(name), initial_rows)

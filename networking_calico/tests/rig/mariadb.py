@@ -58,6 +58,7 @@ class MariaDB(Daemon):
 
     def connect(self):
         return pymysql.connect(
+            ssl_disabled=True,
             host=self.host, port=self.port, user=self.user, password=self.password
         )
 

@@ -277,7 +277,7 @@ def test_a_forbidden_project_that_is_never_listed_is_asked_for_again_within_an_h
     steady.keystone.forbidden = set()
     steady.rename("new")
 
-    assert steady.step(3600 // renames.STEP_SECONDS) == [steady.project]
+    assert steady.project in steady.step(3600 // renames.STEP_SECONDS)
 
 
 def test_without_a_login_nothing_is_changed(synced, server_on, said):

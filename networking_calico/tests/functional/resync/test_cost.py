@@ -8,6 +8,7 @@ import sqlalchemy
 from networking_calico.mirror.ports import PORT
 from networking_calico.model.targets import KEY, scope_of
 from networking_calico.reconciler.reconciler import Reconciliation
+from networking_calico.recovery.marker import Marker
 from networking_calico.tests.rig.keys import ENDPOINTS
 
 SELECTS_FOR_PORTS = 8
@@ -19,7 +20,8 @@ def count(run):
 
     @sqlalchemy.event.listens_for(run.engine, "before_cursor_execute")
     def count_select(_connection, _cursor, statement, *_):
-        if "FROM" in statement:
+        # The command has read the marker's row already, where this run reads it when it needs it.
+        if "FROM" in statement and "calico_markers" not in statement:
             selects.append(statement)
 
     def count_request(method, request, call=run.client.call):
@@ -55,6 +57,8 @@ def test_a_full_resync_reads_in_bulk_and_writes_in_batches(
 ):
     site.seed(ports)
     site.resync()
+    run = site.prepare()
+    Marker(run.database, run.client, run.backends.keyspace).advance()
 
     scan_selects, scan_requests = map(len, cost_of_resync(site))
     # A statement finds each type's page, 14 read them, and 8 look for what deserves a warning.
@@ -64,8 +68,9 @@ def test_a_full_resync_reads_in_bulk_and_writes_in_batches(
 
     site.etcd.delete_prefix(ENDPOINTS)
     selects, requests = map(len, cost_of_resync(site))
-    # The scan now only lists the ports. A page reads them before its write, and after.
-    assert selects - scan_selects == 1 - SELECTS_FOR_PORTS + pages * 2 * selects_a_read
+    # The scan now only lists the ports. A page reads them, looks for pending revocations, writes,
+    # and reads them again.
+    assert selects - scan_selects == 1 - SELECTS_FOR_PORTS + pages * (2 * selects_a_read + 1)
     # The scan also asks whether etcd has migrations, or other regions. A page asks for the
     # revision, and reads its keys and their policies in batches before it writes.
     assert requests - scan_requests == 2 + pages + reads + batches

@@ -94,7 +94,7 @@ def test_a_policy_that_is_only_spelt_differently_is_no_drift(synced):
     synced.assert_in_sync()
 
 
-def test_resources_are_written_after_what_they_need_and_deleted_before_it(synced):
+def test_a_stale_endpoint_goes_first_and_any_other_stale_key_last(synced):
     synced.update_binding(0, profile=MIGRATING)
     synced.etcd.wipe()
     order = [SUBNETS, POLICIES, MIGRATIONS, ENDPOINTS]
@@ -109,7 +109,7 @@ def test_resources_are_written_after_what_they_need_and_deleted_before_it(synced
     run.store.commit = record
 
     assert run.run()["ok"]
-    assert steps == [*order, *reversed(order)]
+    assert steps == [ENDPOINTS, *order, MIGRATIONS, POLICIES, SUBNETS]
 
 
 def test_a_migration_that_starts_between_the_two_reads_survives(synced):
