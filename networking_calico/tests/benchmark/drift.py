@@ -1,13 +1,13 @@
 """The scenarios of the watch for drift."""
 
-import itertools
 import statistics
 import threading
 import time
 
 from networking_calico import background, wiring
-from networking_calico.drift.feed import SETTLE_SECONDS, Feed
+from networking_calico.drift.feed import Feed
 from networking_calico.drift.inspector import Inspector
+from networking_calico.drift.renames import Renames
 from networking_calico.etcd.gate import Gate
 from networking_calico.etcd.history import History
 from networking_calico.reconciler.scope import PAGE_SIZE
@@ -56,10 +56,9 @@ def _rebuild_and_watch(site, backends):
     rebuild = cost_of(site, lambda: runs.append(site.resync(expect=expected)))
     last_write = max(site.etcd.revisions(ENDPOINTS).values())
 
-    # By this clock, every key has settled by the time that it is asked for.
-    clock = itertools.count(step=SETTLE_SECONDS).__next__
     history, is_over = History(before, 0), threading.Event()
-    feed = Feed(backends.store, backends.keyspace, before, history, clock)
+    listeners = (history.add, Renames(backends, is_over.is_set).note)
+    feed = Feed(backends.store, backends.keyspace, before, listeners)
     inspector, inspected = Inspector(backends, threading.Event()), []
 
     def has_caught_up():
@@ -75,14 +74,13 @@ def _rebuild_and_watch(site, backends):
         following.result()
 
     def inspect():
-        while due := feed.take_due(PAGE_SIZE):
+        while sum(inspected) < len(site.cloud.ports):
+            due = eventually(lambda: feed.take_due(PAGE_SIZE))
             inspector.inspect(due)
             inspected.append(len(due))
             feed.done()
 
     costs = cost_of(site, follow), cost_of(site, inspect)
-    if sum(inspected) != len(site.cloud.ports):
-        raise RuntimeError(f"The watch looked at {sum(inspected)} keys")
     return rebuild._replace(cpu_ms=runs[0].cpu_ms), *costs
 
 

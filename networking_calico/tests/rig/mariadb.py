@@ -59,7 +59,10 @@ class MariaDB(Daemon):
     def connect(self):
         return pymysql.connect(
             ssl_disabled=True,
-            host=self.host, port=self.port, user=self.user, password=self.password
+            host=self.host,
+            port=self.port,
+            user=self.user,
+            password=self.password,
         )
 
     def client_command(self, *args):
