@@ -28,6 +28,7 @@ from networking_calico.reconciler.isolation import isolate
 from networking_calico.reconciler.outcome import Outcome
 from networking_calico.reconciler.reconciler import Reconciliation
 from networking_calico.reconciler.scope import PAGE_SIZE, object_of
+from networking_calico.recovery import last_resync
 from networking_calico.recovery.marker import Marker
 from networking_calico.recovery.marker_row import Side
 from networking_calico.reminders import Reminders
@@ -91,6 +92,10 @@ class Repairer:
         """Nobody has asked for these deletions, so no share of our keys counts as a small one."""
         if self._backends.settings.max_delete_percent >= guard.OFF:
             return False
+        # The watch sees only new orphans. The guard may have found a whole cloud of older ones.
+        last = last_resync.read(self._backends.database, self._keyspace)
+        if last and last.error.startswith(guard.REFUSING_TO_DELETE):
+            return True
         store, areas = self._backends.store, self._keyspace.own_areas(mirror.KINDS)
         owned = sum(store.count(area.prefix, 0) for area in areas)
         return (

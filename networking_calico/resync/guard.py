@@ -8,6 +8,8 @@ from networking_calico.errors import Error
 _MANY_KEYS = 50
 _SOME_KEYS = 10
 OFF = 100
+# The record of the last resync keeps only the message, so a refusal is known there by these words.
+REFUSING_TO_DELETE = "refusing to delete"
 
 
 class RefusedError(Error):
@@ -40,7 +42,7 @@ def too_many_deletes(totals: Totals, max_percent: int) -> RefusedError | None:
     else:
         return None
     return RefusedError(
-        f"refusing to delete {totals.stale} of the {totals.owned} keys that this cloud owns in "
+        f"{REFUSING_TO_DELETE} {totals.stale} of the {totals.owned} keys that this cloud owns in "
         f"etcd ({limit}), so nothing is written. The likely cause is the wrong database in "
         "[database] connection, or the wrong region in [calico] openstack_region. If the "
         "deletes are right, run calico-resync --allow-mass-delete"

@@ -210,6 +210,18 @@ def test_a_trickle_of_orphans_is_deleted_only_until_there_have_been_many(led):
     assert led.etcd.count(SUBNETS + "third") == 0
 
 
+def test_no_orphan_is_deleted_after_the_guard_has_refused_a_resync(watched):
+    add_strays(watched, "another-cloud", 60)
+    watched.marker.advance()
+    assert "refusing" in watched.site.command().result["error"]
+    watched.elect()
+
+    add_strays(watched, "its-newest", 1)
+    watched.look_and_repair()
+
+    assert watched.etcd.count(SUBNETS + "its-newest") == 1
+
+
 def test_a_key_that_keeps_coming_back_is_named_as_a_fight_in_a_few_lines(led, caplog):
     for _ in range(8):
         edited = allow_all(led)
