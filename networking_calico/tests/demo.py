@@ -120,7 +120,7 @@ class Demo:
         seconds = time.monotonic() - opened_at
         line = "Calico driver repaired drift.*"
         said = eventually(lambda: re.search(line, workers.log()[log_start:]))
-        show(said[0].replace(": ", ":\n"))
+        show(said[0].replace(" in /", " in\n/"))
         show(f"The rule was gone after {seconds:.0f} s.")
 
     def repair_with_the_command(self):
