@@ -35,6 +35,8 @@ pending = _table(
     sa.Column("due_at", sa.BigInteger, nullable=False),
     sa.Column("closes_for", sa.String(255), nullable=False, server_default=""),
     sa.Column("accounted", sa.Integer, nullable=False, server_default="0"),
+    sa.Column("user_id", sa.String(64), nullable=False, server_default=""),
+    sa.Column("project_id", sa.String(64), nullable=False, server_default=""),
 )
 drift = _table(
     "calico_drift",

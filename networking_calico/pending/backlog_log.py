@@ -14,7 +14,7 @@ from networking_calico.model.keys import Keyspace
 from networking_calico.model.notices import Code
 from networking_calico.model.targets import KEY, Target
 from networking_calico.model.text import printable
-from networking_calico.pending.rows import STUCK_SECONDS, Row
+from networking_calico.pending.rows import STUCK_SECONDS, Caller, Row
 from networking_calico.pending.table import Summary
 from networking_calico.reconciler.change_log import ChangeLog
 from networking_calico.reconciler.outcome import Outcome
@@ -31,19 +31,19 @@ _UNLOGGED_KINDS = (KEY, ports.OF_ADDRESS, ports.RIVALS_OF_PORT, ports.RIVALS_IN_
 
 
 class RequestChangeLog(ChangeLog):
-    """Logs each change under the ID of the request that caused it. A lost race is routine here."""
+    """Logs each change under its request's ID, user and project. A lost race is routine here."""
 
     actor = "Calico driver"
     race_level = logging.DEBUG
 
     def __init__(self, keyspace: Keyspace, rows: Iterable[Row]) -> None:
         super().__init__(keyspace)
-        self._requests = {object_of(row.target, keyspace)[1]: row.request_id for row in rows}
+        self._callers = {object_of(row.target, keyspace)[1]: row.caller for row in rows}
 
     def context_of(self, object_id: str) -> dict[str, Any]:
         # A policy written along with a port has no row, so use the request of a lone object.
-        of_sole_object = next(iter(self._requests.values())) if len(self._requests) == 1 else ""
-        return _context(self._requests.get(object_id, of_sole_object))
+        of_sole_object = next(iter(self._callers.values())) if len(self._callers) == 1 else Caller()
+        return _context(self._callers.get(object_id, of_sole_object))
 
 
 class BacklogLog:
@@ -115,10 +115,16 @@ class BacklogLog:
             LOG.warning("Calico driver defers more changes, which the table calico_pending lists")
         else:
             subject, why = printable(str(row.target)), printable(reason)
-            LOG.warning("Calico driver deferred %s: %s", subject, why, **_context(row.request_id))
+            LOG.warning("Calico driver deferred %s: %s", subject, why, **_context(row.caller))
 
 
-def _context(request_id: str) -> dict[str, Any]:
-    if not request_id:
+def _context(caller: Caller) -> dict[str, Any]:
+    if not caller.request_id:
         return {}
-    return {"context": context.RequestContext(request_id=request_id, overwrite=False)}
+    of_request = context.RequestContext(
+        request_id=caller.request_id,
+        user_id=caller.user_id or None,
+        project_id=caller.project_id or None,
+        overwrite=False,
+    )
+    return {"context": of_request}

@@ -22,6 +22,14 @@ STUCK_SECONDS = 60
 SIZED_KINDS = tuple(each.target_kind for each in mirror.TYPES if each.estimate_sizes)
 
 
+class Caller(NamedTuple):
+    """The API request behind a change, for the log. Each part is "" if there is none."""
+
+    request_id: str = ""
+    user_id: str = ""
+    project_id: str = ""
+
+
 class Row(NamedTuple):
     """One target that is waiting."""
 
@@ -34,6 +42,8 @@ class Row(NamedTuple):
     # If the change may close traffic: a project that it concerns. Each such project gets a row.
     closes_for: str = ""
     accounted: int = 0  # how many of the attempts are known to have left no key without a row
+    user_id: str = ""  # who made the request
+    project_id: str = ""  # of that user's token, which need not own the object
     age: int = 0  # in seconds
     delay: int = 0  # for a new row, the seconds until it is due
     is_leased: bool = False  # for a new row: its creator will process it at once
@@ -42,6 +52,13 @@ class Row(NamedTuple):
     def is_in_doubt(self) -> bool:
         """Whether a writer may have died on it, and left a key that no row names."""
         return self.attempts > self.accounted
+
+    @property
+    def caller(self) -> Caller:
+        return Caller(self.request_id, self.user_id, self.project_id)
+
+    def made_by(self, caller: Caller) -> "Row":
+        return self._replace(**caller._asdict())
 
     def renewed(self, **changes: Any) -> "Row":
         """A new row that takes over from this one."""

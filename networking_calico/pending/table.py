@@ -35,7 +35,9 @@ _SHARE_OF_OTHER_WORK = 8
 _KINDS = [*mirror.TYPE_OF_TARGET, *sorted(mirror.FAN_OUT_KINDS), KEY, STATUS]
 # After the clock has stepped back, a row seems to come from the future.
 _AGE = sa.case((pending.c.created_at < Now(), Now() - pending.c.created_at), else_=0)
-_COLUMNS = "id kind target large request_id attempts last_error closes_for accounted"
+_COLUMNS = (
+    "id kind target large request_id attempts last_error closes_for accounted user_id project_id"
+)
 # Skip unknown kinds: during a rolling upgrade, the servers of the newer release take those.
 _IS_KNOWN = pending.c.kind.in_(_KINDS)
 _SELECT = sa.select(*(pending.c[name] for name in _COLUMNS.split()), _AGE).where(_IS_KNOWN)

@@ -13,7 +13,7 @@ from networking_calico.model.notices import Notice
 from networking_calico.model.targets import KEY, Target
 from networking_calico.pending import hooks
 from networking_calico.pending import table as pending_table
-from networking_calico.pending.rows import STATUS, Row, new_row
+from networking_calico.pending.rows import STATUS, Caller, Row, new_row
 from networking_calico.recording import closing, row_changes
 from networking_calico.recording.earlier_state import EarlierState
 from networking_calico.recording.row_changes import RowChange
@@ -85,7 +85,7 @@ class Recording:
         }
         self._unsifted = set()
 
-    def write(self, request_id: str) -> None:
+    def write(self, caller: Caller) -> None:
         """Insert the rows that are missing for what has been sifted."""
         wanted = {(each.target, self._closes_for(each)) for each in self._findings}
         closed = {target for target, project in wanted | self._written if project}
@@ -94,7 +94,7 @@ class Recording:
             for target, project in wanted - self._written
             if project or target not in closed
         )
-        rows = [_row(target, project, request_id) for target, project in missing]
+        rows = [_row(target, project, caller) for target, project in missing]
         pending_table.insert(self._connection, rows)
         self._written.update(missing)
         self.rows += rows
@@ -124,7 +124,7 @@ def _content(change: RowChange) -> _Content:
     return (change.table, *(str(change.values[column.name]) for column in columns))
 
 
-def _row(target: Target, closes_for: str, request_id: str) -> Row:
+def _row(target: Target, closes_for: str, caller: Caller) -> Row:
     delay = 0 if target.kind == STATUS else hooks.GRACE_SECONDS
-    row = new_row(target, request_id, delay)
+    row = new_row(target, delay=delay).made_by(caller)
     return row._replace(closes_for=closes_for, is_leased=target.kind not in _WITHOUT_HOOK_AT_COMMIT)

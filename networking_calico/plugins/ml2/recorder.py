@@ -19,10 +19,11 @@ from oslo_log import log
 from sqlalchemy import orm
 
 from networking_calico.config import Settings
+from networking_calico.db.tables import storable
 from networking_calico.mirror.address_groups import OF_CHANGED_ADDRESSES
 from networking_calico.model.targets import Target
 from networking_calico.model.text import printable
-from networking_calico.pending.rows import new_row
+from networking_calico.pending.rows import Caller, new_row
 from networking_calico.recording import row_changes
 from networking_calico.recording.bulk_statements import BulkStatement, table_name_of
 from networking_calico.recording.cascades import Cascades
@@ -217,7 +218,7 @@ class Recorder:
 
     def _addresses_changed(self, _resource: str, _event: str, _trigger: Any, payload: Any) -> None:
         target = Target(OF_CHANGED_ADDRESSES, payload.resource_id)
-        work, as_logged = self._pending_work(), [new_row(target, _request_id())]
+        work, as_logged = self._pending_work(), [new_row(target).made_by(_caller())]
         work.hooks.run(lambda: work.processor.table.rows_of({target}), as_logged)
 
     def _recording(self, session: orm.Session, connection: "sa.Connection") -> Recording:
@@ -240,7 +241,7 @@ def _catch_up(session: orm.Session) -> None:
     if recording := transaction.recording:
         recording.sift(functools.partial(_loaded_owner, session))
         if transaction.is_committing:
-            recording.write(_request_id())
+            recording.write(_caller())
 
 
 def _change_of(mapper: Any, instance: Any) -> RowChange | None:
@@ -272,6 +273,9 @@ def _loaded_owner(session: orm.Session, port_id: str) -> str | None:
     return sa.inspect(port).dict.get("device_owner") if port else None
 
 
-def _request_id() -> str:
-    current = context.get_current()
-    return str(current.request_id)[:64] if current else ""
+def _caller() -> Caller:
+    if not (current := context.get_current()):
+        return Caller()
+    # Without Keystone these come straight from the request's headers, and may be any text.
+    parts = (current.request_id, current.user_id, current.project_id)
+    return Caller(*(storable(printable(str(each or "")))[:64] for each in parts))

@@ -36,6 +36,8 @@ def upgrade() -> None:
         "calico_pending",
         _text("closes_for", 255),
         sa.Column("accounted", sa.Integer, nullable=False, server_default="0"),
+        _text("user_id", 64),
+        _text("project_id", 64),
     )
 
 

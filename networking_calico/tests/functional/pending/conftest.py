@@ -3,7 +3,7 @@ import pytest
 from networking_calico import wiring
 from networking_calico.db import upgrade
 from networking_calico.model.targets import Target
-from networking_calico.pending.rows import new_row
+from networking_calico.pending.rows import Caller, new_row
 from networking_calico.pending.table import Share
 from networking_calico.pending.taker import Taker
 from networking_calico.tests.functional.resync.conftest import (  # noqa: F401
@@ -29,7 +29,8 @@ class Server:
 
     def record(self, kind, *ids):
         """Do as a request's transaction does. Returns the rows for its hook."""
-        rows = [new_row(Target(kind, each), "req-1", 5)._replace(is_leased=True) for each in ids]
+        rows = [new_row(Target(kind, each), delay=5)._replace(is_leased=True) for each in ids]
+        rows = [row.made_by(Caller("req-1", "a-user", "a-project")) for row in rows]
         self.table.add(rows)
         return rows
 

@@ -170,6 +170,8 @@ def test_a_change_is_logged_under_its_requests_id_by_whoever_writes_it(site, ser
 
     written = [each for each in caplog.records if "Calico driver creating" in each.message]
     assert {each.context.request_id for each in written} == {"req-1"}
+    assert {each.context.user_id for each in written} == {"a-user"}
+    assert {each.context.project_id for each in written} == {"a-project"}
 
 
 @pytest.mark.parametrize("text", ["🙂", "a\0b", "é%20", "x" * 5000, "\udcff"], ids=range(5))
