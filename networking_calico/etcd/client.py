@@ -23,7 +23,7 @@ T = TypeVar("T")
 
 _GATED_METHODS = ("kv/range", "kv/txn")
 # These can't carry a condition, so a gated client first checks the member that is to get one.
-_CHECKED_METHODS = ("kv/compaction", "watch")
+_CHECKED_METHODS = ("kv/compaction",)
 _LONE_MEMBERS_SECONDS = 3
 
 
@@ -108,11 +108,13 @@ class Client:
         body = json.dumps(request).encode()
 
         def send(member: Member, token: str) -> tuple[Json, Iterator[Json]]:
-            self._check(member, token, method)
+            # A plain request first, so that silence on the stream can be told from an outage.
+            permit = self.gate.permit() if self.gate else None
+            _send(member, token, "kv/txn", {"success": []}, permit)
             results = member.stream(method, body, token)
             first = next(results, None)
             if first is None:
-                raise refusals.EtcdUnavailableError(f"etcd at {member.url} did not answer")
+                raise refusals.silent_watch(member.url)
             # A bad token is refused inside the stream, under HTTP 200.
             if reason := first.get("cancel_reason"):
                 refused = json.dumps({"code": 3, "message": reason}).encode()
@@ -122,6 +124,10 @@ class Client:
         first, results = self._on_any_member(send)
         yield first
         yield from results
+
+    def metrics(self) -> str:
+        """The preferred member's own metrics, in Prometheus's text format."""
+        return self._members[self._preferred].metrics()
 
     def disconnect(self) -> None:
         """Close the idle connections. The next call makes a new one, and needs no new login."""

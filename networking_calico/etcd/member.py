@@ -61,6 +61,9 @@ class Member:
             raise refusals.refusal(self.url, 200, error.doc.encode()) from None
         except _TRANSPORT_ERRORS as error:
             raise self._unreachable(error) from None
+        # etcd 3.4 sends this one reply without a header.
+        if method == "maintenance/alarm" and isinstance(reply, dict):
+            return reply
         return self._result_of(reply)
 
     def stream(self, method: str, body: bytes, token: str) -> Iterator[Json]:
@@ -73,6 +76,9 @@ class Member:
                 timeout=self._timeout,
                 stream=True,
             )
+        except requests.exceptions.ReadTimeout:
+            # A proxy that buffers a stream may hold back its headers too.
+            return
         except _TRANSPORT_ERRORS as error:
             raise self._unreachable(error) from None
         with response:
@@ -82,6 +88,13 @@ class Member:
             except _TRANSPORT_ERRORS as error:
                 if not _has_cause(error, urllib3.exceptions.ReadTimeoutError):
                     raise self._unreachable(error) from None
+
+    def metrics(self) -> str:
+        try:
+            reply = self._gateway.session.get(f"{self.url}/metrics", timeout=self._timeout)
+        except _TRANSPORT_ERRORS as error:
+            raise self._unreachable(error) from None
+        return str(reply.content.decode(errors="replace"))
 
     def disconnect(self) -> None:
         self._gateway.session.close()

@@ -123,6 +123,14 @@ def refusal(url: str, status: int, body: bytes) -> EtcdError:
     return EtcdError(f"{prefix}; unless etcd's log explains it, report a bug in networking-calico")
 
 
+def silent_watch(url: str) -> EtcdUnavailableError:
+    """Etcd confirms a new watch at once, so the likely cause is between us and it."""
+    return EtcdUnavailableError(
+        f"etcd at {url} answers requests, but a watch gets no reply; if a proxy is in front of "
+        "it, turn off its buffering (for nginx: proxy_buffering off)"
+    )
+
+
 def _code_and_message(body: bytes) -> tuple[int | None, str]:
     try:
         reply = json.loads(body)
