@@ -1,10 +1,12 @@
 """The ``[calico]`` options, checked once into frozen settings."""
 
+import contextlib
 import dataclasses
 import ipaddress
 import re
 import socket
 import urllib.parse
+from collections.abc import Iterator
 from typing import Any
 
 from oslo_config import cfg
@@ -61,10 +63,7 @@ def list_opts() -> list[tuple[str, list[cfg.Opt]]]:
 
 def load_settings(conf: cfg.ConfigOpts) -> Settings:
     """``conf`` must already know Neutron's ``dns_domain`` and ``[ml2] extension_drivers``."""
-    known = options.calico_options()
-    # Once a deprecated option has logged its notice, oslo.config refuses to register it again.
-    conf.register_group(cfg.OptGroup("calico"))
-    conf.register_opts([each for each in known if each.dest not in conf.calico], "calico")
+    known = _register(conf)
     # Reading a deprecated option is also what makes oslo.config log its notice.
     values = {option.dest: read_option(conf, "calico", option.dest) for option in known}
     values |= {each.dest: each.default for each in known if values[each.dest] in (None, "")}
@@ -90,6 +89,44 @@ def load_settings(conf: cfg.ConfigOpts) -> Settings:
         compaction_period=values["etcd_compaction_period_mins"] * 60,
         compaction_min_revisions=values["etcd_compaction_min_revisions"],
     )
+
+
+def bad_options(conf: cfg.ConfigOpts) -> list[str]:
+    """Why ``load_settings`` refuses each ``[calico]`` option; it names only the first."""
+    faults: list[str] = []
+
+    @contextlib.contextmanager
+    def noting_a_fault() -> Iterator[None]:
+        try:
+            yield
+        except InputError as error:
+            faults.append(str(error))
+
+    values: dict[str, Any] = {}
+    for option in _register(conf):
+        values[option.dest] = option.default
+        with noting_a_fault():
+            if (value := read_option(conf, "calico", option.dest)) not in (None, ""):
+                values[option.dest] = value
+    if region := values["openstack_region"]:
+        with noting_a_fault():
+            check_region(region, "[calico] openstack_region")
+    for text in _members(values["tenant_ranges"]):
+        with noting_a_fault():
+            _tenant_range(text)
+    with noting_a_fault():
+        _etcd_settings(values)
+    with noting_a_fault():
+        _etcd_urls(values, "http")
+    return list(dict.fromkeys(faults))
+
+
+def _register(conf: cfg.ConfigOpts) -> list[cfg.Opt]:
+    known = options.calico_options()
+    # Once a deprecated option has logged its notice, oslo.config refuses to register it again.
+    conf.register_group(cfg.OptGroup("calico"))
+    conf.register_opts([each for each in known if each.dest not in conf.calico], "calico")
+    return known
 
 
 def read_again(conf: cfg.ConfigOpts) -> cfg.ConfigOpts:

@@ -19,9 +19,10 @@ groups:
           summary: "The check '{{ $labels.check }}' has a warning"
           description: Run 'calico-neutron status' for the cause and its cure.
       - alert: CalicoNeutronNotChecked
+        # One alert for each cloud. One whose metrics have vanished is remembered for a day.
         expr: >-
-          time() - max(calico_neutron_status_timestamp_seconds) > 300
-          or absent(calico_neutron_status_timestamp_seconds)
+          time() - max_over_time(calico_neutron_status_timestamp_seconds[1d]) > 300
+          or absent_over_time(calico_neutron_status_timestamp_seconds[1d])
         for: 2m
         labels:
           severity: warning

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from networking_calico import mirror
 from networking_calico.db import tables
-from networking_calico.diagnosis import links, stored
+from networking_calico.diagnosis import calico_settings, host_checks, links, stored
 from networking_calico.diagnosis.coverage import Coverage, coverage_of
 from networking_calico.diagnosis.links import Facts, Link
 from networking_calico.etcd.refusals import DeniedError
@@ -125,10 +125,11 @@ class Explainer:
             groups=groups,
             group_names=names,
             rules_left_out=set().union(*map(policies.inexpressible, groups.values())),
-            other_warnings=[str(each) for each in audit.warnings(self._backends, {port_id})],
+            other_warnings=[str(each) for each in audit.no_effects(self._backends, {port_id})],
             running_rivals=running_rivals,
             live_hosts=alive.keys(),
             near_hosts=self._hosts_named_like(host) if host and host not in alive else [],
+            bad_settings=calico_settings.read_faults(self._store, [host]) if host else [],
             may_be_deaf=host in deaf,
             reports=self._reports(port) if port else {},
             pending=PendingTable(self._database).rows_of(waited_for) if has_tables else [],
@@ -162,8 +163,7 @@ class Explainer:
         """Other hosts with a Felix, whose names differ only in letter case or in the domain."""
         with self._database.snapshot() as snapshot:
             known = statuses.read_heartbeats(snapshot)
-        short = host.casefold().partition(".")[0]
-        near = [each for each in known if each.casefold().partition(".")[0] == short]
+        near = host_checks.named_alike([host], known)[host]
         return sorted(deaf_hosts.read_heartbeats(self._store, self._keyspace, near))
 
 

@@ -6,6 +6,7 @@ import enum
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
+from networking_calico.db import tables
 from networking_calico.drift import messages as drift_messages
 from networking_calico.drift.table import Problems
 from networking_calico.etcd.compaction import LARGE_HISTORY_BYTES
@@ -59,6 +60,21 @@ class Health:
         return max(check.level for check in self.checks)
 
 
+def database(denial: str, *, is_read_only: bool) -> Check:
+    """``denial`` is how the server refuses our user's writes, if it does."""
+    if is_read_only:
+        summary = "it answers, but is read-only, so Neutron and the driver can store nothing"
+        cure = "make it writable, or point [database] connection at the primary"
+        return Check("database", Level.CRITICAL, summary, cure)
+    if denial:
+        cure = (
+            "if Neutron connects as this user, grant it its rights again. If not, run this as "
+            "Neutron's user"
+        )
+        return Check("database", Level.CRITICAL, f"it refuses this user's writes: {denial}", cure)
+    return Check("database", Level.OK, "it answers")
+
+
 def members(faults: Mapping[str, str | None], strays: Collection[str] = ()) -> Check:
     """``faults`` has why each endpoint doesn't serve, or None. ``strays`` serve another history."""
     down = [fault for fault in faults.values() if fault]
@@ -71,15 +87,6 @@ def members(faults: Mapping[str, str | None], strays: Collection[str] = ()) -> C
         return Check("etcd", Level.OK, f"{summary}: {', '.join(faults)}")
     level = Level.CRITICAL if len(down) == len(faults) else Level.WARNING
     return Check("etcd", level, "\n".join([summary, *down]), "bring each of those members back")
-
-
-def alarms(raised: Collection[str] | None) -> Check:
-    if raised is None:
-        return Check("alarms", Level.OK, "not known: etcd's user may not ask")
-    if not raised:
-        return Check("alarms", Level.OK, "none")
-    cure = "for NOSPACE, compact and defragment etcd; then run 'etcdctl alarm disarm'"
-    return Check("alarms", Level.CRITICAL, f"etcd has raised {', '.join(sorted(raised))}", cure)
 
 
 def etcd_access(open_urls_by_member: Collection[set[str]]) -> Check:
@@ -118,18 +125,20 @@ def leader(
 
     if behind := [host for host, each in in_etcd.items() if is_behind(host, each)]:
         summary = f"{name}, but Neutron lacks the latest heartbeats of {some_of(behind)}"
-        return Check("leader", Level.CRITICAL, summary, "read the leader's log, then restart it")
+        cure = f"{_READ_LEADER}, for a write that fails or a message bus that is away"
+        return Check("leader", Level.CRITICAL, summary, cure)
     return Check("leader", Level.OK, f"{name}; its watch is keeping up")
 
 
-def pending(work: Overview, *, worker_is_up: bool) -> Check:
+def pending(work: Overview, *, worker_is_up: bool, leader: str | None = None) -> Check:
     summary = f"{work.rows} waiting, the oldest for {work.oldest_age} s" if work.rows else "none"
     if work.last_error:
         summary += f"; its last error: {work.last_error}"
     if not worker_is_up:
-        return Check(
-            "pending", Level.CRITICAL, f"{summary}; no worker is taking any", START_WORKERS
-        )
+        cure = START_WORKERS
+        if leader:
+            cure = f"the workers on {leader} still lead, so read their log for the write that fails"
+        return Check("pending", Level.CRITICAL, f"{summary}; no worker is taking any", cure)
     if work.oldest_age >= STUCK_SECONDS:
         cure = f"unless their number is falling, {START_WORKERS}"
         if work.last_error:
@@ -138,11 +147,15 @@ def pending(work: Overview, *, worker_is_up: bool) -> Check:
     return Check("pending", Level.OK, summary)
 
 
-def no_tables() -> Check:
+def no_tables(missing: Collection[str]) -> Check:
+    effect = "the driver's workers fail"
+    if {tables.pending.name, tables.turns.name}.intersection(missing):
+        effect = "API calls that write there fail with HTTP 500"
+    summary = f"the database lacks {some_of(missing)}, so {effect}"
     cure = (
-        "run 'neutron-db-manage --subproject networking-calico upgrade heads', and restart Neutron"
+        "restart Neutron, which creates what is missing. If its user may not create tables, first "
+        "run 'neutron-db-manage --subproject networking-calico upgrade heads'"
     )
-    summary = "the driver's tables are missing, so no change can be recorded"
     return Check("pending", Level.CRITICAL, summary, cure)
 
 
@@ -207,12 +220,3 @@ def last_resync(last: LastResync | None) -> Check:
         summary = f"{when_and_where}, failed: {last.error}"
         return Check("resync", Level.WARNING, summary, "mend that, and run calico-resync")
     return Check("resync", Level.OK, f"{when_and_where}, {last.changes} changes")
-
-
-def silent_felix(ports_by_host: Mapping[str, int], heard: Collection[str]) -> Check:
-    if not (silent := ports_by_host.keys() - set(heard)):
-        return Check("silent felix", Level.OK, f"none of {len(ports_by_host)} hosts with VM ports")
-    ports = sum(ports_by_host[host] for host in silent)
-    summary = f"no heartbeat from {some_of(silent)}, with {ports} VM ports"
-    cure = "start Felix there, and check its FelixHostname and its region"
-    return Check("silent felix", Level.WARNING, summary, cure)

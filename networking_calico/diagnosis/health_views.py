@@ -11,6 +11,10 @@ from networking_calico.model.text import printable
 
 _LEVELS = "0 OK, 1 warning, 2 critical"
 FIGURES = {
+    "vm_ports": "VM ports that have a host.",
+    "failed_ports": "VM ports that are in ERROR or unbound.",
+    "etcd_size_bytes": "Size of the database of etcd's fullest member.",
+    "etcd_quota_bytes": "Size at which that member refuses writes.",
     "pending_changes": "Rows of pending work.",
     "pending_oldest_seconds": "Age of the oldest row of pending work.",
     "last_resync_timestamp_seconds": "When the last full resync ended.",

@@ -5,8 +5,7 @@ import shlex
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from networking_calico.diagnosis import rule_words
-from networking_calico.diagnosis.checks import START_WORKERS
+from networking_calico.diagnosis import calico_settings, rule_words
 from networking_calico.diagnosis.coverage import Coverage
 from networking_calico.model import addresses, bindings, felix
 from networking_calico.model.felix import BoundPort
@@ -19,8 +18,11 @@ from networking_calico.pending.rows import Row
 from networking_calico.policy.rules import DIRECTIONS
 from networking_calico.reconciler.outcome import Outcome
 from networking_calico.recovery.messages import TYPHA_FIRST
+from networking_calico.resync import audit
 
 _SAYS = {felix.ACTIVE: "up", felix.DOWN: "down", felix.ERROR: "error"}
+_SETTINGS_FIRST = "mend the settings first"
+_ASK_STATUS = "run 'calico-neutron status' to see why the driver's workers have not passed it on"
 
 
 class Link(NamedTuple):
@@ -50,6 +52,7 @@ class Facts:
     running_rivals: Sequence[Port]  # the other ACTIVE ports that have one of its addresses
     live_hosts: Collection[str]  # those of the port's that have a heartbeat
     near_hosts: Sequence[str]  # if its own has none: live hosts with almost that name
+    bad_settings: Sequence[calico_settings.Fault]  # of the cluster, or of its host
     may_be_deaf: bool
     reports: felix.Reports
     pending: Sequence[Row]
@@ -71,6 +74,9 @@ def chain_of(facts: Facts) -> Iterator[Link]:
         yield Link("port", "Neutron has no such port")
         yield _endpoint(facts)
         return
+    # Before the port, because a setting that stops Felix also makes bindings fail.
+    if bindings.wants_endpoint(port):
+        yield from _settings(facts)
     yield _port(facts, port)
     if port.host:
         yield _felix(facts, port)
@@ -91,6 +97,12 @@ def chain_of(facts: Facts) -> Iterator[Link]:
 def unpaired(warning: str) -> Link:
     cure = "run 'calico-neutron status' first: a resync from this database may cut off running VMs"
     return Link("database", warning, cure=cure)
+
+
+def _settings(facts: Facts) -> Iterator[Link]:
+    if faults := facts.bad_settings:
+        summary = "; ".join(each.summary for each in faults)
+        yield Link("settings", summary, cure=calico_settings.cure_for(faults))
 
 
 def _port(facts: Facts, port: Port) -> Link:
@@ -124,16 +136,11 @@ def _pair_caveats(port: Port, rivals: Sequence[Port]) -> Iterator[str]:
     for text in port.address_pairs:
         if (address := addresses.single(text)) is None:
             yield f"the address pair {text} is left out: Calico takes only single addresses"
-        elif others := [each.id for each in rivals if _routes_pair(each, address)]:
+        elif others := [each.id for each in rivals if audit.routes_pair(each, address)]:
             yield (
                 f"the address pair {address} is also on the running port {some_of(others)}. "
                 "Traffic won't follow its holder: keep it on one port, and move it at a failover"
             )
-
-
-def _routes_pair(port: Port, address: str) -> bool:
-    is_lost = any(loss.address == address for loss in port.losses)
-    return address in map(addresses.single, port.address_pairs) and not is_lost
 
 
 def _restart_felix(host: str) -> str:
@@ -142,6 +149,8 @@ def _restart_felix(host: str) -> str:
 
 def _felix(facts: Facts, port: Port) -> Link:
     if port.host not in facts.live_hosts:
+        if any(each.stops_felix for each in facts.bad_settings):
+            return Link("felix", f"no heartbeat from {port.host}", cure=_SETTINGS_FIRST)
         if near := some_of(facts.near_hosts):
             cure = (
                 f"if that is the same host, set its FelixHostname to {port.host}, as Nova names it"
@@ -248,7 +257,9 @@ def _report(facts: Facts, port: BoundPort) -> Link:
         return Link("report", summary, cure=f"read Felix's log on {port.host}")
     if port.status == felix.ACTIVE or not port.wants_endpoint:
         return Link("report", summary)
-    cure = f"calico-neutron status; {START_WORKERS}" if said else _restart_felix(port.host)
+    if said:
+        return Link("report", summary, cure=_ASK_STATUS)
+    cure = _SETTINGS_FIRST if facts.bad_settings else _restart_felix(port.host)
     return Link("report", summary, cure=cure)
 
 

@@ -37,6 +37,7 @@ class CalicoHealthcheck(pluginbase.HealthcheckBaseExtension):
 def _examine(conf: cfg.ConfigOpts) -> Health:
     engine = engine_from(conf, timeout=probe.DEADLINE_SECONDS)
     try:
+        # The files are not reviewed: anyone could then make us try a login at Keystone.
         return probe.examine(load_settings(conf), Database(engine))
     finally:
         engine.dispose()

@@ -36,6 +36,13 @@ class Keystone:
     def __init__(self, identity: adapter.Adapter) -> None:
         self._identity = identity
 
+    def log_in(self) -> None:
+        """Also finds Keystone's own endpoint in the catalog, as every other request must."""
+        with _failures_as_unavailable():
+            self._identity.get_token()
+            if not self._identity.get_endpoint():
+                raise UnavailableError("its catalog has no identity endpoint for this region")
+
     def project(self, project_id: str) -> Project | None:
         """None if Keystone says that there is no such project."""
         # No URL can name these, and Keystone makes no such IDs.

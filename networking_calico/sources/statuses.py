@@ -2,8 +2,9 @@
 
 import datetime
 from collections import Counter
+from typing import NamedTuple
 
-from sqlalchemy import exists, func, select
+from sqlalchemy import exists, func, select, true
 
 from networking_calico.db.database import Ids, Query, Snapshot
 from networking_calico.model import bindings, felix, keys
@@ -36,11 +37,36 @@ _PORTS_BY_HOST_AND_OWNER = (
     .join_from(s.ports, s.bindings, s.is_active_binding)
     .group_by(s.bindings.c.host, s.ports.c.device_owner)
 )
+_UNBOUND = ("unbound", "binding_failed")
+_FAILED_PORTS = (
+    select(
+        s.bindings.c.host,
+        s.ports.c.device_owner,
+        s.bindings.c.vif_type,
+        func.count(),
+        func.min(s.ports.c.id),
+    )
+    .join_from(s.ports, s.bindings, s.is_active_binding)
+    .where(
+        s.bindings.c.vif_type.in_(_UNBOUND) | (s.ports.c.status == felix.ERROR),
+        s.ports.c.admin_state_up == true(),
+    )
+    .group_by(s.bindings.c.host, s.ports.c.device_owner, s.bindings.c.vif_type)
+)
 _HEARTBEATS = Query(
     select(s.agents.c.host, s.agents.c.heartbeat_timestamp).where(
         s.agents.c.agent_type == felix.AGENT_TYPE
     )
 )
+
+
+class FailedPorts(NamedTuple):
+    """Some VM ports of one host."""
+
+    host: str
+    is_unbound: bool  # if not, they are in ERROR
+    ports: int
+    example: str  # the ID of one of them
 
 
 def read_bound_ports(snapshot: Snapshot, ids: Ids) -> dict[str, BoundPort]:
@@ -72,6 +98,15 @@ def count_vm_ports(snapshot: Snapshot) -> dict[str, int]:
         if host and bindings.is_workload(owner):
             counts[host] += count
     return dict(counts)
+
+
+def count_failed_vm_ports(snapshot: Snapshot) -> list[FailedPorts]:
+    """Leaves out ports that are off on purpose: disabled, or with no host, as when shelved."""
+    return [
+        FailedPorts(host, vif_type in _UNBOUND, count, example)
+        for host, owner, vif_type, count, example in snapshot.fetch(_FAILED_PORTS)
+        if host and bindings.is_workload(owner)
+    ]
 
 
 def read_heartbeats(snapshot: Snapshot) -> dict[str, datetime.datetime]:

@@ -24,7 +24,8 @@ exit codes, as for Nagios:
   0  OK
   1  warning, such as a silent Felix or an etcd member that is down
   2  critical: no database, etcd or leader; stuck work; an unrepaired reset; a deaf Felix;
-     an etcd that is not this database's
+     an etcd that is not this database's; most VM ports failed; a setting that stops Felix
+     or Neutron
   3  bad arguments or configuration
 """
 _EXPLAIN_EXITS = """\

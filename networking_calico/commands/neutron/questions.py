@@ -7,13 +7,16 @@ import logging
 import sys
 import threading
 
+from oslo_config import cfg
+
 from networking_calico import wiring
 from networking_calico.commands import configuration, output
 from networking_calico.commands.flags import ConfigSources
 from networking_calico.commands.neutron import EXIT_CANT_TELL
-from networking_calico.config import check_region
+from networking_calico.config import bad_options, check_region
 from networking_calico.diagnosis import (
     chain_views,
+    config_files,
     health_views,
     probe,
     review_views,
@@ -48,23 +51,33 @@ def run(parsed: argparse.Namespace, sources: ConfigSources) -> int:
     # The answer says all that a log would, and a check each minute must not fill Neutron's.
     logging.getLogger().addHandler(logging.NullHandler())
     with contextlib.redirect_stdout(sys.stderr):
-        wired = Wiring(configuration.load_conf(sources), inside_neutron=False)
+        conf = configuration.load_conf(sources)
         answers = {
-            "status": _status,
             "explain": _explain,
             "trace": _trace,
             "select": _select,
             "review": _review,
             "forget": _forget,
         }
-        text, code = answers[parsed.question](wired, parsed)
+        if parsed.question == "status":
+            text, code = _status(conf, parsed)
+        else:
+            text, code = answers[parsed.question](Wiring(conf, inside_neutron=False), parsed)
     output.deliver(text, parsed.output, sys.stdout)
     return code
 
 
-def _status(wired: Wiring, parsed: argparse.Namespace) -> tuple[str, int]:
-    tls_context(wired.settings.etcd)  # A bad file is bad usage, not a member that is down.
-    health = probe.examine(wired.settings, wired.database(probe.DEADLINE_SECONDS))
+def _status(conf: cfg.ConfigOpts, parsed: argparse.Namespace) -> tuple[str, int]:
+    files = config_files.review(conf)
+    try:
+        wired = Wiring(conf, inside_neutron=False)
+        tls_context(wired.settings.etcd)  # A bad file is bad usage, not a member that is down.
+        database = wired.database(probe.DEADLINE_SECONDS)
+    except InputError as error:
+        # No check can run, so name all that is wrong in the files, and not only the first.
+        faults = [str(error), *bad_options(conf), *(each.text for each in files.problems)]
+        raise InputError(". Also: ".join(dict.fromkeys(faults))) from None
+    health = probe.examine(wired.settings, database, files)
     if parsed.format == "json":
         return _as_json(health_views.as_json(health)), health.level
     as_text = health_views.as_text if parsed.format == "text" else health_views.as_prometheus

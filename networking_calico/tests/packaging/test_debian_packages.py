@@ -102,6 +102,7 @@ def test_calico_neutron_ships_beside_it_with_its_man_page_and_the_alert_rules(de
     for path in ("usr/bin/calico-neutron", "man1/calico-neutron.1.gz"):
         assert path in listed["calico-resync"]
     assert "calico-neutron-alerts.yml" in listed["networking-calico"]
+    assert "calico-neutron-dashboard.json" in listed["networking-calico"]
 
 
 def test_the_man_page_has_the_options_that_help_has(calico_resync, root):

@@ -69,6 +69,13 @@ class Healthy:
         code, text = self.ask(*args, "--format", "json")
         return code, json.loads(text)
 
+    def problems(self):
+        """The exit code of `status`, and each check that is not OK with its summary and cure."""
+        code, document = self.ask_json("status")
+        bad = [check for check in document["checks"] if check["status"] != "ok"]
+        assert all(check["cure"] for check in bad)
+        return code, {check["name"]: f"{check['summary']} {check['cure']}" for check in bad}
+
 
 @pytest.fixture
 def healthy(site, capsys):  # noqa: F811

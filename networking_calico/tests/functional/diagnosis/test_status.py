@@ -16,20 +16,12 @@ from networking_calico.tests.rig.waiting import eventually
 
 OK, WARNING, CRITICAL, BAD_USAGE = range(4)
 ALERTS = CHECKOUT / "etc/prometheus/calico-neutron-alerts.yml"
-
-
-def problems(healthy):
-    """Returns the exit code, and each check that is not OK with its summary and its cure."""
-    code, document = healthy.ask_json("status")
-    bad = [check for check in document["checks"] if check["status"] != "ok"]
-    assert all(check["cure"] for check in bad)
-    return code, {check["name"]: f"{check['summary']} {check['cure']}" for check in bad}
+DASHBOARD = CHECKOUT / "etc/prometheus/calico-neutron-dashboard.json"
 
 
 def test_a_healthy_cloud_is_one_screen_and_nothing_is_written(healthy):
     healthy.site.command()
     healthy.add_pending("just-now", age=0)
-    healthy.add_pending("paced", age=300, large=True)
     before = healthy.etcd.revision(), healthy.database.rows()
 
     outcome = calico_neutron(
@@ -37,7 +29,7 @@ def test_a_healthy_cloud_is_one_screen_and_nothing_is_written(healthy):
     )
 
     lines = outcome.stdout.splitlines()
-    assert (outcome.returncode, lines[0], len(lines)) == (OK, "OK: all is well", 2 + 11)
+    assert (outcome.returncode, lines[0], len(lines)) == (OK, "OK: all is well", 2 + 19)
     assert re.search(r"resync +[-\d]+ [:\d]+ UTC on \S+ \(command\), 0 changes", outcome.stdout)
     assert "control-1:42; its watch is keeping up" in outcome.stdout
     assert (healthy.etcd.revision(), healthy.database.rows()) == before
@@ -105,7 +97,7 @@ def test_each_condition_is_named_alone_with_its_cure(healthy, condition):
 
     cause(healthy)
 
-    code, found = problems(healthy)
+    code, found = healthy.problems()
     assert (code, list(found)) == (level, [check])
     assert words in found[check]
 
@@ -116,13 +108,16 @@ def test_deaf_hosts_are_not_known_until_a_reset_is_recorded(healthy):
     assert re.search("deaf felix +not known", healthy.ask("status")[1])
 
 
-def test_missing_tables_are_critical(healthy):
-    healthy.database.execute("DROP TABLE calico_pending")
+@pytest.mark.parametrize("table", ["calico_pending", "calico_turns"])
+def test_missing_tables_are_critical(healthy, table):
+    healthy.database.execute(f"DROP TABLE {table}")
 
-    code, found = problems(healthy)
+    code, found = healthy.problems()
 
     upgrade.upgrade_tables(healthy.database.engine)
     assert (code, "neutron-db-manage" in found["pending"]) == (CRITICAL, True)
+    assert f"lacks {table}" in found["pending"]
+    assert "HTTP 500" in found["pending"]
 
 
 @pytest.mark.parametrize("fault", ["kill", "pause"])
@@ -134,7 +129,7 @@ def test_one_member_that_is_down_is_a_warning(site_with_own_etcd, capsys, fault)
     getattr(site.etcd.members[0], fault)()
     eventually(lambda: site.resync("--check")["ok"], 120)
 
-    code, found = problems(healthy)
+    code, found = healthy.problems()
     assert (code, list(found)) == (WARNING, ["etcd"])
     assert site.etcd.urls[0] in found["etcd"]
 
@@ -145,7 +140,7 @@ def test_a_full_etcd_is_critical(site_with_own_etcd, capsys):
         while True:
             healthy.etcd.put("/filler", bytes(200_000))
 
-    code, found = problems(healthy)
+    code, found = healthy.problems()
 
     assert (code, list(found), "NOSPACE" in found["alarms"]) == (CRITICAL, ["alarms"], True)
 
@@ -161,7 +156,7 @@ def test_bad_usage_is_3_and_never_passes_for_critical(args):
     assert "calico-neutron: error: " in outcome.stderr
 
 
-def test_the_metrics_suit_prometheus_and_the_alert_rules_use_only_those(healthy):
+def test_the_metrics_suit_prometheus_and_our_alerts_and_dashboard_use_only_those(healthy):
     healthy.site.command()
     healthy.etcd.delete(healthy.felix[0].heartbeat_key)
     path = healthy.site.folder / "calico.prom"
@@ -174,14 +169,15 @@ def test_the_metrics_suit_prometheus_and_the_alert_rules_use_only_those(healthy)
     assert 'calico_neutron_check_status{check="silent felix"} 1.0' in metrics
     assert "calico_neutron_silent_hosts 1.0" in metrics
     names = re.compile(r"calico_neutron_\w+")
-    assert set(names.findall(ALERTS.read_text())) < set(names.findall(metrics))
+    for shipped in (ALERTS, DASHBOARD):
+        assert set(names.findall(shipped.read_text())) <= set(names.findall(metrics))
 
 
 def test_a_host_that_was_cut_off_during_a_rewind_is_named_by_every_command(healthy):
     healthy.rewind()
     healthy.marker.note_felix_restarted(healthy.marker.peek())
 
-    assert "compute-0, compute-1" in problems(healthy)[1]["deaf felix"]
+    assert "compute-0, compute-1" in healthy.problems()[1]["deaf felix"]
     assert "may be deaf" in healthy.ask("explain", healthy.cloud.ports[0])[1]
     [warning] = healthy.site.command("--check").result["warnings"]
     assert "compute-0, compute-1" in warning["reason"]
@@ -204,4 +200,4 @@ def test_changes_that_a_copy_holds_are_no_reason_to_restart_its_workers(healthy)
     healthy.database.execute("UPDATE calico_markers SET other_neutron = 'production'")
     healthy.add_pending("held", age=300)
 
-    assert "see the check 'pair'" in problems(healthy)[1]["pending"]
+    assert "see the check 'pair'" in healthy.problems()[1]["pending"]

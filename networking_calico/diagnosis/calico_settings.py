@@ -1,0 +1,82 @@
+"""The fields of Calico's two settings that an OpenStack cloud can't work without."""
+
+import contextlib
+from collections.abc import Collection, Iterator, Sequence
+from typing import NamedTuple
+
+from networking_calico.diagnosis.checks import Check, Level
+from networking_calico.etcd.refusals import DeniedError
+from networking_calico.etcd.store import Store
+from networking_calico.model import keys, resources
+from networking_calico.model.resources import Json
+
+_DEFAULT_FELIX_KEY = f"{keys.FELIX_CONFIGURATIONS}default"
+_FAULTS_SHOWN = 20
+_RESYNC = (
+    "run calico-resync. The driver also repairs it within 30 s, unless every server has "
+    "[calico] recovery_resync = never"
+)
+_UNLOCK = (
+    "once the upgrade or migration that locked the datastore is over, run 'calicoctl datastore "
+    "migrate unlock'. The driver never unlocks it"
+)
+
+
+class Fault(NamedTuple):
+    summary: str
+    cure: str
+    stops_felix: bool = False  # from starting, so it sends no heartbeat
+
+
+def read_faults(store: Store, hosts: Collection[str]) -> list[Fault]:
+    """Those of the whole cluster, and of these hosts' own FelixConfigurations."""
+    stored = store.get(keys.SETTINGS)
+    host_keys = [f"{keys.FELIX_CONFIGURATIONS}node.{host}" for host in sorted(hosts)]
+    # The driver itself never reads these, so its role may leave them out.
+    with contextlib.suppress(DeniedError):
+        stored |= store.get(host_keys)
+
+    def spec(key: str) -> Json:
+        document = resources.decode(stored[key].value) if key in stored else None
+        return resources.section(document, "spec")
+
+    faults = list(_readiness(spec(keys.CLUSTER_INFORMATION_KEY)))
+    faults += _felix_faults("default", spec(_DEFAULT_FELIX_KEY), _RESYNC)
+    for key in host_keys:
+        name = key.removeprefix(keys.FELIX_CONFIGURATIONS)
+        # What a host's own resource doesn't set is inherited, and has been judged above.
+        own = {field: value for field, value in spec(key).items() if value not in (None, "")}
+        overridden = {"interfacePrefix": "tap", "endpointReportingEnabled": True} | own
+        faults += _felix_faults(name, overridden, "take that field out of the host's own resource")
+    return faults
+
+
+def check(faults: Sequence[Fault]) -> Check:
+    if not faults:
+        return Check("settings", Level.OK, "the datastore is ready; Felix has taps, and reports")
+    lines = [each.summary for each in faults[:_FAULTS_SHOWN]]
+    if others := len(faults[_FAULTS_SHOWN:]):
+        lines.append(f"and {others} more")
+    return Check("settings", Level.CRITICAL, "\n".join(lines), cure_for(faults))
+
+
+def cure_for(faults: Sequence[Fault]) -> str:
+    return "; also ".join(dict.fromkeys(each.cure for each in faults))
+
+
+def _readiness(spec: Json) -> Iterator[Fault]:
+    if (ready := spec.get("datastoreReady")) is not True:
+        state, cure = ("false", _UNLOCK) if ready is False else ("not set", _RESYNC)
+        summary = (
+            f"datastoreReady is {state} in ClusterInformation default, so every Felix that starts "
+            "waits for it"
+        )
+        yield Fault(summary, cure, stops_felix=True)
+
+
+def _felix_faults(name: str, spec: Json, cure: str) -> Iterator[Fault]:
+    where, prefixes = f"in FelixConfiguration {name}", spec.get("interfacePrefix")
+    if not (isinstance(prefixes, str) and "tap" in prefixes.split(",")):
+        yield Fault(f"interfacePrefix lacks tap {where}, so Felix ignores VMs' interfaces", cure)
+    if spec.get("endpointReportingEnabled") is not True:
+        yield Fault(f"endpointReportingEnabled is not true {where}, so no port goes ACTIVE", cure)
