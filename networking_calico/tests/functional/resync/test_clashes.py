@@ -83,6 +83,7 @@ def test_ipv6_pairs_clash_however_they_are_spelt(synced):
 def test_a_pair_in_its_own_subnet_comes_before_an_older_ports(synced):
     for port in (0, 1, 3):
         synced.give_pair(port, "10.0.4.99")
+    synced.update_port(3, status="DOWN")  # Two running holders have a warning of their own.
 
     assert list(warned_of(synced.heal())) == [synced.cloud.ports[0]]
     assert holders(synced, "10.0.4.99") == [1, 3]
@@ -113,7 +114,9 @@ def test_one_projects_virtual_address_is_no_clash(synced):
         synced.give_pair(port, OUTSIDE)
     synced.give_pair(2, OF_PORT_0)
 
-    assert synced.heal()["warnings"] == []
+    [warning] = synced.heal()["warnings"]
+
+    assert f"{OUTSIDE} is also on the running port" in warning["reason"]
     assert holders(synced, OUTSIDE) == holders(synced, OF_PORT_0) == [0, 2]
 
 
