@@ -135,7 +135,7 @@ class Processor:
         for target in found:
             # Inherit the priority and the age of the object's rows, if it has any.
             large = rows[0].large and target.kind not in mirror.FAN_OUT_KINDS
-            blank = new_row(target, rows[0].request_id)._replace(large=large, accounted=1)
+            blank = new_row(target).made_by(rows[0].caller)._replace(large=large, accounted=1)
             own += (
                 row._replace(target=target) for row in by_object[self._object_of(target)] or [blank]
             )

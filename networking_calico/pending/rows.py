@@ -65,8 +65,8 @@ class Row(NamedTuple):
         return self._replace(**{"id": uuid.uuid4().hex, "is_leased": False, **changes})
 
 
-def new_row(target: Target, request_id: str = "", delay: int = 0) -> Row:
-    return Row(uuid.uuid4().hex, target, request_id=request_id, delay=delay)
+def new_row(target: Target, delay: int = 0) -> Row:
+    return Row(uuid.uuid4().hex, target, delay=delay)
 
 
 def merged(rows: Iterable[Row]) -> list[Row]:
