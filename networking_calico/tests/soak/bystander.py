@@ -1,9 +1,22 @@
 """A project that gets no load. No API call rewrites its keys, so none can hide damage to them."""
 
+import requests
+import tenacity
+
 from networking_calico.tests.functional.driver.cloud import HOSTS, vm_port_fields
+from networking_calico.tests.rig.api import ApiError
 from networking_calico.tests.rig.keys import ENDPOINTS, POLICIES, SUBNETS, endpoint_name
 
 _PROJECT = "b" * 32
+
+# A respawned API process answers 403 while another of its threads is still loading the policy, and
+# 500 on a database connection that a fault has cut.
+_despite_earlier_faults = tenacity.retry(
+    retry=tenacity.retry_if_exception_type((ApiError, requests.ConnectionError)),
+    wait=tenacity.wait_fixed(0.2),
+    stop=tenacity.stop_after_delay(60),
+    reraise=True,
+)
 
 
 class Bystander:
@@ -25,7 +38,7 @@ class Bystander:
         return port["id"], ENDPOINTS + endpoint_name(host, port["device_id"], port["id"])
 
     def delete_port(self, port_id):
-        self._api.delete("port", port_id)
+        _despite_earlier_faults(self._api.delete)("port", port_id)
 
     def _create(self, kind, **fields):
-        return self._api.create(kind, project_id=_PROJECT, **fields)
+        return _despite_earlier_faults(self._api.create)(kind, project_id=_PROJECT, **fields)
