@@ -22,8 +22,6 @@ LOG = log.getLogger(__name__)
 T = TypeVar("T")
 
 _GATED_METHODS = ("kv/range", "kv/txn")
-# These can't carry a condition, so a gated client first checks the member that is to get one.
-_CHECKED_METHODS = ("kv/compaction",)
 _LONE_MEMBERS_SECONDS = 3
 
 
@@ -79,7 +77,8 @@ class Client:
 
     def _call(self, method: str, request: Json, permit: Permit | None) -> Json:
         def send(member: Member, token: str) -> Json:
-            self._check(member, token, method)
+            if self.gate and method == "kv/compaction":
+                self._check(member, token)
             try:
                 return _send(member, token, method, request, permit)
             except (refusals.NotConnectedError, refusals.WrongEtcdError):
@@ -108,9 +107,8 @@ class Client:
         body = json.dumps(request).encode()
 
         def send(member: Member, token: str) -> tuple[Json, Iterator[Json]]:
-            # A plain request first, so that silence on the stream can be told from an outage.
-            permit = self.gate.permit() if self.gate else None
-            _send(member, token, "kv/txn", {"success": []}, permit)
+            # Even with no gate, so that silence on the stream can be told from an outage.
+            self._check(member, token)
             results = member.stream(method, body, token)
             first = next(results, None)
             if first is None:
@@ -134,9 +132,9 @@ class Client:
         for member in self._members:
             member.disconnect()
 
-    def _check(self, member: Member, token: str, method: str) -> None:
-        if self.gate and method in _CHECKED_METHODS:
-            _send(member, token, "kv/txn", {"success": []}, self.gate.permit())
+    def _check(self, member: Member, token: str) -> None:
+        """An empty transaction, to go before a request that can't carry a permit's conditions."""
+        _send(member, token, "kv/txn", {"success": []}, self.gate.permit() if self.gate else None)
 
     def _on_any_member(self, send: Callable[[Member, str], T]) -> T:
         members, start = self._members, self._preferred

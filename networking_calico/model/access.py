@@ -10,12 +10,11 @@ from typing import Any
 
 from networking_calico.model import compare, labels, resources
 from networking_calico.model.keys import Kind
+from networking_calico.model.policies import REMOTE_SIDES
 from networking_calico.model.resources import Json
 
 Permission = tuple[str, ...]
 _Keep = Callable[[Permission], bool]
-
-_REMOTE_SIDES = {"ingress": "source", "egress": "destination"}
 
 
 def permissions(kind: Kind, value: bytes) -> set[Permission]:
@@ -44,7 +43,7 @@ def _filter_set(document: Json, keep: _Keep) -> Json:
 
 def _filter_policy(document: Json, keep: _Keep) -> Json:
     spec = dict(resources.section(document, "spec"))
-    for direction in _REMOTE_SIDES:
+    for direction in REMOTE_SIDES:
         rules = (each for each in _list_in(spec, direction) if isinstance(each, dict))
         kept = (_filter_rule(str(spec.get("selector")), direction, each, keep) for each in rules)
         spec[direction] = list(filter(None, kept))
@@ -53,7 +52,7 @@ def _filter_policy(document: Json, keep: _Keep) -> Json:
 
 def _filter_rule(selector: str, direction: str, rule: Json, keep: _Keep) -> Json | None:
     """Each address of a rule is a permission of its own, since an address group's come and go."""
-    side = _REMOTE_SIDES[direction]
+    side = REMOTE_SIDES[direction]
     remote = resources.section(rule, side)
     rest = {name: value for name, value in remote.items() if name != "nets"}
     traffic = (selector, direction, compare.meaning(direction, {**rule, side: rest}))

@@ -13,7 +13,7 @@ from networking_calico.model.records import Rule, SecurityGroup
 from networking_calico.model.resources import ENVELOPE_BYTES, Json, Resource
 
 _IP_VERSIONS = {"IPv4": 4, "IPv6": 6}
-_REMOTE_SIDES = {"ingress": "source", "egress": "destination"}
+REMOTE_SIDES = {"ingress": "source", "egress": "destination"}
 _PROTOCOLS_WITH_PORTS = (protocols.TCP, protocols.UDP, protocols.SCTP)
 # Warn above this. Each address is an iptables rule, and rewriting them delays the whole host.
 _MANY_ADDRESSES = 2000
@@ -42,7 +42,7 @@ class PolicyTranslator:
         if self._max_bytes is not None:
             rules = _those_that_fit(rules, self._max_bytes - ENVELOPE_BYTES, problems)
         count = sum(
-            len(made.get(_REMOTE_SIDES[rule.direction], {}).get("nets", ()))
+            len(made.get(REMOTE_SIDES[rule.direction], {}).get("nets", ()))
             for rule, made in rules
             if rule.remote_addresses
         )
@@ -85,13 +85,13 @@ class PolicyTranslator:
     def _rule(self, rule: Rule, problems: list[str]) -> Json | None:
         """None for a rule that matches no traffic, such as one with an empty address group."""
         version = _IP_VERSIONS.get(rule.ethertype)
-        if version is None or rule.direction not in _REMOTE_SIDES:
+        if version is None or rule.direction not in REMOTE_SIDES:
             raise _InexpressibleError(f"Calico has no {rule.direction!r} {rule.ethertype!r} rules")
         translated: Json = {"action": "Allow", "ipVersion": version, **_traffic(rule, version)}
         if (remote := self._remote(rule, version, problems)) is None:
             return None
         if remote:
-            translated.setdefault(_REMOTE_SIDES[rule.direction], {}).update(remote)
+            translated.setdefault(REMOTE_SIDES[rule.direction], {}).update(remote)
         return translated
 
     def _remote(self, rule: Rule, version: int, problems: list[str]) -> Json | None:
@@ -166,7 +166,7 @@ def _icmp(icmp_type: int | None, code: int | None) -> Json:
 def _size(rule: Json) -> int:
     """The bytes of the rule's JSON and its comma. Addresses are measured without encoding them."""
     size, bare = 1, dict(rule)
-    for side in _REMOTE_SIDES.values():
+    for side in REMOTE_SIDES.values():
         if nets := rule.get(side, {}).get("nets"):
             size += sum(map(len, nets)) + len('"",') * len(nets) - 1
             bare[side] = {**rule[side], "nets": []}
