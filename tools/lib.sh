@@ -60,11 +60,27 @@ need_packages() {
     "${as_root[@]}" "$CHECKOUT/tools/install-packages" "${missing[@]}" >&2
 }
 
-# use_virtualenv [RELEASE]: put .venvs/neutron-RELEASE first on PATH, with that Neutron release's
-# pinned set and this checkout installed. It is remade only when one of its inputs has changed.
+# from_conda_forge PACKAGE VERSION: print the folder of its programs, installing them if need be.
+from_conda_forge() {
+    local prefix=$CHECKOUT/.venvs/$1-$2
+    if [[ ! -e $prefix/installed ]]; then
+        command -v micromamba >/dev/null || die "$1 $2 comes from conda-forge: install micromamba"
+        say "Installing $1 $2 into .venvs/$1-$2"
+        rm -rf "$prefix"
+        micromamba create --quiet --yes --prefix "$prefix" --override-channels \
+            --channel conda-forge "$1=$2" >&2 || die "conda-forge has no $1 $2"
+        touch "$prefix/installed"
+    fi
+    echo "$prefix/bin"
+}
+
+# use_virtualenv [RELEASE [PYTHON_VERSION]]: put .venvs/neutron-RELEASE first on PATH, with that
+# Neutron release's pinned set and this checkout installed. It is remade only when one of its inputs
+# has changed. A Python that is asked for by version comes from conda-forge.
 use_virtualenv() {
-    local release=${1:-$NEWEST_NEUTRON} inputs python
-    local venv=$CHECKOUT/.venvs/neutron-$release pins=$CHECKOUT/constraints/neutron-$release.txt
+    local release=${1:-$NEWEST_NEUTRON} python_version=${2-} inputs python
+    local name=neutron-$release${python_version:+-python-$python_version}
+    local venv=$CHECKOUT/.venvs/$name pins=$CHECKOUT/constraints/neutron-$release.txt
     [[ -f $pins ]] || die "no pinned set for Neutron '$release': see constraints/"
 
     # The paths are part of the sums, because a virtualenv does not survive a move.
@@ -75,8 +91,12 @@ use_virtualenv() {
         if grep -q '^netifaces==' "$pins"; then
             need_packages gcc libc6-dev python3-dev
         fi
-        python=$(find_python)
-        say "Installing Neutron $release into .venvs/neutron-$release"
+        if [[ $python_version ]]; then
+            python=$(from_conda_forge python "$python_version")/python
+        else
+            python=$(find_python)
+        fi
+        say "Installing Neutron $release into .venvs/$name"
         "$UV" venv --quiet --clear --python "$python" "$venv"
         # Without bytecode, each Neutron process takes three times as long to start.
         "$UV" pip install --quiet --python "$venv" --compile-bytecode \

@@ -1,8 +1,9 @@
-"""`--quick` runs the tests marked `quick`, on SQLite in place of MariaDB."""
+"""The options that choose another database than MariaDB."""
 
 
 def pytest_addoption(parser):
     parser.addoption("--quick", action="store_true", help="a sample, on etcd and SQLite alone")
+    parser.addoption("--mysql", action="store_true", help="use the mysqld on PATH")
 
 
 def pytest_collection_modifyitems(config, items):

@@ -15,7 +15,7 @@ from networking_calico.tests.rig.database import MariaDBDatabases, SQLiteDatabas
 from networking_calico.tests.rig.etcd import Etcd
 from networking_calico.tests.rig.folder import temporary_folder
 from networking_calico.tests.rig.keystone import Keystone
-from networking_calico.tests.rig.mariadb import MariaDB
+from networking_calico.tests.rig.mariadb import MariaDB, MySQL
 
 
 @pytest.fixture(scope="session")
@@ -31,8 +31,9 @@ def shared_etcd(session_folder):
 
 
 @pytest.fixture(scope="session")
-def shared_mariadb(session_folder):
-    with MariaDB(session_folder / "mariadb") as mariadb:
+def shared_mariadb(request, session_folder):
+    server = MySQL if request.config.option.mysql else MariaDB
+    with server(session_folder / "mariadb") as mariadb:
         yield mariadb
 
 

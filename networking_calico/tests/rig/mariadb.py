@@ -1,4 +1,4 @@
-"""A real MariaDB server."""
+"""A real MariaDB server, or MySQL in its place."""
 
 import os
 import secrets
@@ -12,7 +12,6 @@ from networking_calico.tests.rig.process import Daemon, run, system_program
 # The data need not survive a power cut, and a schema of 200 tables is made much sooner without
 # a file and several syncs for each.
 _FAST = (
-    "--debug-no-sync",
     "--innodb-flush-method=nosync",
     "--innodb-flush-log-at-trx-commit=0",
     "--innodb-doublewrite=0",
@@ -23,6 +22,9 @@ _FAST = (
 
 class MariaDB(Daemon):
     """A server with one account, `user`, which may do anything. `flags` are for mariadbd."""
+
+    _PROGRAM = "mariadbd"
+    _OWN_SETTINGS = ("--debug-no-sync",)
 
     def __init__(self, folder, flags=(), password=None):
         self._folder = Path(folder)
@@ -37,9 +39,10 @@ class MariaDB(Daemon):
             f"--tmpdir={self._folder}",
             *(["--user=root"] if os.geteuid() == 0 else []),
             *_FAST,
+            *self._OWN_SETTINGS,
         ]
         command = [
-            system_program("mariadbd"),
+            system_program(self._PROGRAM),
             *self._settings,
             f"--bind-address={self.host}",
             f"--port={self.port}",
@@ -88,10 +91,14 @@ class MariaDB(Daemon):
 
     def _install(self):
         self._folder.mkdir(parents=True, exist_ok=True)
+        account = f"'{self.user}'@'{self.host}'"
         (self._folder / "account.sql").write_text(
-            f"GRANT ALL ON *.* TO '{self.user}'@'{self.host}' IDENTIFIED BY '{self.password}'"
-            " WITH GRANT OPTION;\n"
+            f"CREATE USER IF NOT EXISTS {account} IDENTIFIED BY '{self.password}';\n"
+            f"GRANT ALL ON *.* TO {account} WITH GRANT OPTION;\n"
         )
+        self._make_data_folder()
+
+    def _make_data_folder(self):
         run(system_program("mariadb-install-db"), *self._settings, "--skip-test-db")
 
     def _answers(self):
@@ -100,3 +107,20 @@ class MariaDB(Daemon):
         except pymysql.OperationalError:
             return False
         return True
+
+
+class MySQL(MariaDB):
+    """Set up as for group replication, which is the strictest way in which it is run."""
+
+    _PROGRAM = "mysqld"
+    _OWN_SETTINGS = (
+        "--gtid-mode=ON",
+        "--enforce-gtid-consistency",
+        "--sql-require-primary-key",
+        "--sync-binlog=0",
+        # This second protocol would listen on a fixed port of every address.
+        "--mysqlx=OFF",
+    )
+
+    def _make_data_folder(self):
+        run(system_program(self._PROGRAM), *self._settings, "--initialize-insecure")

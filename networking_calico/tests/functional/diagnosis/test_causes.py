@@ -133,7 +133,7 @@ def test_a_read_only_database_is_no_reason_to_restart(healthy):
 
 def test_a_user_who_may_only_read_is_named_once_the_workers_writes_stop(healthy):
     database, user = healthy.database, f"reader@'{healthy.database.server.host}'"
-    database.execute(f"CREATE OR REPLACE USER {user} IDENTIFIED BY 'hush'")
+    database.execute(f"CREATE USER IF NOT EXISTS {user} IDENTIFIED BY 'hush'")
     database.execute(f"GRANT SELECT ON {database.name}.* TO {user}")
     url = database.engine.url.set(username="reader", password="hush")
     healthy.site.configure(database={"connection": url.render_as_string(hide_password=False)})

@@ -129,10 +129,9 @@ def test_the_stamp_of_a_later_format_stays(format_1):
 def test_a_user_who_may_not_upgrade_them_stops_neutron_and_stamps_nothing(
     format_2, own_neutron, mariadb
 ):
-    format_2.execute(
-        f"GRANT SELECT, INSERT, UPDATE, DELETE ON {format_2.name}.* "
-        f"TO plain@'{mariadb.host}' IDENTIFIED BY 'plain'"
-    )
+    user = f"plain@'{mariadb.host}'"
+    format_2.execute(f"CREATE USER IF NOT EXISTS {user} IDENTIFIED BY 'plain'")
+    format_2.execute(f"GRANT SELECT, INSERT, UPDATE, DELETE ON {format_2.name}.* TO {user}")
     url = sa.engine.make_url(format_2.url).set(username="plain", password="plain")
     sections = {"database": {"connection": url.render_as_string(hide_password=False)}}
 
