@@ -12,7 +12,7 @@ from networking_calico.etcd.refusals import DeniedError
 from networking_calico.mirror.object_type import Backends
 from networking_calico.mirror.security_groups import policy_translator
 from networking_calico.model import felix, keys, resources
-from networking_calico.model.records import Port
+from networking_calico.model.felix import ReportKey
 from networking_calico.model.targets import KEY, Scope, Target, scope_of
 from networking_calico.pending.rows import STATUS
 from networking_calico.pending.table import PendingTable
@@ -23,6 +23,7 @@ from networking_calico.recovery import deaf_hosts
 from networking_calico.recovery.marker_row import MarkerRow
 from networking_calico.resync import audit
 from networking_calico.sources import objects, relations, rivals, statuses
+from networking_calico.sources.reports import read_reports
 
 
 class Chain(NamedTuple):
@@ -112,6 +113,9 @@ class Explainer:
         host, policies = port.host if port else "", policy_translator(self._backends)
         waited_for = scope | {Target(STATUS, port_id)}
         alive = deaf_hosts.read_heartbeats(self._store, self._keyspace, port.hosts if port else ())
+        report_keys = (
+            [ReportKey(each, port.device_id, port.id) for each in port.hosts] if port else []
+        )
         return Facts(
             port_id=port_id,
             port=port,
@@ -131,19 +135,13 @@ class Explainer:
             near_hosts=self._hosts_named_like(host) if host and host not in alive else [],
             bad_settings=calico_settings.read_faults(self._store, [host]) if host else [],
             may_be_deaf=host in deaf,
-            reports=self._reports(port) if port else {},
+            reports=read_reports(self._store, self._keyspace, report_keys),
             pending=PendingTable(self._database).rows_of(waited_for) if has_tables else [],
             own_policies=sum(not each.group_id for each in datastore.policies)
             if datastore
             else None,
             coverage=_coverage(port_id, host, datastore) if datastore else None,
         )
-
-    def _reports(self, port: Port) -> felix.Reports:
-        own = (felix.ReportKey(host, port.device_id, port.id) for host in port.hosts if host)
-        by_key = {felix.status_key(self._keyspace, key): key for key in own}
-        found = self._store.get(by_key)
-        return {by_key[key]: felix.parse_status(each.value) for key, each in found.items()}
 
     def _deaf_hosts(self) -> set[str]:
         state = MarkerRow(self._database, self._keyspace).read()

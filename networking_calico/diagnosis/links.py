@@ -19,8 +19,10 @@ from networking_calico.policy.rules import DIRECTIONS
 from networking_calico.reconciler.outcome import Outcome
 from networking_calico.recovery.messages import TYPHA_FIRST
 from networking_calico.resync import audit
+from networking_calico.sources.reports import Report
 
 _SAYS = {felix.ACTIVE: "up", felix.DOWN: "down", felix.ERROR: "error"}
+_SILENT = "has an old report, but has not been heard from since this endpoint was made"
 _SETTINGS_FIRST = "mend the settings first"
 _ASK_STATUS = "run 'calico-neutron status' to see why the driver's workers have not passed it on"
 
@@ -54,7 +56,7 @@ class Facts:
     near_hosts: Sequence[str]  # if its own has none: live hosts with almost that name
     bad_settings: Sequence[calico_settings.Fault]  # of the cluster, or of its host
     may_be_deaf: bool
-    reports: felix.Reports
+    reports: Mapping[felix.ReportKey, Report]
     pending: Sequence[Row]
     own_policies: int | None  # the operator's; None if etcd won't say
     coverage: Coverage | None
@@ -237,13 +239,24 @@ def _migration(facts: Facts, port: Port) -> Link:
     if port.migrating_to not in facts.live_hosts:
         cure = f"start Felix on {port.migrating_to}, or abort the migration"
         return Link("migration", f"to {port.migrating_to}, which has no heartbeat", cure=cure)
-    status = facts.reports.get(felix.ReportKey(port.migrating_to, port.device_id, port.id))
-    there = f"says {_SAYS[status]}" if status else "has not reported yet"
+    report = facts.reports.get(felix.ReportKey(port.migrating_to, port.device_id, port.id))
+    if report and not report.counts:
+        summary = f"to {port.migrating_to}, whose Felix {_SILENT}"
+        return Link("migration", summary, cure=_await_heartbeat(port.migrating_to))
+    there = f"says {_SAYS[report.status]}" if report and report.status else "has not reported yet"
     return Link("migration", f"to {port.migrating_to}, whose Felix {there}")
 
 
+def _await_heartbeat(host: str) -> str:
+    return f"ask again in 30 s, when a heartbeat is due; if nothing changes, start Felix on {host}"
+
+
 def _report(facts: Facts, port: BoundPort) -> Link:
-    said = facts.reports.get(port.own_key)
+    report = facts.reports.get(port.own_key)
+    if report and not report.counts and port.wants_endpoint:
+        summary = f"Felix {_SILENT}, and the port is {port.status}"
+        return Link("report", summary, cure=_await_heartbeat(port.host))
+    said = report.status if report else None
     words = f"Felix says {_SAYS[said]}" if said else "Felix has no report of it"
     summary = f"{words}, and the port is {port.status}"
     if said == felix.DOWN:

@@ -28,6 +28,14 @@ class Write(NamedTuple):
     read_at: int = 0  # the revision of etcd as of which the key was read
 
 
+class Entry(NamedTuple):
+    """Like ``Stored``, with the revision at which the key was created."""
+
+    value: bytes
+    revision: int
+    created: int
+
+
 class Store:
     """Learns the cluster's limits from its refusals. Safe to share between threads.
 
@@ -75,6 +83,12 @@ class Store:
             if pairs := page.get("kvs"):
                 yield list(map(wire.key_of, pairs))
 
+    def created_after(self, prefix: str, revision: int) -> dict[str, int]:
+        """The keys that were created after a revision, each with the revision of its creation."""
+        request = {"min_create_revision": revision + 1, "keys_only": True, "limit": _PAGE_OF_KEYS}
+        pairs = (pair for page in self._pages(prefix, request) for pair in page.get("kvs", ()))
+        return {wire.key_of(pair): int(pair["create_revision"]) for pair in pairs}
+
     def _pages(self, prefix: str, request: Json) -> Iterator[Json]:
         """The next page is fetched while the caller works on this one. A page may be empty."""
 
@@ -107,7 +121,18 @@ class Store:
         self, keys: Collection[str], revision: int = 0, *, without_value: Container[str] = ()
     ) -> dict[str, Stored]:
         """Those of the keys that exist as of a revision; 0 means now."""
-        found: dict[str, Stored] = {}
+        pairs = self._get(keys, revision, without_value)
+        return {wire.key_of(pair): wire.stored_of(pair) for pair in pairs}
+
+    def get_entries(self, keys: Collection[str]) -> dict[str, Entry]:
+        return {
+            wire.key_of(pair): Entry(*wire.stored_of(pair), int(pair["create_revision"]))
+            for pair in self._get(keys, 0, ())
+        }
+
+    def _get(
+        self, keys: Collection[str], revision: int, without_value: Container[str]
+    ) -> Iterator[Json]:
         remaining, size = list(keys), self._max_operations
         while remaining:
             ranges = [wire.get(key, revision, key in without_value) for key in remaining[-size:]]
@@ -117,9 +142,8 @@ class Store:
                 size = self._half_of(len(ranges), error)
                 continue
             for _, response in zip(ranges, reply["responses"], strict=True):
-                found |= _pairs(response["response_range"])
+                yield from response["response_range"].get("kvs", ())
             del remaining[-size:]
-        return found
 
     def batches(self, writes: Iterable[Write]) -> Iterator[list[Write]]:
         """Cut writes into the batches that etcd is likely to take."""

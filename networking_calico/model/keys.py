@@ -79,6 +79,10 @@ def endpoint_name(host: str, device_id: str, port_id: str) -> str | None:
     return joined[1:-1].replace("-", "--").replace("/", "-")
 
 
+def _start_of_names(host: str) -> str:
+    return f"{host.replace('-', '--')}-openstack-"
+
+
 def parse_endpoint_name(name: str) -> tuple[str, str, str] | None:
     """The host, device ID and port ID; None when this is no name of an OpenStack endpoint."""
     parts = [part.replace("/", "-") for part in name.replace("--", "/").split("-")]
@@ -157,10 +161,12 @@ class Keyspace:
         names = filter(None, (endpoint_name(host, device_id, port_id) for host in hosts))
         return {area.prefix + name for name in names for area in (self.endpoints, self.migrations)}
 
+    def endpoint_prefix_of(self, host: str) -> str:
+        return self.endpoints.prefix + _start_of_names(host)
+
     def prefixes_of_host(self, host: str) -> list[str]:
         """The key prefixes of the host's endpoints, and of the migrations to it."""
-        start = f"{host.replace('-', '--')}-openstack-"
-        return [area.prefix + start for area in (self.endpoints, self.migrations)]
+        return [self.endpoint_prefix_of(host), self.migrations.prefix + _start_of_names(host)]
 
     def parse(self, key: str) -> EtcdKey:
         """Parse a key of one of the areas, or of a cluster setting."""

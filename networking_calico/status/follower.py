@@ -45,6 +45,7 @@ class Follower:
         self._is_over = is_over
         self._resets = 0  # as of the last snapshot
         self._is_caught_up = False
+        self._heartbeat_revisions: dict[str, int] = {}
         self._unstorable_names: set[str] = set()
 
     def step(self) -> None:
@@ -71,6 +72,7 @@ class Follower:
         started, self._is_caught_up = time.monotonic(), False
         resets_before = self._read_state().resets
         heartbeats, reports = {}, {}
+        self._heartbeat_revisions = {}
         parse_status = functools.cache(felix.parse_status)
         for text, stored in self._watch.snapshot().items():
             if (key := self._parse_key(text)) is None:
@@ -79,6 +81,7 @@ class Follower:
                 reports[key] = _parsed(parse_status, text, stored)
             elif heartbeat := _parsed(felix.parse_heartbeat, text, stored):
                 heartbeats[key.host] = heartbeat
+                self._heartbeat_revisions[key.host] = stored.revision
         # Felix writes all its reports only when it starts. So after etcd has lost data, a host's
         # reports are complete only if its Felix has restarted since.
         lost_at = self._read_state().lost_at
@@ -108,6 +111,8 @@ class Follower:
         # A heartbeat that expires changes nothing: Neutron sees by itself that an agent is dead.
         elif stored and (heartbeat := _parsed(felix.parse_heartbeat, text, stored)):
             self._agents.heard(key.host, heartbeat)
+            self._ports.heard_heartbeat(key.host, self._heartbeat_revisions.get(key.host, 0))
+            self._heartbeat_revisions[key.host] = stored.revision
 
     def _parse_key(self, text: str) -> felix.ReportKey | None:
         """None also for a name that Neutron can't store, which would be retried for ever."""

@@ -17,6 +17,7 @@ from networking_calico.model.felix import ACTIVE, DOWN, ERROR, BoundPort, Report
 from networking_calico.model.keys import Keyspace
 from networking_calico.recovery.marker_row import State
 from networking_calico.sources import statuses
+from networking_calico.sources.reports import confirmed_by_heartbeat, read_reports
 from networking_calico.status.neutron_api import NeutronApi
 from networking_calico.status.work_queue import WorkQueue
 
@@ -34,6 +35,12 @@ class News(NamedTuple):
 
     def followed_by(self, newer: "News") -> "News":
         return News(self.written | newer.written, self.withdrawn | newer.withdrawn)
+
+
+class _Reading(NamedTuple):
+    port: BoundPort | None
+    reports: Reports
+    target_since: int = 0  # tells the target's report in this migration from that in another
 
 
 class PortStatuses:
@@ -56,6 +63,9 @@ class PortStatuses:
         self._queue = WorkQueue(
             "port status", _WRITES_NEED, self._settle, News.followed_by, threads, is_over
         )
+        self._heartbeats = WorkQueue("port statuses", "etcd", self._confirm, min, 1, is_over)
+        # For each migrating port whose target Nova has been told of: since when that has reported.
+        self._announced: dict[str, int] = {}
 
     def check(self, port_id: str, *, is_repeat: bool) -> bool:
         """Restore a port's status after a rebind. Returns whether Nova was sent an event.
@@ -65,7 +75,7 @@ class PortStatuses:
         """
         if self._settle(port_id, News()):
             return True
-        port = self._read(port_id)[0] if is_repeat else None
+        port = self._read(port_id).port if is_repeat else None
         if port and port.status == ACTIVE and not port.migrating_to:
             self._neutron.tell_nova_active(port_id)
             return True
@@ -74,6 +84,14 @@ class PortStatuses:
     def heard(self, key: ReportKey, *, is_withdrawn: bool) -> None:
         keys = frozenset([key])
         self._queue.add(key.port_id, News(withdrawn=keys) if is_withdrawn else News(written=keys))
+
+    def heard_heartbeat(self, host: str, previous_revision: int) -> None:
+        """A heartbeat makes those reports count that are older than their endpoints."""
+        self._heartbeats.add(host, previous_revision)
+
+    def _confirm(self, host: str, previous_revision: int) -> None:
+        for key in confirmed_by_heartbeat(self._store, self._keyspace, host, previous_revision):
+            self.heard(key, is_withdrawn=False)
 
     def absorb(self, reports: Reports, complete_hosts: Collection[str]) -> int:
         """Queue the ports whose status differs from a snapshot's. Returns how many.
@@ -99,19 +117,18 @@ class PortStatuses:
 
     def _settle(self, port_id: str, news: News) -> bool:
         """Returns whether it wrote a status or told Nova anything."""
-        port, reports = self._read(port_id)
-        if port is None or self._is_over():
+        port, reports, _ = reading = self._read(port_id)
+        if self._is_over():
             return False
-        is_target_news = port.target_key in news.written or news == News()
-        if has_acted := is_target_news and felix.target_is_ready(port, reports):
-            LOG.info("Port %s is ready on its migration's target; telling Nova", port_id)
-            self._neutron.tell_nova_active(port_id)
+        has_acted = self._announce_target(port_id, reading, news)
+        if port is None:
+            return False
 
         wanted = felix.wanted_status(port, reports, news.withdrawn)
         while wanted and wanted != port.status and not self._is_over():
             self._neutron.write_status(port, wanted)
             before, written, has_acted = port, wanted, True
-            port, reports = self._read(port_id)
+            port, reports, _ = self._read(port_id)
             if port is None:
                 break
             wanted = felix.wanted_status(port, reports, news.withdrawn)
@@ -128,20 +145,32 @@ class PortStatuses:
                 raise Error(f"Neutron did not make it {written}")
         return has_acted
 
-    def _read(self, port_id: str) -> tuple[BoundPort | None, Reports]:
+    def _announce_target(self, port_id: str, reading: _Reading, news: News) -> bool:
+        """Tell Nova if the target of the port's migration has become ready. Returns whether."""
+        port, reports, since = reading
+        if port is None or not port.migrating_to:
+            self._announced.pop(port_id, None)
+            return False
+        # The target goes on to say "up" when QEMU starts there, and "down" again at an abort.
+        is_first_word = port.target_key in news.written and self._announced.get(port_id) != since
+        if not (is_first_word or news == News()) or not felix.target_is_ready(port, reports):
+            return False
+        LOG.info("Port %s is ready on its migration's target; telling Nova", port_id)
+        self._neutron.tell_nova_active(port_id)
+        if is_first_word:
+            self._announced[port_id] = since
+        return True
+
+    def _read(self, port_id: str) -> _Reading:
         with self._database.snapshot() as snapshot:
             port = statuses.read_bound_ports(snapshot, {port_id}).get(port_id)
         if port is None:
-            return None, {}
-        keys = {
-            felix.status_key(self._keyspace, key): key
-            for key in (port.own_key, port.target_key)
-            if key.host
-        }
-        found = {keys[key]: stored for key, stored in self._store.get(keys).items()}
-        reports = {key: felix.parse_status(stored.value) for key, stored in found.items()}
+            return _Reading(None, {})
+        found = read_reports(self._store, self._keyspace, (port.own_key, port.target_key))
+        reports = {key: each.status if each.counts else None for key, each in found.items()}
         # Ignore a DOWN or an ERROR from before a restore of etcd: it may be long out of date.
         is_bad_news = reports.get(port.own_key) in (DOWN, ERROR)
         if is_bad_news and found[port.own_key].revision <= self._read_state().lost_revision:
             reports[port.own_key] = None
-        return port, reports
+        target = found.get(port.target_key)
+        return _Reading(port, reports, target.since if target else 0)

@@ -54,6 +54,16 @@ def never_reported(healthy):
     healthy.site.update_port(0, status="DOWN")
 
 
+def remake_the_endpoint(healthy):
+    healthy.etcd.delete(healthy.site.key_of(0))
+    healthy.site.resync()
+
+
+def migrate_to_an_old_report(healthy):
+    healthy.felix[1].report(healthy.port(0), "up")
+    migrate(healthy)
+
+
 def stolen_address(healthy):
     """As an earlier release wrote it."""
     healthy.site.give_pair(1, "10.0.0.2")
@@ -119,6 +129,8 @@ LINKS = {
     ),
     "no migration": (lose_the_migration, "migration", "--port"),
     "silent target": (migrate_to_a_silent_host, "migration", "start Felix on compute-1"),
+    "old report there": (migrate_to_an_old_report, "migration", "start Felix on compute-1"),
+    "old report": (remake_the_endpoint, "report", "start Felix on compute-0"),
     "near host": (bind_to_a_longer_name, "felix", "set its FelixHostname to compute-0.example"),
     "down": (lambda h: h.felix[0].report(h.port(0), "down"), "report", "server start"),
     "error": (lambda h: h.felix[0].report(h.port(0), "error"), "report", "Felix's log"),
@@ -137,7 +149,19 @@ def test_the_verdict_names_the_broken_link_and_a_resync_that_it_gives_cures_it(h
     assert (code, first_broken, words in cure) == (BROKEN, link, True)
     if cure.startswith("calico-resync"):
         healthy.site.resync(*cure.split()[1:])
+        healthy.felix[0].heartbeat()
         assert verdict(healthy) == (WELL, None, None)
+
+
+@pytest.mark.parametrize(
+    ("cause", "host"), [(remake_the_endpoint, 0), (migrate_to_an_old_report, 1)]
+)
+def test_a_heartbeat_makes_a_report_count_that_is_older_than_its_endpoint(healthy, cause, host):
+    cause(healthy)
+
+    healthy.felix[host].heartbeat()
+
+    assert verdict(healthy) == (WELL, None, None)
 
 
 def test_the_policies_that_select_a_port_are_shown_in_order_for_each_direction(healthy):
