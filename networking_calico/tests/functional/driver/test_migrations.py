@@ -7,8 +7,7 @@ import pytest
 from networking_calico.tests.rig.waiting import eventually
 
 LOCK_WAITS = (
-    "SELECT 1 FROM information_schema.global_status "
-    "WHERE variable_name = 'INNODB_ROW_LOCK_CURRENT_WAITS' AND variable_value > 0"
+    "SHOW GLOBAL STATUS WHERE variable_name = 'Innodb_row_lock_current_waits' AND value > 0"
 )
 
 
