@@ -173,7 +173,7 @@ def _endpoint(facts: Facts) -> Link:
     if changes := facts.changes(Kind.ENDPOINT):
         return _drift("endpoint", changes, warnings, f"calico-resync --port {facts.port_id}")
     if facts.has_correct_endpoint:
-        return Link("endpoint", "in etcd, as Neutron calls for", warnings)
+        return Link("endpoint", "in etcd, and it matches Neutron", warnings)
     wanted = facts.port and bindings.wants_endpoint(facts.port)
     return Link("endpoint", "none", warnings, "mend what the warning names" if wanted else "")
 
@@ -290,7 +290,7 @@ def _own_policies(facts: Facts) -> Link:
     if facts.own_policies is None:
         return Link(name, "etcd's user may not list them, and none was evaluated")
     if coverage is None:
-        return Link(name, f"{facts.own_policies} exist" if facts.own_policies else "none")
+        return Link(name, f"{facts.own_policies} in etcd" if facts.own_policies else "none")
     own = len(coverage.own(*DIRECTIONS))
     summary = f"{own} of {facts.own_policies} apply to it" if facts.own_policies else "none"
     if own:

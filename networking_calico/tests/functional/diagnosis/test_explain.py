@@ -93,7 +93,7 @@ def test_a_healthy_port_shows_every_link_and_nothing_is_written(healthy):
     for words in (
         "bound on compute-0",
         "felix: alive on compute-0",
-        "endpoint: in etcd, as Neutron calls for",
+        "endpoint: in etcd, and it matches Neutron",
         "subnet 10.0.0.0/22: in etcd",
         "security group group-1: its policy is in etcd",
         "allows IPv4 tcp port 1000 from the members of group group-0",
