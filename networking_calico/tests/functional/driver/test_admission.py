@@ -319,8 +319,8 @@ def test_a_virtual_address_and_a_wide_pair_are_accepted(tenant):
 def test_a_service_may_pair_its_port_with_a_users_virtual_address(either_cloud):
     user = Tenant(either_cloud, 4)
     virtual = user.port(device_owner="Octavia")["fixed_ips"][0]["ip_address"]
-    # Neutron 24's default policy gives address pairs only to the network's owner or an admin.
-    roles = "service" if either_cloud.neutron.release > 24 else "admin,service"
+    # Before Neutron 26, the default policy gives the service role no right to set address pairs.
+    roles = "service" if either_cloud.neutron.release >= 26 else "admin,service"
     octavia = either_cloud.api.as_new_project(roles)
     amphora = either_cloud.vm_port(user.network, project_id=octavia.project_id)
 
