@@ -52,6 +52,8 @@ def examine(
     if in_neutron.work is not None:
         pair = checks.pair(finding)
         is_wrong_etcd = pair.level is Level.CRITICAL
+        if is_wrong_etcd:
+            seen_causes.append(causes.WRONG_ETCD)
         # With a wrong etcd, the difference between the two sides is no reset.
         expected = state if is_wrong_etcd else finding.expected_state
         deaf = None

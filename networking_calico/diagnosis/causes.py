@@ -23,6 +23,7 @@ ETCD_ALARM = Cause(
 )
 NO_WATCH = Cause("watch", ("leader", "drift"), "the leader hears of no change in etcd")
 NOT_READY = Cause("settings", ("silent felix", "deaf felix"), "no Felix can start")
+WRONG_ETCD = Cause("pair", ("leader",), "our workers don't lead on this etcd")
 UNREPAIRED_RESET = Cause("reset", ("settings",), "the settings are not repaired")
 
 

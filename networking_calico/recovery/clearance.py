@@ -1,10 +1,11 @@
-"""Whether a command may write to the etcd that its config names. Deciding that writes nothing."""
+"""Whether a command may write to the etcd that its config names."""
 
+import contextlib
 import threading
 import time
 
 from networking_calico.db.database import Database
-from networking_calico.errors import StoppedError
+from networking_calico.errors import Error, StoppedError
 from networking_calico.etcd.gate import Permit, UnpairedError
 from networking_calico.model.pairs import Relation
 from networking_calico.recovery import messages
@@ -48,6 +49,10 @@ class Clearance:
             finding = self._look_again()
         refusal = self._refusal(finding)
         if refusal and not self._only_reads:
+            if finding.verdict is Verdict.COPY:
+                # The database may be read-only, or lack our tables. The refusal matters more.
+                with contextlib.suppress(Error):
+                    self._marker.remember_copy(finding)
             raise UnpairedError(refusal)
         self.findings.append(finding)
         self.warning = refusal or _warning(finding) or self.warning

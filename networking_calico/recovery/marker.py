@@ -127,6 +127,12 @@ class Marker:
         self._step(finding._replace(state=self._row.read()))
         return self._row.read()
 
+    def remember_copy(self, finding: Finding) -> None:
+        """Once the other Neutron stops, only this tells a copy from a restored database."""
+        if not finding.state.now:
+            self._row.insert()
+        self._row.update(finding.state, other_neutron=storable(finding.other_neutron)[:255])
+
     def note_worker_is_up(self) -> None:
         self._row.set(worker_seen_at=Now())
 
@@ -166,7 +172,7 @@ class Marker:
         ):
             self._record_old_database(finding)
         elif verdict in NEEDS_TAKE_OVER and not state.other_neutron:
-            self._row.update(state, other_neutron=storable(finding.other_neutron)[:255])
+            self.remember_copy(finding)
         elif verdict is Verdict.IN_STEP and (state.other_neutron or state.still_revision):
             self._row.update(state, **_FORGET_VERDICT)
         else:

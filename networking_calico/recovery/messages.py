@@ -106,7 +106,10 @@ def restart_felix(state: State, hosts: Collection[str] = ()) -> str:
     )
     if hosts:
         message += f"; {not_restarted(hosts)}"
-    return f"{message}. {TYPHA_FIRST}"
+    message += f". {TYPHA_FIRST}"
+    if state.unrepaired is Side.ETCD:
+        message += ". Wait until a resync has repaired etcd, or Felix will apply old data"
+    return message
 
 
 def not_restarted(hosts: Collection[str]) -> str:

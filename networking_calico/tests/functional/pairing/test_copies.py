@@ -24,7 +24,7 @@ OTHER_NEUTRON = "another Neutron, on production-1:42"
 
 
 def test_the_commands_on_a_copy_write_nothing_while_production_runs(production, copy, capsys):
-    before = production.etcd.revisions(V3), copy.database.rows()
+    before = production.etcd.revisions(V3)
     conf, port = copy.write_conf(), copy.cloud.ports[0]
     all_flags = [[], ["--port", port], ["--take-over"], ["--dry-run"]]
 
@@ -34,12 +34,34 @@ def test_the_commands_on_a_copy_write_nothing_while_production_runs(production, 
             _, explained = ask(conf, capsys, "explain", port)
         *writers, preview = (run.result() for run in runs)
 
-    assert (production.etcd.revisions(V3), copy.database.rows()) == before
+    assert production.etcd.revisions(V3) == before
     assert [(o.returncode, OTHER_NEUTRON in o.result["error"]) for o in writers] == [(1, True)] * 3
     assert [change["action"] for change in preview.result["changes"]] == ["delete"]
     assert OTHER_NEUTRON in preview.result["warnings"][0]["reason"]
     assert explained["ports"][0]["first_broken"] == "database"
     assert "--port" not in explained["ports"][0]["cure"]
+
+
+def test_a_copy_that_a_command_was_refused_on_stays_refused_once_production_stops(production, copy):
+    before = production.etcd.revisions(V3)
+    with workers_running(production, production.server):
+        assert OTHER_NEUTRON in copy.command().result["error"]
+    stop_workers_a_while_ago(production)
+
+    later = copy.command()
+
+    assert OTHER_NEUTRON in later.result["error"]
+    assert production.etcd.revisions(V3) == before
+
+
+def test_a_preview_leaves_a_copys_database_as_it_is(production, copy):
+    before = copy.database.rows()
+
+    with workers_running(production, production.server):
+        preview = copy.command("--dry-run")
+
+    assert OTHER_NEUTRON in preview.result["warnings"][0]["reason"]
+    assert copy.database.rows() == before
 
 
 def test_a_read_only_server_is_refused_although_it_is_in_step(production):
@@ -104,6 +126,7 @@ def test_a_copy_is_remembered_until_it_takes_over_and_then_production_is_the_cop
 
     assert "--take-over" in copy.command().result["error"]
     assert check("pair", copy.write_conf(), capsys)["status"] == "critical"
+    assert "see the check 'pair'" in check("leader", copy.write_conf(), capsys)["cure"]
     assert copy.command("--take-over").returncode == 0
 
     assert production.etcd.get(production.key_of(0)) is None
