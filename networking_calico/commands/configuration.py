@@ -8,13 +8,16 @@ import re
 import sys
 from pathlib import Path
 
-from oslo_config import cfg, iniparser
+from oslo_config import cfg
 from oslo_log import log
 from oslo_log.handlers import ColorHandler
 
+from networking_calico.commands import layouts
 from networking_calico.commands.flags import DEFAULT_CONFIG_FILE, ConfigSources
+from networking_calico.config import read_option
 from networking_calico.errors import InputError
 from networking_calico.options import neutron_options
+from networking_calico.sources import ini_files, ml2_conf
 
 LOG = log.getLogger(__name__)
 
@@ -22,15 +25,29 @@ _LOG_FLAGS = ("--debug", "--log-file")
 
 
 def load_conf(given: ConfigSources) -> cfg.ConfigOpts:
-    sources = given.paths
-    names_a_file = any(flag == "--config-file" for flag, _ in sources)
-    uses_default = not names_a_file and (not sources or Path(DEFAULT_CONFIG_FILE).exists())
-    # As a default rather than a flag, so that neutron.conf.d overrides it, as it does in Neutron.
+    """With no file or folder given, load what Neutron's services load."""
+    try:
+        conf = _parse(given)
+        # oslo.config takes a folder that it can't list for an empty one.
+        for folder in conf.config_dirs:
+            list(Path(folder).expanduser().iterdir())
+        if ml2_conf.is_our_core_plugin(read_option(conf, "DEFAULT", "core_plugin")):
+            ml2_conf.keep_extension_drivers(conf)
+    except OSError as error:
+        raise InputError(f"can't read {error.filename}: {error.strerror}") from None
+    return conf
+
+
+def _parse(given: ConfigSources) -> cfg.ConfigOpts:
+    sources = given.paths or layouts.of_the_services(Path("/"))
+    names_a_file = any(flag == layouts.FILE for flag, _ in sources)
+    uses_default = not names_a_file and Path(DEFAULT_CONFIG_FILE).exists()
+    # As a default rather than a flag, so that the given folders override it, as in Neutron.
     default_files = [DEFAULT_CONFIG_FILE] if uses_default else []
 
     conf = cfg.ConfigOpts()
     log.register_options(conf)
-    conf.register_opts(neutron_options())
+    conf.register_opts([*neutron_options(), cfg.StrOpt("core_plugin")])
     conf.register_opt(cfg.ListOpt("extension_drivers", default=[]), "ml2")
     complaint = io.StringIO()
     try:
@@ -40,6 +57,8 @@ def load_conf(given: ConfigSources) -> cfg.ConfigOpts:
                 project="neutron",
                 prog=given.program,
                 default_config_files=default_files,
+                # oslo.config would also search the home folder of whoever runs the command.
+                default_config_dirs=None if given.paths else [],
             )
     except SystemExit:
         # oslo.config exits, perhaps with code 0, if an option that is also a flag has a bad value.
@@ -47,14 +66,7 @@ def load_conf(given: ConfigSources) -> cfg.ConfigOpts:
         cause = last_line.removeprefix(f"{given.program}: error: ")
         raise InputError(re.sub(r"^argument --([-\w]+)", r"option \1", cause)) from None
     except cfg.ConfigFileParseError as error:
-        # The error's own text quotes the line, which may hold a password.
-        at = error.__context__
-        where = ""
-        if isinstance(at, iniparser.ParseError):
-            has_mark = at.line.startswith("\N{BYTE ORDER MARK}")
-            cause = "it starts with a byte order mark; save it without" if has_mark else at.msg
-            where = f", line {at.lineno}: {cause}"
-        raise InputError(f"can't parse {error.config_file}{where}") from None
+        raise ini_files.parse_error(error.config_file, error.__context__) from None
     except (cfg.Error, OSError, UnicodeError) as error:
         paths = ", ".join([*default_files, *(path for _, path in sources)])
         is_encoding = isinstance(error, UnicodeError)

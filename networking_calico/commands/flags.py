@@ -39,7 +39,11 @@ def add_output(group: Any) -> None:
 
 
 def add_config(parser: argparse.ArgumentParser) -> None:
-    config = parser.add_argument_group("configuration", "Repeatable; later files override earlier.")
+    config = parser.add_argument_group(
+        "configuration",
+        "Repeatable; later files override earlier. With neither flag, the files and\n"
+        "folders that Neutron's services read on this host are read.",
+    )
     for flag, effect in {
         "--config-file": f"a file of Neutron's (default: {DEFAULT_CONFIG_FILE})",
         "--config-dir": "a folder of *.conf files",

@@ -3,7 +3,6 @@
 import difflib
 import importlib.metadata
 from collections.abc import Collection, Iterator
-from pathlib import Path
 from typing import NamedTuple
 
 from oslo_config import cfg
@@ -12,6 +11,7 @@ from networking_calico import options
 from networking_calico.config import read_option
 from networking_calico.diagnosis.checks import Check, Level
 from networking_calico.errors import InputError
+from networking_calico.sources import ini_files, ml2_conf
 from networking_calico.sources.keystone import Keystone, keystone_from
 
 # Stricter than difflib's default, at which other projects' sections would pass for ours.
@@ -31,8 +31,10 @@ class Review(NamedTuple):
 def review(conf: cfg.ConfigOpts) -> Review:
     """``conf`` must be our own, not Neutron's. Nothing connects."""
     problems = [Problem(Level.WARNING, each) for each in _unknown_options(conf)]
+    problems += [Problem(Level.WARNING, each) for each in _set_twice(conf)]
     keystone = None
     try:
+        problems += _left_out(conf)
         problems += _service_plugins(conf)
     except InputError as error:
         problems.append(Problem(Level.CRITICAL, str(error)))
@@ -59,9 +61,8 @@ def check(reviewed: Review, login_fault: str | None) -> Check:
 def _unknown_options(conf: cfg.ConfigOpts) -> Iterator[str]:
     """Only names are shown: the value of a misspelt option may be a password."""
     known = [each.dest for each in options.calico_options()]
-    in_folders = (path for each in conf.config_dirs for path in sorted(Path(each).glob("*.conf")))
-    for path in dict.fromkeys(map(str, [*conf.config_file, *in_folders])):
-        for section, names in _sections_of(path).items():
+    for path in ini_files.loaded_by(conf):
+        for section, names in ini_files.sections_of(path).items():
             if section.lower() == "calico":
                 for name in (each for each in names if each not in known):
                     yield f"[calico] {name} in {path} is no option{_near_match(name, known)}"
@@ -69,22 +70,36 @@ def _unknown_options(conf: cfg.ConfigOpts) -> Iterator[str]:
                 yield f"the driver doesn't read [{section}] in {path}; did you mean [calico]?"
 
 
-def _sections_of(path: str) -> dict[str, dict[str, list[str]]]:
-    sections: dict[str, dict[str, list[str]]] = {}
-    try:
-        cfg.ConfigParser(str(Path(path).expanduser()), sections).parse()
-    except (OSError, UnicodeError, cfg.ParseError):
-        # It has changed since it was loaded. The parser's message would quote a line.
-        raise InputError(f"can't read {path} a second time") from None
-    return sections
+def _set_twice(conf: cfg.ConfigOpts) -> Iterator[str]:
+    """Debian's API reads server.conf.d before neutron.conf, and its other services after it."""
+    loaded = ini_files.loaded_by(conf)
+    for main in (each for each in loaded if each.name == "neutron.conf"):
+        in_main = ini_files.values_in(main)
+        in_folder = {
+            key: (value, path)
+            for path in loaded
+            if path.parent == main.with_name("server.conf.d")
+            for key, value in ini_files.values_in(path).items()
+        }
+        for (section, name), (value, path) in in_folder.items():
+            if in_main.get((section, name), value) != value:
+                yield (
+                    f"[{section}] {name} differs between {main}, which Debian's API obeys, and "
+                    f"{path}, which its other services obey; set it in only one"
+                )
+
+
+def _left_out(conf: cfg.ConfigOpts) -> Iterator[Problem]:
+    is_ours = ml2_conf.is_our_core_plugin(read_option(conf, "DEFAULT", "core_plugin"))
+    if is_ours and (losses := ml2_conf.losses(conf)):
+        yield Problem(Level.WARNING, losses)
 
 
 def _service_plugins(conf: cfg.ConfigOpts) -> Iterator[Problem]:
-    conf.register_opts([cfg.StrOpt("core_plugin"), cfg.ListOpt("service_plugins", default=[])])
+    conf.register_opt(cfg.ListOpt("service_plugins", default=[]))
     conf.register_opt(cfg.ListOpt("mechanism_drivers", default=[]), "ml2")
-    core = read_option(conf, "DEFAULT", "core_plugin") or ""
-    drivers = read_option(conf, "ml2", "mechanism_drivers")
-    is_alone = core == "calico" or core.endswith(".CalicoPlugin") or drivers == ["calico"]
+    has_our_core = ml2_conf.is_our_core_plugin(read_option(conf, "DEFAULT", "core_plugin"))
+    is_alone = has_our_core or read_option(conf, "ml2", "mechanism_drivers") == ["calico"]
     for name in filter(None, read_option(conf, "DEFAULT", "service_plugins")):
         prefix = f"[DEFAULT] service_plugins has {name}"
         if is_alone and (name == "trunk" or name.endswith(".TrunkPlugin")):

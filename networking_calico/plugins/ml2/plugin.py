@@ -5,6 +5,11 @@ from neutron.db import dns_db, l3_db
 from neutron.plugins.ml2 import plugin as ml2
 from neutron_lib.api.definitions import dhcpagentscheduler, l3
 from oslo_config import cfg
+from oslo_log import log
+
+from networking_calico.sources import ml2_conf
+
+LOG = log.getLogger(__name__)
 
 
 class CalicoPlugin(ml2.Ml2Plugin, l3_db.L3_NAT_db_mixin, dns_db.DNSDbMixin):
@@ -38,6 +43,9 @@ def _configure_ml2(conf: cfg.ConfigOpts) -> None:
     conf.set_override(
         "project_network_types" if renamed else "tenant_network_types", ["local"], "ml2"
     )
+    ml2_conf.keep_extension_drivers(conf)
+    if losses := ml2_conf.losses(conf):
+        LOG.warning("%s", losses)
     conf.set_override("extension_drivers", _with_qos(conf.ml2.extension_drivers), "ml2")
     conf.set_override("service_plugins", _with_qos(conf.service_plugins))
 

@@ -64,10 +64,12 @@ def test_a_value_may_name_neutrons_host_and_state_path(tmp_path, load):
     assert value_of(conf, "file") == f"/state/{socket.gethostname()}"
 
 
-def test_a_drop_in_overrides_the_commands_default_file(tmp_path, monkeypatch):
-    default = write_conf(tmp_path / "neutron.conf", {"section": {"layer": "default"}})
-    write_conf(tmp_path / ".neutron/neutron.conf.d/a.conf", {"section": {"layer": "drop-in"}})
+def test_a_given_folder_overrides_the_commands_default_file(tmp_path, monkeypatch):
+    default = write_conf(tmp_path / "neutron.conf", {"section": {"layer": "default", "own": "yes"}})
+    write_conf(tmp_path / "given.d/a.conf", {"section": {"layer": "drop-in"}})
     monkeypatch.setattr(configuration, "DEFAULT_CONFIG_FILE", str(default))
-    monkeypatch.setenv("HOME", str(tmp_path))
 
-    assert value_of(from_the_command(), "layer") == "drop-in"
+    conf = from_the_command(f"--config-dir={tmp_path / 'given.d'}")
+
+    assert value_of(conf, "layer") == "drop-in"
+    assert value_of(conf, "own") == "yes"
