@@ -2,15 +2,13 @@
 
 import configparser
 import os
-from pathlib import Path
 
 import setuptools
 
-# pbr takes the version from git or from an sdist's PKG-INFO. A plain source archive has neither.
-if not (Path(".git").exists() or Path("PKG-INFO").exists()):
-    config = configparser.ConfigParser()
-    config.read("setup.cfg")
-    os.environ.setdefault("PBR_VERSION", config["metadata"]["version"])
+# Otherwise pbr makes a version from git's tags, and each way to install would report another.
+config = configparser.ConfigParser()
+config.read("setup.cfg")
+os.environ.setdefault("PBR_VERSION", config["metadata"]["version"])
 
 setuptools.setup(
     pbr=True,
