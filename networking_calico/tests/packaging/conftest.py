@@ -3,6 +3,7 @@ import json
 import pytest
 
 from networking_calico.tests import CHECKOUT
+from networking_calico.tests.packaging.virtualenv import Virtualenv
 from networking_calico.tests.rig import schema
 from networking_calico.tests.rig.conf import write_conf
 from networking_calico.tests.rig.database import MariaDBDatabases
@@ -12,6 +13,15 @@ from networking_calico.tests.rig.keystone import Keystone
 from networking_calico.tests.rig.mariadb import MariaDB
 
 RECORDING = CHECKOUT / "networking_calico/tests/functional/recorded-cloud.json"
+
+
+@pytest.fixture(scope="session")
+def system_libraries(tmp_path_factory):
+    """A virtualenv that stands in for what the Debian packages and the RPMs depend on."""
+    venv = Virtualenv(tmp_path_factory.mktemp("libraries"))
+    pins = CHECKOUT / "constraints/neutron-24.txt"
+    venv.uv_install("--constraint", pins, "--requirement", CHECKOUT / "requirements.txt", "PyMySQL")
+    return venv
 
 
 @pytest.fixture(scope="session")

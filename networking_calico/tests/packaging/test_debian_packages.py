@@ -1,6 +1,5 @@
 """The Debian packages, as tools/build-debs makes them. The tests do not install them."""
 
-import configparser
 import functools
 import gzip
 import re
@@ -9,10 +8,8 @@ from pathlib import Path
 import pytest
 
 from networking_calico.tests import CHECKOUT
-from networking_calico.tests.packaging.virtualenv import Virtualenv
+from networking_calico.tests.packaging.contents import NAMES, VERSION, assert_has_the_manual
 from networking_calico.tests.rig.process import run
-
-NAMES = {"calico-control", "calico-resync", "networking-calico"}
 
 
 @pytest.fixture(scope="module")
@@ -31,18 +28,20 @@ def root(debs, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def calico_resync(root, tmp_path_factory):
-    """Runs the packaged command. A virtualenv stands in for the system's libraries."""
-    venv = Virtualenv(tmp_path_factory.mktemp("libraries"))
-    pins = CHECKOUT / "constraints/neutron-24.txt"
-    venv.uv_install("--constraint", pins, "--requirement", CHECKOUT / "requirements.txt", "PyMySQL")
+def calico_resync(root, system_libraries):
+    """Runs the packaged command."""
     library = root / "usr/lib/python3/dist-packages"
-    return functools.partial(venv.run, "python", root / "usr/bin/calico-resync", PYTHONPATH=library)
+    return functools.partial(
+        system_libraries.run, "python", root / "usr/bin/calico-resync", PYTHONPATH=library
+    )
 
 
 @pytest.fixture
 def apt_install(debs, tmp_path):
-    """Simulates installing the packages on a host that has their dependencies and `installed`."""
+    """Simulates installing the packages on a host that has their dependencies and `installed`.
+
+    A package whose version is None is not installed.
+    """
     depends = ",".join(field(deb, "Depends") for deb in debs)
     dependencies = set(re.findall(r"(?:^|,) *([\w.+-]+)", depends)) - NAMES
 
@@ -53,6 +52,7 @@ def apt_install(debs, tmp_path):
                 f"Package: {name}\nVersion: {version}\nStatus: install ok installed\n"
                 "Architecture: all\nMulti-Arch: allowed\n\n"
                 for name, version in (dict.fromkeys(dependencies, "99:1") | installed).items()
+                if version
             )
         )
         host = [f"-oDir={tmp_path}", f"-oDir::State::status={status}"]
@@ -70,12 +70,20 @@ def long_options(text):
 
 
 def test_there_are_three_packages_at_the_projects_version(debs):
-    setup = configparser.ConfigParser()
-    setup.read(CHECKOUT / "setup.cfg")
-
     versions = {field(deb, "Package"): field(deb, "Version").partition(":")[2] for deb in debs}
 
-    assert versions == dict.fromkeys(NAMES, setup["metadata"]["version"])
+    assert versions == dict.fromkeys(NAMES, VERSION)
+
+
+def test_the_packaged_command_reports_that_version(calico_resync):
+    assert calico_resync("--version").strip() == VERSION
+
+
+def test_they_carry_the_manual(root):
+    # base-files has this on every Debian system.
+    (root / "usr/share/common-licenses").symlink_to("/usr/share/common-licenses")
+
+    assert_has_the_manual(root / "usr/share/doc/networking-calico")
 
 
 def test_the_library_depends_on_every_requirement(debs):
@@ -115,6 +123,17 @@ def test_apt_upgrades_calicos_packages_to_ours(apt_install):
     plan = apt_install(dict.fromkeys(NAMES, "3:3.32.0"))
 
     assert set(re.findall(r"^Inst (\S+) \[3:3\.32\.0\]", plan, re.MULTILINE)) == NAMES
+
+
+def test_neutron_24_needs_no_package_for_the_workers(apt_install):
+    plan = apt_install({"python3-neutron": "2:24.0.0-0ubuntu4", "neutron-periodic-workers": None})
+
+    assert set(re.findall(r"^Inst (\S+)", plan, re.MULTILINE)) == NAMES
+
+
+def test_neutron_26_needs_the_package_for_the_workers(apt_install):
+    with pytest.raises(RuntimeError, match="neutron-periodic-workers"):
+        apt_install({"python3-neutron": "2:26.0.0-9", "neutron-periodic-workers": None})
 
 
 @pytest.mark.parametrize("name", ["calico-compute", "calico-dhcp-agent"])

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from networking_calico.tests import CHECKOUT
+from networking_calico.tests.packaging.contents import VERSION, assert_has_the_manual
 from networking_calico.tests.packaging.virtualenv import Virtualenv, uv
 from networking_calico.tests.rig.process import run
 
@@ -77,6 +78,8 @@ def assert_works(clone, assert_resyncs):
         for sample in ("neutron.conf", "calico.conf.sample"):
             assert (venv.path / "share/networking-calico" / sample).is_file()
 
+        for command in ("calico-neutron", "calico-resync"):
+            assert venv.run(command, "--version").strip() == VERSION
         assert_resyncs(functools.partial(venv.run, "calico-resync"))
 
     return check
@@ -93,6 +96,12 @@ def test_a_file_installs_and_resyncs(form, request, tmp_path, assert_works):
     venv.uv_install(with_mysql(request.getfixturevalue(form).as_uri()))
 
     assert_works(venv)
+
+
+def test_the_sdist_carries_the_manual(sdist, clone, tmp_path):
+    run("tar", "--extract", "--strip-components=1", "--file", sdist, cwd=tmp_path)
+
+    assert_has_the_manual(tmp_path, source=clone)
 
 
 @pytest.mark.parametrize("python", [oldest_python()], ids=lambda path: Path(path).name)
