@@ -2,6 +2,7 @@
 
 import difflib
 import importlib.metadata
+import re
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
@@ -16,6 +17,7 @@ from networking_calico.sources.keystone import Keystone, keystone_from
 
 # Stricter than difflib's default, at which other projects' sections would pass for ours.
 _LIKENESS_OF_SECTIONS = 0.8
+_CLASS_PATH = r"\w+(\.\w+)+"
 
 
 class Problem(NamedTuple):
@@ -34,7 +36,7 @@ def review(conf: cfg.ConfigOpts) -> Review:
     problems += [Problem(Level.WARNING, each) for each in _set_twice(conf)]
     keystone = None
     try:
-        problems += _left_out(conf)
+        problems += _core_plugin(conf)
         problems += _service_plugins(conf)
     except InputError as error:
         problems.append(Problem(Level.CRITICAL, str(error)))
@@ -89,10 +91,17 @@ def _set_twice(conf: cfg.ConfigOpts) -> Iterator[str]:
                 )
 
 
-def _left_out(conf: cfg.ConfigOpts) -> Iterator[Problem]:
-    is_ours = ml2_conf.is_our_core_plugin(read_option(conf, "DEFAULT", "core_plugin"))
-    if is_ours and (losses := ml2_conf.losses(conf)):
-        yield Problem(Level.WARNING, losses)
+def _core_plugin(conf: cfg.ConfigOpts) -> Iterator[Problem]:
+    name = read_option(conf, "DEFAULT", "core_plugin")
+    if ml2_conf.is_our_core_plugin(name):
+        if losses := ml2_conf.losses(conf):
+            yield Problem(Level.WARNING, losses)
+    elif name and not re.fullmatch(_CLASS_PATH, name):
+        # Ours is the only one if this command is installed apart from Neutron.
+        known = {"ml2", *importlib.metadata.entry_points(group="neutron.core_plugins").names}
+        if name not in known:
+            text = f"[DEFAULT] core_plugin is {name!r}, which Neutron can't load"
+            yield Problem(Level.CRITICAL, text + _near_match(name, known))
 
 
 def _service_plugins(conf: cfg.ConfigOpts) -> Iterator[Problem]:

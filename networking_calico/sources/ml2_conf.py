@@ -20,7 +20,8 @@ def keep_extension_drivers(conf: cfg.ConfigOpts) -> None:
 
     Otherwise a cloud would lose port security, or DNS names, just by changing its core plugin.
     """
-    is_set = conf.get_location("extension_drivers", "ml2").location.is_user_controlled
+    origin = conf.get_location("extension_drivers", "ml2")
+    is_set = origin is not None and origin.location.is_user_controlled
     if not is_set and (path := _left_out(conf)):
         conf.set_default("extension_drivers", _drivers_in(ini_files.values_in(path)), "ml2")
 

@@ -137,3 +137,13 @@ def test_a_left_out_file_that_nothing_is_taken_from_may_be_broken(debian):
 
     assert problem.level == Level.WARNING
     assert f"can't parse {debian / ML2}" in problem.text
+
+
+@pytest.mark.parametrize("name", ["CALICO", "calico.", "calico  # checked"])
+def test_a_core_plugin_that_neutron_cant_load_is_critical(debian, name):
+    write_conf(debian / MAIN, {"DEFAULT": {"core_plugin": name}})
+
+    [problem] = problems(debian)
+
+    assert problem.level == Level.CRITICAL
+    assert f"core_plugin is {name!r}, which Neutron can't load" in problem.text
