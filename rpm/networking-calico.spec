@@ -92,6 +92,7 @@ mkdir -p %{buildroot}%{sitelib} %{buildroot}%{manual}/etc
 cp -r staged/networking_calico* %{buildroot}%{sitelib}
 cp -r staged/bin staged/share %{buildroot}%{_prefix}
 install -D -m 644 -t %{buildroot}%{_mandir}/man1 debian/*.1
+gzip -9n %{buildroot}%{_mandir}/man1/*
 # The manual keeps the checkout's layout, so that its relative links work.
 cp -r *.rst LICENSE docs %{buildroot}%{manual}
 ln -s ../../../%{name} %{buildroot}%{manual}/etc/neutron

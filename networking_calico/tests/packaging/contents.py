@@ -16,7 +16,8 @@ _RELATIVE_LINK = re.compile(r"<([\w./-]+)(?:#[\w-]+)?>`_|(?:image|figure):: ([\w
 
 def assert_has_the_manual(folder, source=CHECKOUT):
     pages = [path.relative_to(source) for path in (*source.glob("*.rst"), *source.glob("docs/*"))]
-    assert [page for page in pages if not (folder / page).exists()] == []
+    missing = [page for page in pages if not (folder / page).exists()]
+    assert not missing, missing
 
     targets = {
         (folder / page).parent / (link or image)
@@ -25,4 +26,5 @@ def assert_has_the_manual(folder, source=CHECKOUT):
         for link, image in _RELATIVE_LINK.findall((folder / page).read_text())
     }
     assert folder / "docs/../etc/neutron/neutron.conf" in targets
-    assert [target for target in targets if not target.exists()] == []
+    broken = [target for target in targets if not target.exists()]
+    assert not broken, broken
