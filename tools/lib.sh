@@ -110,7 +110,7 @@ use_virtualenv() {
 use_uv() {
     local venv=$CHECKOUT/.venvs/uv python index
     if [[ $("$venv/bin/uv" --version 2>/dev/null) != "uv $UV_VERSION"* ]]; then
-        # pbr reads the version from git.
+        # pbr lists an sdist's files with git.
         need_packages ca-certificates git python3-venv
         python=$(find_python)
         say "Installing uv into .venvs/uv"
