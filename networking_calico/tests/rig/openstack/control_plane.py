@@ -21,6 +21,7 @@ class ControlPlane(Server):
     """`start` brings up what Neutron needs, and `start_nova` the rest.
 
     Nova has a RabbitMQ of its own, so that an outage of Neutron's leaves other tests alone.
+    A subclass with other compute hosts overrides `make_nova` and `make_felix`.
     """
 
     def __init__(self, folder):
@@ -45,32 +46,30 @@ class ControlPlane(Server):
         )
         self.keystone.add_service("network", self.neutron.url)
 
-        rabbitmq = self._novas_rabbitmq = own(RabbitMQ(folder / "novas-rabbitmq"))
-        self._glance = own(Glance(folder / "glance", self._databases.scratch(), self.keystone))
-        self._placement = own(
+        rabbitmq = self.novas_rabbitmq = own(RabbitMQ(folder / "novas-rabbitmq"))
+        self.glance = own(Glance(folder / "glance", self._databases.scratch(), self.keystone))
+        self.placement = own(
             Placement(folder / "placement", self._databases.scratch(), self.keystone)
         )
-        self.nova = own(Nova(folder / "nova", self._databases, self.keystone, rabbitmq))
-        self.keystone.add_service("image", self._glance.url)
-        self.keystone.add_service("placement", self._placement.url)
+        self.nova = own(self.make_nova(folder / "nova", self._databases, self.keystone, rabbitmq))
+        self.keystone.add_service("image", self.glance.url)
+        self.keystone.add_service("placement", self.placement.url)
         self.keystone.add_service("compute", self.nova.url)
         # The administrator's token holds the catalog as it was.
         self.admin.session.invalidate()
 
         self.neutron.start()
-        self.felix = {
-            host: own(RunningFelix(self.etcd, host, self.nova.taps[host])) for host in HOSTS
-        }
+        self.felix = {host: own(self.make_felix(host)) for host in HOSTS}
         for felix in self.felix.values():
             felix.start()
-        eventually(lambda: len(self.admin.network.get("agents")["agents"]) == len(HOSTS))
+        eventually(lambda: len(self.admin.network.get("agents")["agents"]) == len(HOSTS), 120)
 
     def start_nova(self):
         _at_once(
             self.nova.install,
-            self._novas_rabbitmq.start,
-            lambda: _install_and_start(self._placement),
-            lambda: _install_and_start(self._glance),
+            self.novas_rabbitmq.start,
+            lambda: _install_and_start(self.placement),
+            lambda: _install_and_start(self.glance),
         )
         self.nova.start()
         api = self.admin.compute
@@ -78,6 +77,12 @@ class ControlPlane(Server):
 
     def close(self):
         self._servers.close()
+
+    def make_nova(self, folder, databases, keystone, rabbitmq):
+        return Nova(folder, databases, keystone, rabbitmq)
+
+    def make_felix(self, host):
+        return RunningFelix(self.etcd, host, self.nova.taps[host])
 
     def _own(self, server):
         self._servers.callback(server.close)

@@ -22,7 +22,9 @@ class RunningFelix(Server):
         self._etcd = etcd
         self._felix = Felix(etcd, host)
         self._taps = taps
-        self._reported = {}
+        # An earlier process may have left reports. Each is written again, or withdrawn.
+        reports = self._felix.heartbeat_key.removesuffix("status") + "workload/"
+        self._reported = dict.fromkeys(etcd.dump(reports))
         self._stopping = threading.Event()
         self._thread = None
 

@@ -3,7 +3,7 @@
 import sys
 from pathlib import Path
 
-from networking_calico.tests.rig.conf import write_conf
+from networking_calico.tests.rig.conf import merge_sections, write_conf
 from networking_calico.tests.rig.loopback import HOST
 from networking_calico.tests.rig.openstack.keystone import REGION
 from networking_calico.tests.rig.openstack.taps import Taps
@@ -57,6 +57,12 @@ class Nova(DaemonGroup):
         self._manage("cell_v2", "create_cell", "--name=cell1")
         self._manage("db", "sync")
 
+    def hypervisor(self, host):
+        """Return the command that runs this host's nova-compute, and the settings that it needs."""
+        command = [sys.executable, "-m", f"{__package__}.hypervisor"]
+        settings = {"compute_driver": "waiting.Hypervisor", "state_path": self._folder / host}
+        return command, {"DEFAULT": settings}
+
     def _manage(self, *args):
         files = (f"--config-file={path}" for path in (self._conf_path, self._databases_path))
         run(script("nova-manage"), *files, *args)
@@ -65,10 +71,9 @@ class Nova(DaemonGroup):
         return self._daemon([script(name)], self._databases_path, name)
 
     def _compute(self, host):
-        state = self._folder / host
-        own = write_conf(state / "nova.conf", {"DEFAULT": {"host": host, "state_path": state}})
-        command = [sys.executable, "-m", f"{__package__}.hypervisor"]
-        return self._daemon(command, own, host)
+        command, settings = self.hypervisor(host)
+        sections = merge_sections({"DEFAULT": {"host": host}}, settings)
+        return self._daemon(command, write_conf(self._folder / host / "nova.conf", sections), host)
 
     def _daemon(self, command, own_conf, name):
         files = (f"--config-file={path}" for path in (self._conf_path, own_conf))
@@ -90,7 +95,6 @@ def _sections(folder, keystone, rabbitmq):
             "periodic_fuzzy_delay": 0,
             "my_ip": HOST,
             "state_path": folder,
-            "compute_driver": "waiting.Hypervisor",
             "vif_plugging_timeout": VIF_PLUGGING_TIMEOUT,
         },
         "wsgi": {"api_paste_config": _PASTE},
