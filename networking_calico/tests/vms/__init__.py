@@ -1,0 +1,1 @@
+"""Real guests, booted and moved by Nova's libvirt driver. tools/test-vms runs these."""
