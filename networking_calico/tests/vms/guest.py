@@ -44,6 +44,15 @@ class Guest(Vm):
             self.owner.compute.delete(f"{interfaces}/{port['id']}")
             self._cloud.await_port(port["id"], "DOWN", "", [])
 
+    @contextlib.contextmanager
+    def stalled_migration(self):
+        """Start one that can't end yet: QEMU runs on the target, but the memory trickles in."""
+        target = self.other_host
+        with self._site.hosts[target].slow_link():
+            self.act_as_admin("os-migrateLive", host=target, block_migration="auto")
+            patiently(lambda: self._site.felix[target].report_on(self.port) == "up")
+            yield
+
     def abort_migration(self):
         """Return once the running migration is rolled back, and the VM is ACTIVE."""
         api = self._cloud.admin.compute

@@ -34,6 +34,12 @@ class NewsForNova:
     def ready_on_target(self, port_id):
         return self._times_of(f"Port {port_id} is ready on its migration's target")
 
+    def timeline(self, port_id):
+        """As text, for a failure's message."""
+        pattern = rf"(\S+ \S+) .*(Creating event \S+:{port_id}|Port {port_id} .*)"
+        matches = (re.match(pattern, line) for line in self._lines)
+        return "\n".join(" ".join(match.groups()) for match in matches if match)
+
     def _times_of(self, text):
         return [re.match(r"\S+ \S+", line)[0] for line in self._lines if text in line]
 

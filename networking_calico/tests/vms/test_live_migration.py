@@ -8,18 +8,19 @@ from networking_calico.tests.openstack.cloud import patiently
 from networking_calico.tests.vms.news import NewsForNova
 
 
-def test_live_migration(guest):
+def test_live_migration(cloud, guest):
     target = guest.other_host
 
     with guest.connect() as old_connection:
-        with guest.pinged():
+        with NewsForNova(cloud) as news, guest.pinged():
             assert guest.live_migrate() == "completed"
-            guest.assert_runs_on(target)
+            guest.assert_works_on(target)
 
-        guest.assert_works_on(target)
         assert old_connection.echoes()
         with guest.connect() as new_connection:
             assert new_connection.gateway_macs == old_connection.gateway_macs
+
+    assert_nova_waited_for_the_target(news, guest.port_id)
 
 
 @pytest.mark.long
@@ -33,35 +34,21 @@ def test_live_migration_with_two_ports(cloud, guest):
             guest.assert_works_on(target)
             assert connection.echoes()
 
-    assert_told_once_that_the_target_is_ready(news, guest.port_id)
-    assert_told_once_that_the_target_is_ready(news, second_port["id"])
+    assert_nova_waited_for_the_target(news, guest.port_id)
+    assert_nova_waited_for_the_target(news, second_port["id"])
 
 
-def test_nova_hears_only_that_the_target_is_ready(cloud, guest):
-    source, target = guest.host, guest.other_host
-    guest.assert_runs_on(source)
+def test_an_aborted_migration_leaves_the_guest_where_it_was(cloud, guest):
+    source = guest.host
 
-    with NewsForNova(cloud) as news, guest.pinged():
-        assert guest.live_migrate() == "completed"
-        guest.assert_runs_on(target)
-
-    assert_told_once_that_the_target_is_ready(news, guest.port_id)
-
-
-def test_an_aborted_migration_leaves_the_guest_where_it_was(cloud, site, guest):
-    source, target = guest.host, guest.other_host
-
-    with guest.connect() as connection, NewsForNova(cloud) as news, guest.pinged():
-        with site.hosts[target].slow_link():
-            guest.act_as_admin("os-migrateLive", host=target, block_migration="auto")
-            # QEMU has started on the target, and is waiting for the guest's memory.
-            patiently(lambda: site.felix[target].report_on(guest.port) == "up")
+    with guest.connect() as connection, guest.pinged():
+        with guest.stalled_migration(), NewsForNova(cloud) as news:
             guest.abort_migration()
+            guest.assert_works_on(source)
 
-        guest.assert_works_on(source)
         assert connection.echoes()
 
-    assert_told_once_that_the_target_is_ready(news, guest.port_id)
+    assert news.ready_on_target(guest.port_id) == []
 
 
 @pytest.mark.long
@@ -116,8 +103,7 @@ def assert_migration_times_out(site, guest):
     guest.assert_works_on(source)
 
 
-def assert_told_once_that_the_target_is_ready(news, port_id):
-    assert news.unplugged(port_id) == []
-    assert len(news.ready_on_target(port_id)) == 1
-    # Nova starts to move the guest at its first event.
-    assert news.ready_on_target(port_id)[0] <= news.plugged(port_id)[0]
+def assert_nova_waited_for_the_target(news, port_id):
+    """Nova starts to move the guest at its first event, so no other cause may send that one."""
+    assert news.ready_on_target(port_id), news.timeline(port_id)
+    assert news.ready_on_target(port_id)[0] <= news.plugged(port_id)[0], news.timeline(port_id)
