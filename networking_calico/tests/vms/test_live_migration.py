@@ -59,7 +59,6 @@ def test_a_migration_to_a_silent_felix_is_rolled_back(site, guest):
         assert connection.echoes()
 
 
-@pytest.mark.long
 def test_a_migration_back_to_a_dead_felix_is_rolled_back(site, guest):
     """The "up" that it left behind was about the guest's earlier stay."""
     first_host = guest.host
