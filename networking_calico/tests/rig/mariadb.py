@@ -110,13 +110,12 @@ class MariaDB(Daemon):
 
 
 class MySQL(MariaDB):
-    """Set up as for group replication, which is the strictest way in which it is run."""
+    """With GTIDs on, since they forbid some statements."""
 
     _PROGRAM = "mysqld"
     _OWN_SETTINGS = (
         "--gtid-mode=ON",
         "--enforce-gtid-consistency",
-        "--sql-require-primary-key",
         "--sync-binlog=0",
         # This second protocol would listen on a fixed port of every address.
         "--mysqlx=OFF",

@@ -4,6 +4,15 @@ from networking_calico.tests.functional.driver.statuses.events import PLUGGED, e
 from networking_calico.tests.rig.waiting import eventually
 
 
+@pytest.fixture(scope="package")
+def network(shared_cloud):
+    """These tests leave ports failed or unbound, and later ones expect a healthy cloud."""
+    network = shared_cloud.network(name="statuses")
+    yield network
+    for port in shared_cloud.api.list("port", network_id=network["id"]):
+        shared_cloud.api.delete("port", port["id"])
+
+
 @pytest.fixture
 def port(cloud, network):
     return once_checked(cloud, cloud.vm_port(network, "host-a"))
