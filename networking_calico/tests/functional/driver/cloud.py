@@ -56,6 +56,11 @@ class Cloud:
 
         return eventually(has_it, timeout)
 
+    def come_up(self, port, host="host-a"):
+        """As the real Felix does, report only on an endpoint that exists."""
+        eventually(lambda: host in self.endpoints(port))
+        self.felix[host].report(port, "up")
+
     def endpoint_key(self, port, host):
         return ENDPOINTS + endpoint_name(host, port["device_id"], port["id"])
 

@@ -15,7 +15,7 @@ def healthcheck(cloud):
 
 def test_a_vm_that_has_just_booted_is_well_and_so_is_the_cloud(cloud, network):
     port = cloud.vm_port(network)
-    cloud.felix["host-a"].report(port, "up")
+    cloud.come_up(port)
     cloud.await_status(port, "ACTIVE")
     cloud.await_no_pending_work()
 

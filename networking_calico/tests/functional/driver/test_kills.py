@@ -53,18 +53,19 @@ def test_a_rebound_port_ends_active_and_nova_hears_of_it(cloud, network, trap):
 
     port = cloud.vm_port(network, "host-a")
     wanted = (port["id"], PLUGGED)
-    cloud.felix["host-b"].report(port, "up")
     cloud.await_no_pending_work()
+    cloud.come_up(port)
+    eventually(events)
 
     with trap.set_at(points.BEFORE_READ):
-        assert cloud.update_port(port, binding__host_id="host-b")["status"] == "DOWN"
+        assert cloud.update_port(port, binding__profile={"edited": "yes"})["status"] == "DOWN"
         trap.kill_the_caught()
     cloud.await_no_pending_work()
 
     assert cloud.database.execute("SELECT status FROM ports WHERE id = :id", id=port["id"]) == [
         {"status": "ACTIVE"}
     ]
-    assert len(eventually(events)) == 1
+    assert len(eventually(lambda: events()[1:])) == 1
 
 
 def test_nova_hears_of_a_rebind_whose_checker_died_with_the_event_unsent(cloud, network):

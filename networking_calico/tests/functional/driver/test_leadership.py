@@ -40,6 +40,8 @@ class Pair:
             eventually(lambda: "repaired drift" in self.servers["two"].log(), 60)
             assert self.clouds["one"].endpoints(port)
             assert "repaired drift" not in self.servers["one"].log()
+            # Felix's report is older than the new endpoint, so it counts only from a heartbeat.
+            self.clouds["one"].felix["host-a"].heartbeat()
 
 
 def test_one_leader_remains_and_no_status_change_is_lost(own_neutron, etcd, database):
@@ -49,7 +51,7 @@ def test_one_leader_remains_and_no_status_change_is_lost(own_neutron, etcd, data
     felix, network = standby.felix["host-a"], standby.network()
     port, withdrawn = standby.vm_port(network), standby.vm_port(network)
     for each in (port, withdrawn):
-        felix.report(each, "up")
+        standby.come_up(each)
         standby.await_status(each, "ACTIVE")
     pair.if_one_leads_see_that_two_repairs(port)
 

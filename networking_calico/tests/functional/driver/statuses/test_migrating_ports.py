@@ -152,6 +152,6 @@ def test_a_port_ends_active_after_an_aborted_migration_and_an_activated_binding(
 
     cloud.api.create("binding", port["id"], host="host-b")
     cloud.update_port(port, binding__profile={"migrating_to": "host-b"})
-    cloud.felix["host-b"].report(port, "up")
+    cloud.come_up(port, "host-b")
     cloud.api.request("PUT", f"ports/{port['id']}/bindings/host-b/activate")
     cloud.await_status(port, "ACTIVE")
