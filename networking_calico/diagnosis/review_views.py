@@ -16,7 +16,7 @@ def as_text(findings: Sequence[Finding]) -> str:
         lines.append(f"Project {project_id or '(none)'}")
         lines += (f"  {each.object_type} {each.id}: {each.problem}" for each in own)
         lines.append("")
-    lines.append(f"{len(findings)} to review. Remove those that no administrator made or wants.")
+    lines.append(f"{len(findings)} to review. Keep only those that an administrator approves of.")
     return "\n".join(map(printable, lines)) + "\n"
 
 
