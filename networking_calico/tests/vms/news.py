@@ -28,9 +28,6 @@ class NewsForNova:
     def plugged(self, port_id):
         return self._times_of(f"Creating event network-vif-plugged:{port_id}")
 
-    def unplugged(self, port_id):
-        return self._times_of(f"Creating event network-vif-unplugged:{port_id}")
-
     def ready_on_target(self, port_id):
         return self._times_of(f"Port {port_id} is ready on its migration's target")
 
@@ -57,6 +54,7 @@ class NewsForNova:
         patiently(lambda: any(a["alive"] for a in network.get("agents", host=felix.host)["agents"]))
         patiently(lambda: not site.database.execute("SELECT 1 FROM calico_pending"))
         port = self._cloud.vm_port(self._cloud.admin.session.get_project_id(), felix.host)
+        patiently(lambda: self._cloud.endpoints(port["id"]))
         felix.report(port, "up")
         answer = f"Nova event .*{port['id']}"
         patiently(lambda: re.search(answer, site.neutron.log()))
