@@ -147,3 +147,13 @@ def test_a_key_that_sets_null_is_followed_though_no_model_has_it(mariadb_databas
         recorded.session.execute(sa.table("extras").delete())
 
     assert recorded.rows == [(("ports of network", site.network), "")]
+
+
+def test_a_floating_ip_that_moves_closes_only_for_the_port_that_it_leaves(site, models):
+    new_port, _, old_port = site.ports
+
+    with site.transaction() as recorded:
+        recorded.session.get(models.FloatingIP, "floating").fixed_port_id = new_port
+
+    assert recorded.closes_for("port", old_port) == [site.projects[2]]
+    assert recorded.closes_for("port", new_port) == [""]
