@@ -124,10 +124,10 @@ class Store:
         pairs = self._get(keys, revision, without_value)
         return {wire.key_of(pair): wire.stored_of(pair) for pair in pairs}
 
-    def get_entries(self, keys: Collection[str]) -> dict[str, Entry]:
+    def get_entries(self, keys: Collection[str], without_value: Container[str]) -> dict[str, Entry]:
         return {
             wire.key_of(pair): Entry(*wire.stored_of(pair), int(pair["create_revision"]))
-            for pair in self._get(keys, 0, ())
+            for pair in self._get(keys, 0, without_value)
         }
 
     def _get(

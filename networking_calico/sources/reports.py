@@ -28,7 +28,9 @@ def read_reports(
 ) -> dict[ReportKey, Report]:
     """Those of the reports that exist, by one request."""
     etcd_keys = {key: _etcd_keys(keyspace, key) for key in wanted if key.host}
-    found = store.get_entries({each for own in etcd_keys.values() for each in own if each})
+    everything = {each for own in etcd_keys.values() for each in own if each}
+    of_reports = {own[0] for own in etcd_keys.values()}
+    found = store.get_entries(everything, without_value=everything - of_reports)
     reports = {}
     for key, own in etcd_keys.items():
         report, heartbeat, endpoint = map(found.get, own)
