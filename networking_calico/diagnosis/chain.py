@@ -85,12 +85,12 @@ class Explainer:
         has_tables: bool,
     ) -> Facts:
         with self._database.snapshot() as snapshot:
-            port = objects.read_ports(snapshot, {port_id}).get(port_id)
+            port = mirror.PORTS.read_each(snapshot, {port_id}).records.get(port_id)
             bound = statuses.read_bound_ports(snapshot, {port_id}).get(port_id)
             sharing = rivals.rivals_of_ports(snapshot, {port_id}).get(port_id, ())
             running = statuses.read_bound_ports(snapshot, set(sharing) - {port_id}).values()
             active = {each.id for each in running if each.status == felix.ACTIVE}
-            running_rivals = list(objects.read_ports(snapshot, active).values())
+            running_rivals = list(mirror.PORTS.read_each(snapshot, active).records.values())
             subnet_ids = relations.follow(snapshot, relations.SUBNETS_OF_PORT, {port_id})
             subnets = objects.read_subnets(snapshot, subnet_ids)
             groups = objects.read_groups(

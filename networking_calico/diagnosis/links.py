@@ -72,6 +72,12 @@ class Facts:
 
 def chain_of(facts: Facts) -> Iterator[Link]:
     port = facts.port
+    if bug := next(
+        (n for n in facts.plan.notices if (n.id, n.code) == (facts.port_id, Code.BUG)), None
+    ):
+        summary = f"its keys stay as they are, because of {bug.reason.splitlines()[-1]}"
+        yield Link("port", summary, cure="mend or delete its rows in Neutron's database")
+        return
     if port is None:
         yield Link("port", "Neutron has no such port")
         yield _endpoint(facts)
@@ -80,6 +86,9 @@ def chain_of(facts: Facts) -> Iterator[Link]:
     if bindings.wants_endpoint(port):
         yield from _settings(facts)
     yield _port(facts, port)
+    for idle in port.idle_floating_ips:
+        cure = f"openstack {idle.disabled_type} set --enable {idle.disabled_id}"
+        yield Link("floating IP", idle.in_words(), cure=cure)
     if port.host:
         yield _felix(facts, port)
     yield _endpoint(facts)
@@ -115,11 +124,11 @@ def _port(facts: Facts, port: Port) -> Link:
         *(f"warning: {each}" for each in facts.other_warnings),
     )
     if reason := bindings.why_no_endpoint(port):
-        cure = (
-            "attach it to a server, on a subnet"
-            if port.admin_state_up
-            else f"openstack port set --enable {port.id}"
-        )
+        cure = "attach it to a server, on a subnet"
+        if not port.admin_state_up:
+            cure = f"openstack port set --enable {port.id}"
+        elif bindings.is_off_with_its_network(port):
+            cure = f"openstack network set --enable {port.network_id}"
         return Link("port", reason, details, cure)
     if not (facts.bound and facts.bound.is_bound):
         cure = (

@@ -10,7 +10,7 @@ from networking_calico.model.text import printable
 
 def as_text(findings: Sequence[Finding]) -> str:
     if not findings:
-        return "Nothing to review: a tenant could make every subnet, gateway and address pair.\n"
+        return "Nothing to review: a tenant could make every subnet, address and share.\n"
     lines = []
     for project_id, own in itertools.groupby(findings, lambda each: each.project_id):
         lines.append(f"Project {project_id or '(none)'}")

@@ -111,8 +111,8 @@ class Tracer:
             ports = objects.read_ports(snapshot, search.ports_of_address(snapshot, address))
             subnets = [] if ports else ranges.read_ranges(snapshot, None)
             around = [each for each in subnets if each.holds(address)]
-            bindable = ranges.bindable_networks(snapshot, {each.network_id for each in around})
-        subnet = next((each for each in around if each.network_id in bindable), None)
+            routed = ranges.routed_networks(snapshot, {each.network_id for each in around})
+        subnet = next((each for each in around if each.network_id in routed), None)
         return Match(what, address, ports, subnet)
 
     def _find_ends(

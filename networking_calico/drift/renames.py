@@ -101,7 +101,7 @@ class Renames:
             port_ids = relations.follow(snapshot, relations.PORTS_OF_PROJECT, project_ids)
         for some in in_lists(port_ids):
             with database.snapshot() as snapshot:
-                ports = PORTS.read(snapshot, set(some))
+                ports = PORTS.read_each(snapshot, set(some)).records
             keys = (key for each in ports for key in PORTS.keys_of(keyspace, each, ports[each]))
             yield self._backends.store.get([key for key in keys if key.startswith(self._prefix)])
 

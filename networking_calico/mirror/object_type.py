@@ -1,13 +1,14 @@
 """What has to be declared for a type of Neutron object to be mirrored."""
 
 import dataclasses
+import traceback
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any, NamedTuple
 
 from sqlalchemy.sql.expression import TableClause
 
 from networking_calico.config import Settings
-from networking_calico.db.database import Database, Ids, Query, Snapshot
+from networking_calico.db.database import Database, IdRange, Ids, Query, Snapshot
 from networking_calico.etcd.store import Store
 from networking_calico.model.keys import Keyspace, Kind
 from networking_calico.model.plan import Plan, Sides, Translate
@@ -18,6 +19,8 @@ from networking_calico.sources.projects import ProjectDirectory
 Records = Mapping[str, Any]  # by ID; an object that doesn't exist is left out
 # Given some IDs, finds the IDs that are related to each.
 FindRelated = Callable[[Snapshot, Collection[str]], Mapping[str, set[str]]]
+# What unexpected data raises. A database's own errors are none of these, and fail the whole read.
+_BAD_ROW_ERRORS = (LookupError, ValueError, TypeError, AttributeError)
 
 
 class Backends(NamedTuple):
@@ -32,6 +35,11 @@ class Backends(NamedTuple):
     @property
     def keyspace(self) -> Keyspace:
         return self.settings.keyspace
+
+
+class Readable(NamedTuple):
+    records: Records
+    faults: dict[str, str]  # a traceback for each object that exists, but has no record
 
 
 class ForScan(NamedTuple):
@@ -77,6 +85,24 @@ class ObjectType:
 
     def target(self, object_id: str) -> Target:
         return Target(self.target_kind, object_id)
+
+    def read_each(self, snapshot: Snapshot, ids: Collection[str] | IdRange) -> Readable:
+        """Like ``read``, but an object whose rows make no record fails alone."""
+        try:
+            return Readable(self.read(snapshot, ids), {})
+        except _BAD_ROW_ERRORS:
+            if not ids:
+                raise
+            reason = traceback.format_exc()
+        listed = sorted(relations.existing(snapshot, self.table, ids))
+        if len(listed) == 1 and set(listed) == ids:
+            return Readable({}, {listed[0]: reason})
+        # Rows whose object is gone may be at fault, so even a lone object is read again.
+        middle = len(listed) // 2
+        first, second = (
+            self.read_each(snapshot, set(x)) for x in (listed[:middle], listed[middle:])
+        )
+        return Readable({**first.records, **second.records}, first.faults | second.faults)
 
     def __repr__(self) -> str:
         return self.name

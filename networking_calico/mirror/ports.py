@@ -1,6 +1,7 @@
 """A VM's port is mirrored as a WorkloadEndpoint; while it migrates, as two and a LiveMigration."""
 
 import dataclasses
+import functools
 from collections.abc import Collection, Iterable
 
 from networking_calico.mirror.object_type import Backends, ForScan, ObjectType, Records, following
@@ -24,10 +25,14 @@ OF_SUBNET = "ports of subnet"
 OF_GROUP = "ports of group"
 OF_QOS_POLICY = "ports of qos policy"
 OF_PROJECT = "ports of project"
+# The ports that have a floating IP through a router, or from an external network.
+OF_ROUTER = "ports of router"
+OF_FLOATING_NETWORK = "ports of floating network"
 # Rivals are ports with the same address. A change to one can change which of them gets it.
 OF_ADDRESS = "ports of address"
 RIVALS_OF_PORT = "rivals of port"
 RIVALS_IN_NETWORK = "rivals in network"
+RIVALS_OF_ROUTER = "rivals of router"
 
 NO_KEYSTONE = "Keystone did not answer, so project labels may be missing"
 
@@ -144,6 +149,7 @@ PORTS: ObjectType = ObjectType(
         s.port_qos: (PORT, "port_id"),
         s.floating_ips: (PORT, "fixed_port_id"),
         s.networks: (OF_NETWORK, "id"),
+        s.routers: (OF_ROUTER, "id"),
         s.network_qos: (OF_NETWORK, "network_id"),
         s.bandwidth_limits: (OF_QOS_POLICY, "qos_policy_id"),
         s.packet_rate_limits: (OF_QOS_POLICY, "qos_policy_id"),
@@ -154,9 +160,12 @@ PORTS: ObjectType = ObjectType(
         OF_GROUP: following(relations.PORTS_OF_GROUP),
         OF_QOS_POLICY: following(relations.PORTS_OF_QOS_POLICY),
         OF_PROJECT: following(relations.PORTS_OF_PROJECT),
+        OF_ROUTER: following(relations.PORTS_OF_ROUTER),
+        OF_FLOATING_NETWORK: following(relations.PORTS_OF_FLOATING_NETWORK),
         OF_ADDRESS: rivals.ports_of_addresses,
         RIVALS_OF_PORT: rivals.rivals_of_ports,
-        RIVALS_IN_NETWORK: rivals.rivals_in_networks,
+        RIVALS_IN_NETWORK: functools.partial(rivals.rivals_behind, s.networks),
+        RIVALS_OF_ROUTER: functools.partial(rivals.rivals_behind, s.routers),
     },
     neighbours=neighbours.of_ports,
     needs=_groups,

@@ -1,7 +1,7 @@
 """Which port gets an address that several ports have. Calico can route it to only one project."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 from networking_calico.model.records import Loss, Role
@@ -60,6 +60,23 @@ def losses_by_port(claims: Iterable[Claim]) -> dict[str, tuple[Loss, ...]]:
                 loss = Loss(address, claim.role, winner.port_id, winner.role, reason)
                 losses[claim.port_id].append(loss)
     return {port_id: tuple(own) for port_id, own in losses.items()}
+
+
+def taken_away(before: Collection[Claim], after: Iterable[Claim]) -> list[Loss]:
+    """The addresses that ports have by the claims ``before``, and lose by those ``after``.
+
+    Two losses are in order, and are left out: a pair's to a fixed or floating IP, and any on a
+    network that Calico can't bind.
+    """
+    lost = {(port, each.address) for port, own in losses_by_port(before).items() for each in own}
+    held = {(c.port_id, c.address) for c in before if not c.rank.is_on_unbindable_network} - lost
+    return [
+        loss
+        for port_id, own in losses_by_port(after).items()
+        for loss in own
+        if (port_id, loss.address) in held
+        and (loss.role is not Role.PAIR or loss.winners_role is Role.PAIR)
+    ]
 
 
 def _reason(winner: Rank, loser: Rank) -> str:

@@ -1,5 +1,6 @@
 """A port's WorkloadEndpoints, and its LiveMigration while it moves."""
 
+import re
 from collections.abc import Mapping
 
 from networking_calico.model import addresses, bindings, keys, labels, qos
@@ -11,6 +12,8 @@ FQDN_ANNOTATION = "openstack.projectcalico.org/fqdn"
 ALLOW_ALL_PROFILE = "projectcalico-default-allow"
 
 _NEUTRONS_DEFAULT_DOMAIN = "openstacklocal."
+# Neutron's own check lets a line break through, and a domain may hold a project's name.
+_DNS_TEXT = re.compile(r"[-_.A-Za-z0-9]*")
 
 
 class EndpointTranslator:
@@ -42,6 +45,8 @@ class EndpointTranslator:
                     "port, not to one that holds a virtual address"
                     for _, external in port.floating_ips
                 )
+            elif bindings.is_off_with_its_network(port):
+                problems.append(f"it has no endpoint: {bindings.why_no_endpoint(port)}")
             return []
         if port.other_bindings:
             return self._on_every_host(port, problems)
@@ -52,7 +57,7 @@ class EndpointTranslator:
 
         annotations = {NETWORK_ANNOTATION: port.network_id}
         if self._dns_domain is not None:
-            annotations[FQDN_ANNOTATION] = _fqdn(port, self._dns_domain)
+            annotations[FQDN_ANNOTATION] = _fqdn(port, self._dns_domain, problems)
         spec = self._spec(_without_losses(port, problems) if port.losses else port, problems)
         if not spec["ipNetworks"]:
             return []
@@ -100,6 +105,8 @@ class EndpointTranslator:
         spec["allowedIps"] = pairs
         if port.floating_ips and (nats := _nats(port, spec["ipNetworks"], problems)):
             spec["ipNATs"] = nats
+        if port.idle_floating_ips:
+            problems += (each.in_words() for each in port.idle_floating_ips)
         if controls := self._shared_controls(port, problems):
             spec["qosControls"] = controls
         if not port.port_security:
@@ -202,11 +209,15 @@ def _nats(port: Port, networks: list[str], problems: list[str]) -> list[Json]:
     return nats
 
 
-def _fqdn(port: Port, domain: str) -> str:
+def _fqdn(port: Port, domain: str, problems: list[str]) -> str:
     """The fqdn of the port's first ``dns_assignment``, by Neutron's own rule."""
     name = ""
     if domain and domain != _NEUTRONS_DEFAULT_DOMAIN:
-        name, domain = port.dns_name, port.dns_domain or domain
+        if _DNS_TEXT.fullmatch(port.dns_name + port.dns_domain):
+            name, domain = port.dns_name, port.dns_domain or domain
+        else:
+            given = ".".join(filter(None, (port.dns_name, port.dns_domain)))
+            problems.append(f"its DNS name {given!r} is left out: it is not a valid host name")
     if name:
         return name if name.endswith(".") else f"{name}.{domain}"
     host = "host-" + port.fixed_ips[0][0].replace(".", "-").replace(":", "-")

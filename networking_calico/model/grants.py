@@ -6,8 +6,10 @@ tenant that could pick any address could impersonate any other. Each check here 
 """
 
 import ipaddress
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
+
+import netaddr
 
 from networking_calico.model.addresses import Network
 from networking_calico.model.claims import Age
@@ -35,26 +37,34 @@ class Refusal(NamedTuple):
     cure: str
 
 
+class SharedPool(NamedTuple):
+    name: str
+    is_default: bool
+    prefixes: Sequence[Network]
+
+
 class Grants(NamedTuple):
     """The ranges that an operator has given to all tenants."""
 
     tenant_ranges: Sequence[Network]
-    shared_pools: Mapping[str, Sequence[Network]]  # the prefixes of each, by its ID
+    shared_pools: Mapping[str, SharedPool]  # by ID
 
     def why_ungranted(self, subnet: Range) -> Refusal | None:
         if self._is_from_shared_pool(subnet) or _is_within(subnet.prefix, self.tenant_ranges):
             return None
         ranges = ", ".join(map(str, self.tenant_ranges)) or "none are set"
+        how = self._how_to_use_a_pool(subnet.prefix.version)
         return Refusal(
             f"{subnet.prefix} has not been granted to projects",
             "This cloud routes all networks in one address space, so take the subnet from a subnet "
-            f"pool that is shared with everyone, or from [calico] tenant_ranges ({ranges})",
+            f"pool that is shared with everyone ({how}), or from [calico] tenant_ranges ({ranges})",
         )
 
     def why_pool_is_needed(self, subnet: Range) -> Refusal | None:
         """Refuse to overlap a shared pool from outside: the pool would keep offering that block."""
-        for pool_id, prefixes in sorted(self.shared_pools.items()):
-            if any(map(subnet.prefix.overlaps, prefixes)) and not self._is_from_shared_pool(subnet):
+        for pool_id, pool in sorted(self.shared_pools.items()):
+            overlaps = any(map(subnet.prefix.overlaps, pool.prefixes))
+            if overlaps and not self._is_from_shared_pool(subnet):
                 return Refusal(
                     f"{subnet.prefix} overlaps the shared subnet pool {pool_id}",
                     "Take the subnet from that pool, or choose another range",
@@ -62,7 +72,40 @@ class Grants(NamedTuple):
         return None
 
     def _is_from_shared_pool(self, subnet: Range) -> bool:
-        return _is_within(subnet.prefix, self.shared_pools.get(subnet.pool_id or "", ()))
+        pool = self.shared_pools.get(subnet.pool_id or "")
+        return pool is not None and _is_within(subnet.prefix, pool.prefixes)
+
+    def _how_to_use_a_pool(self, ip_version: int) -> str:
+        default_first = sorted(self.shared_pools.items(), key=lambda item: not item[1].is_default)
+        for pool_id, pool in default_first:
+            if any(each.version == ip_version for each in pool.prefixes):
+                flag = (
+                    "--use-default-subnet-pool" if pool.is_default else f"--subnet-pool {pool_id}"
+                )
+                return f"for the pool {pool.name!r}, give {flag} in place of --subnet-range"
+        return "there is none yet, so ask an administrator"
+
+
+class Allotment(NamedTuple):
+    """The addresses of a subnet that any project on its network may have."""
+
+    subnet_id: str
+    owners: Collection[str]  # the subnet's project and its network's, which may have any address
+    gateway_ip: str | None
+    pools: Sequence[tuple[str, str]]  # the first and the last address of each allocation pool
+
+    def why_reserved(self, address: str, project_id: str) -> Refusal | None:
+        """The rest of the subnet is its owner's, who may use it for routers or other machines."""
+        is_in_pool = any(
+            netaddr.IPAddress(address) in netaddr.IPRange(*each) for each in self.pools
+        )
+        if project_id in self.owners or (is_in_pool and address != self.gateway_ip):
+            return None
+        place = "the gateway" if address == self.gateway_ip else "outside the allocation pools"
+        return Refusal(
+            f"{address} is {place} of subnet {self.subnet_id}, which is another project's",
+            "Choose an address in the subnet's allocation pools, or let Neutron choose one",
+        )
 
 
 def why_bad_gateway(subnet: Range) -> Refusal | None:
@@ -79,10 +122,10 @@ def why_bad_gateway(subnet: Range) -> Refusal | None:
 
 
 def why_bad_pair(
-    address: str, project_id: str, subnets: Iterable[Range], owners: Iterable[str]
+    address: str, project_id: str, subnet: Allotment | None, owners: Iterable[str]
 ) -> Refusal | None:
-    """Check a pair against its network's ``subnets``, and the projects that own the address."""
-    if not any(subnet.holds(address) for subnet in subnets):
+    """``subnet`` is that of the port's network around the address. ``owners`` have it now."""
+    if subnet is None:
         return Refusal(
             f"Address pair {address} is in none of the subnets of the port's network",
             "Choose an address in one of them, or ask an administrator to add the pair",
@@ -92,7 +135,7 @@ def why_bad_pair(
             f"Address pair {address} is in use outside the port's project",
             "Choose a free address, or that of one of the project's own ports",
         )
-    return None
+    return subnet.why_reserved(address, project_id)
 
 
 def overlaps_among(subnets: Iterable[Range]) -> dict[str, Range]:

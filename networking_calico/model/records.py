@@ -90,6 +90,20 @@ class Loss(NamedTuple):
         )
 
 
+class IdleFloatingIp(NamedTuple):
+    """A floating IP that is not translated, because its router or its network is disabled."""
+
+    address: str
+    disabled_type: str  # "router" or "network"
+    disabled_id: str
+
+    def in_words(self) -> str:
+        return (
+            f"floating IP {self.address} is left out: its {self.disabled_type} "
+            f"{self.disabled_id} is disabled"
+        )
+
+
 class Port(NamedTuple):
     """A port with its ACTIVE binding. Every tuple is sorted."""
 
@@ -114,6 +128,8 @@ class Port(NamedTuple):
     # (host, migrating_to) of any further ACTIVE binding. Neutron's API makes none, but SQL may.
     other_bindings: tuple[tuple[str, str], ...] = ()
     losses: tuple[Loss, ...] = ()
+    network_is_up: bool = True
+    idle_floating_ips: tuple[IdleFloatingIp, ...] = ()  # these are not in ``floating_ips``
 
     @property
     def hosts(self) -> tuple[str, ...]:

@@ -27,7 +27,10 @@ _LINES_PER_OUTAGE = 20
 # Faults that are closer together than this are one outage.
 _CALM_SECONDS = 60
 # Not logged: rows of these kinds only accompany the row of the object that was changed.
-_UNLOGGED_KINDS = (KEY, ports.OF_ADDRESS, ports.RIVALS_OF_PORT, ports.RIVALS_IN_NETWORK)
+_UNLOGGED_KINDS = (
+    *(KEY, ports.OF_ADDRESS, ports.OF_FLOATING_NETWORK),
+    *(ports.RIVALS_OF_PORT, ports.RIVALS_IN_NETWORK, ports.RIVALS_OF_ROUTER),
+)
 
 
 class RequestChangeLog(ChangeLog):

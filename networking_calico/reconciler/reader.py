@@ -8,7 +8,8 @@ from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 from networking_calico import mirror
-from networking_calico.mirror.object_type import Backends, ObjectType, Records
+from networking_calico.mirror.object_type import Backends, ObjectType, Readable, Records
+from networking_calico.model.notices import Code, Notice
 from networking_calico.model.plan import Sides
 from networking_calico.model.targets import KEY, Scope, Target
 from networking_calico.reconciler.scope import object_of
@@ -23,6 +24,7 @@ class Reading(NamedTuple):
 
     revision: int
     sides: Mapping[ObjectType, Sides]
+    unreadable: tuple[Notice, ...]  # objects that are left out of ``sides``, with their keys
     lacking: Scope  # what the scope's resources depend on, and etcd doesn't have
 
 
@@ -40,8 +42,14 @@ def read(backends: Backends, scope: Scope, timed: Stopwatch) -> Reading:
     revision = store.revision()
     records = read_neutron(backends, ids, timed)
 
-    sides, lacking = {}, set()
-    for object_type, own in records.items():
+    sides, lacking, unreadable = {}, set(), list[Notice]()
+    for object_type, (own, faults) in records.items():
+        if faults:
+            unreadable += (Notice(object_type.name, *each, Code.BUG) for each in faults.items())
+            ids[object_type] -= faults.keys()
+            keys[object_type] = {
+                k for k in keys[object_type] if keyspace.parse(k).owner not in faults
+            }
         wanted = keys[object_type].union(
             *(object_type.keys_of(keyspace, each, own.get(each)) for each in ids[object_type])
         )
@@ -52,19 +60,19 @@ def read(backends: Backends, scope: Scope, timed: Stopwatch) -> Reading:
             stored = store.get(to_get, revision, without_value=needed)
         lacking |= {target for key, target in needed.items() if not stored.pop(key, None)}
         sides[object_type] = Sides(own, stored, wanted)
-    return Reading(revision, sides, Scope(lacking))
+    return Reading(revision, sides, tuple(unreadable), Scope(lacking))
 
 
 def read_neutron(
     backends: Backends, ids: Mapping[ObjectType, Collection[str]], timed: Stopwatch
-) -> dict[ObjectType, Records]:
+) -> dict[ObjectType, Readable]:
     """In one new transaction, which is closed before this returns."""
     found = {}
     with backends.database.snapshot() as snapshot:
         for object_type in mirror.TYPES_AND_SETTINGS:
             if object_type in ids:
                 with timed(object_type, NEUTRON_READ):
-                    found[object_type] = object_type.read(snapshot, ids[object_type])
+                    found[object_type] = object_type.read_each(snapshot, ids[object_type])
     return found
 
 

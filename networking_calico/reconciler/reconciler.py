@@ -150,7 +150,9 @@ class Reconciliation:
             ids[object_type].add(key.owner)
         now = reader.read_neutron(self._backends, ids, self._timed)
         return _scope(
-            key for key, own in owned.items() if now[own].get(key.owner) != self._unchecked[key]
+            key
+            for key, own in owned.items()
+            if now[own].records.get(key.owner) != self._unchecked[key]
         )
 
     def _stop(self, error: Error) -> None:
@@ -183,7 +185,7 @@ def _plan(backends: Backends, scope: Scope, timed: Stopwatch) -> tuple[reader.Re
     for object_type, sides in reading.sides.items():
         with timed(object_type, COMPARE):
             plans[object_type] = object_type.plan(backends, sides)
-    notices = tuple(notice for plan in plans.values() for notice in plan.notices)
+    notices = (*reading.unreadable, *(each for plan in plans.values() for each in plan.notices))
     retry = {target: why for plan in plans.values() for target, why in plan.retry.items()}
     return reading, Outcome(
         counts={object_type: plan.counts for object_type, plan in plans.items()},

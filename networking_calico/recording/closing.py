@@ -37,6 +37,11 @@ def closings_of(change: RowChange, earlier: EarlierState) -> Iterator[Closing]:
     elif table is s.floating_ips:
         for port_id in _ports_losing_floating_ip(change, earlier):
             yield from _each(Target(PORT, port_id), earlier.projects_of_port(port_id))
+    elif table in (s.networks, s.routers) and change.turns("admin_state_up", on=False):
+        # Each port gets rows of its own. A closing fan-out would give every port a row for every
+        # project on the network.
+        for port_id, own in earlier.projects_of_ports_behind(table, old["id"]).items():
+            yield from _each(Target(PORT, port_id), own)
     elif table in KEY_COLUMNS or table in _GRANTS_OF_PORT:
         yield from _of_port(change, earlier)
 
@@ -77,7 +82,7 @@ def _of_port(change: RowChange, earlier: EarlierState) -> Iterator[Closing]:
     keys = earlier.keys_of_port(port_id) if key_columns and change.removes(*key_columns) else ()
     targets = [Target(KEY, key) for key in keys]
     is_detached = keys and change.removes(*set(key_columns).intersection(_ATTACHMENT))
-    is_disabled = change.updates("admin_state_up") and not change.values["admin_state_up"]
+    is_disabled = change.turns("admin_state_up", on=False)
     is_deleted = table is s.ports and change.is_delete
     if is_detached or is_disabled or is_deleted or table in _GRANTS_OF_PORT:
         targets.append(Target(PORT, port_id))

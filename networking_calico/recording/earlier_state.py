@@ -1,13 +1,16 @@
 """What a transaction is about to overwrite: a port's old keys, and the projects concerned."""
 
+from collections import defaultdict
 from collections.abc import Collection
 
 import sqlalchemy as sa
 
+from networking_calico.db.database import Query, Snapshot
 from networking_calico.model import bindings
 from networking_calico.model.keys import Keyspace
 from networking_calico.pending.rows import NO_PROJECT
 from networking_calico.recording.row_changes import KEY_COLUMNS, PART_OF, TABLES, RowChange
+from networking_calico.sources import relations
 from networking_calico.sources import schema as s
 
 _IS_THE_PORT = s.ports.c.id == sa.bindparam("port_id")
@@ -22,11 +25,13 @@ _PORT_OF_FLOATING_IP = (
     .where(s.floating_ips.c.id == sa.bindparam("id"))
     .with_for_update()
 )
-_PROJECTS_OF_PORT = (
-    sa.select(s.ports.c.project_id, s.groups.c.id, s.groups.c.project_id.label("of_group"))
+_PROJECTS_OF_PORTS = Query(
+    sa.select(
+        *(s.ports.c.id, s.ports.c.device_owner, s.ports.c.project_id),
+        *(s.groups.c.id.label("group_id"), s.groups.c.project_id.label("of_group")),
+    )
     .outerjoin_from(s.ports, s.port_groups, s.port_groups.c.port_id == s.ports.c.id)
     .outerjoin(s.groups, s.groups.c.id == s.port_groups.c.security_group_id)
-    .where(_IS_THE_PORT)
 )
 
 
@@ -89,14 +94,29 @@ class EarlierState:
         """Its own and its groups'. Empty if the port is newer than the snapshot."""
         if port_id not in self._projects_of_ports:
             projects = set()
-            rows = self._connection.execute(_PROJECTS_OF_PORT, {"port_id": port_id})
-            for own, group_id, of_group in rows:
+            rows = Snapshot(self._connection).rows(_PROJECTS_OF_PORTS, {port_id})
+            for _, _, own, group_id, of_group in rows:
                 projects.add(own or NO_PROJECT)
                 if group_id and (port_id, group_id) not in self._new_memberships:
                     self._projects[s.groups.name, group_id] = of_group or NO_PROJECT
                     projects.add(of_group or NO_PROJECT)
             self._projects_of_ports[port_id] = projects
         return self._projects_of_ports[port_id]
+
+    def projects_of_ports_behind(
+        self, table: "sa.TableClause", object_id: str
+    ) -> dict[str, set[str]]:
+        """Like ``projects_of_port``, for each VM's port that a network or a router serves."""
+        snapshot = Snapshot(self._connection)
+        projects: dict[str, set[str]] = defaultdict(set)
+        port_ids = relations.ports_behind(snapshot, table, {object_id})
+        for port_id, owner, own, group_id, of_group in snapshot.rows(_PROJECTS_OF_PORTS, port_ids):
+            if bindings.is_workload(owner):
+                projects[port_id] |= {
+                    own or NO_PROJECT,
+                    (of_group if group_id else own) or NO_PROJECT,
+                }
+        return projects
 
     def projects_of(self, table: "sa.TableClause", *ids: str | None) -> dict[str, str]:
         """By ID. It lacks the objects that are newer than the snapshot."""

@@ -44,6 +44,10 @@ class RowChange(NamedTuple):
     def updates(self, *columns: str) -> bool:
         return self.updated is not None and self.touches(*columns)
 
+    def turns(self, column: str, *, on: bool) -> bool:
+        """Whether this update switches a boolean column on, or off."""
+        return self.updates(column) and bool(self.values[column]) is on
+
     def removes(self, *columns: str) -> bool:
         """Whether the old value of any of these columns goes."""
         return self.is_delete or self.updates(*columns)
@@ -52,25 +56,27 @@ class RowChange(NamedTuple):
 PART_OF = {table: part for each in mirror.TYPES for table, part in each.parts.items()}
 # The tables that decide which port gets an address that several have. For each: the fan-out to
 # those ports, the column with its ID, and the columns that matter.
-_AFFECTS_RIVALS = {
+AFFECTS_RIVALS = {
     s.ports: (ports.RIVALS_OF_PORT, "id", ("admin_state_up", "device_id", "device_owner")),
     s.bindings: (ports.RIVALS_OF_PORT, "port_id", ("host", "status")),
     s.allocations: (ports.RIVALS_OF_PORT, "port_id", ("ip_address",)),
     s.address_pairs: (ports.RIVALS_OF_PORT, "port_id", ("ip_address",)),
     s.floating_ips: (ports.OF_ADDRESS, "floating_ip_address", ("fixed_port_id",)),
+    s.routers: (ports.RIVALS_OF_ROUTER, "id", ("admin_state_up",)),
+    s.networks: (ports.RIVALS_IN_NETWORK, "id", ("admin_state_up",)),
     s.subnets: (ports.RIVALS_IN_NETWORK, "network_id", ("cidr",)),
     s.segments: (ports.RIVALS_IN_NETWORK, "network_id", ("network_type",)),
     s.network_shares: (ports.RIVALS_IN_NETWORK, "object_id", ("target_project",)),
 }
 _WITHOUT_EFFECT = {case.id_column.table: case for case in no_effect.CASES}
-WITH_TARGETS = {table.name: table for table in (*PART_OF, *_AFFECTS_RIVALS)}
-TABLES = {table.name: table for table in _WITHOUT_EFFECT} | WITH_TARGETS
+WITH_TARGETS = {table.name: table for table in (*PART_OF, *AFFECTS_RIVALS)}
+_ONLY_FOR_ADMISSION = (s.pools, s.pool_prefixes, s.pool_shares)
+TABLES = {table.name: table for table in (*_WITHOUT_EFFECT, *_ONLY_FOR_ADMISSION)} | WITH_TARGETS
 # Columns that we read, but that are no part of the object's resources.
 _IGNORED = {
     s.ports: {"name", "status"},
     s.bindings: {"vif_type"},
-    s.floating_ips: {"router_id", "status"},
-    s.networks: {"admin_state_up"},
+    s.floating_ips: {"status"},
     s.subnets: {"name", "subnetpool_id"},
     s.groups: {"name"},
 }
@@ -78,6 +84,7 @@ _IGNORED = {
 _FAN_OUTS = {
     s.subnets: ("gateway_ip", ports.OF_SUBNET),
     s.groups: ("name", ports.OF_GROUP),
+    s.networks: ("admin_state_up", ports.OF_FLOATING_NETWORK),
 }
 # The columns that an endpoint's key is made of, or that decide whether there is one.
 KEY_COLUMNS = {s.ports: ("device_id", "device_owner"), s.bindings: ("host", "profile", "status")}
@@ -103,19 +110,17 @@ def port_behind(target: Target, change: RowChange) -> str:
 def warning_of(change: RowChange) -> Notice | None:
     """A warning, if the change asks for something that Calico doesn't do."""
     case = _WITHOUT_EFFECT.get(TABLES[change.table])
-    if not case or change.is_delete or not case.applies_to(change.values):
+    if not case or change.is_delete or not change.touches(case.id_column.name):
         return None
-    is_news = change.touches((case.id_column if case.switch is None else case.switch).name)
-    return (
-        Notice(case.object_type, change.values[case.id_column.name], case.reason)
-        if is_news
-        else None
-    )
+    return Notice(case.object_type, change.values[case.id_column.name], case.reason)
 
 
 def _targets_of_values(change: RowChange) -> Iterator[Target]:
     table = TABLES[change.table]
-    if table in _AFFECTS_RIVALS:
+    # A network or a router has no ports when it is made or deleted.
+    if table in (s.networks, s.routers) and change.updated is None:
+        return
+    if table in AFFECTS_RIVALS:
         yield from _rivals(table, change)
     if table not in PART_OF:
         return
@@ -123,9 +128,7 @@ def _targets_of_values(change: RowChange) -> Iterator[Target]:
     if not (object_id := change.values.get(id_column)):
         return
     columns = {column.name for column in table.c} - _IGNORED.get(table, set())
-    # A network has no ports when it is made or deleted.
-    has_changed = change.updates if table is s.networks else change.touches
-    if has_changed(*columns):
+    if change.touches(*columns):
         yield Target(kind, object_id)
     if (fan_out := _FAN_OUTS.get(table)) and change.updates(fan_out[0]):
         yield Target(fan_out[1], object_id)
@@ -138,7 +141,7 @@ def _targets_of_values(change: RowChange) -> Iterator[Target]:
 
 
 def _rivals(table: TableClause, change: RowChange) -> Iterator[Target]:
-    kind, id_column, columns = _AFFECTS_RIVALS[table]
+    kind, id_column, columns = AFFECTS_RIVALS[table]
     if change.touches(*columns) and change.values.get(id_column):
         yield Target(kind, str(change.values[id_column]))
     # A released address can't be found from its port any more, so name the address itself.

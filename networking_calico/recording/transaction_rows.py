@@ -42,9 +42,10 @@ class Recording:
     def __init__(self, connection: "sa.Connection", settings: Settings) -> None:
         self.rows: list[Row] = []
         self.warnings: set[Notice] = set()
-        self._connection = connection
+        self.connection = connection
         self._ignored_kinds = {t.target_kind for t in mirror.TYPES if not t.is_in_use(settings)}
         self._earlier = EarlierState(connection, settings.keyspace)
+        self._changes: list[RowChange] = []
         self._unsifted: set[_Finding] = set()
         self._findings: set[_Finding] = set()
         self._inserted: set[_Content] = set()
@@ -54,10 +55,12 @@ class Recording:
 
     def expect(self, change: RowChange) -> None:
         """Prepare for an update that can be noted only after it has been written."""
-        self._earlier.see(change)
+        self._earlier.see(self._resolved(change))
 
     def note(self, change: RowChange) -> None:
         """Call it before a delete is written, and before an update unless that was expected."""
+        change = self._resolved(change)
+        self._changes.append(change)
         self._earlier.see(change)
         deleted = _content(change) if change.is_delete else ()
         self._inserted.discard(deleted)
@@ -78,6 +81,11 @@ class Recording:
             is_workload = bindings.is_workload(change.values["device_owner"])
             self._matters[change.values["id"]] = is_workload or change.updates("device_owner")
 
+    def take_changes(self) -> list[RowChange]:
+        """The changes that have been noted since the last call."""
+        changes, self._changes = self._changes, []
+        return changes
+
     def sift(self, owner_of: Callable[[str], str | None]) -> None:
         """Drop what was noted for the ports of routers and the like, where the owner is known."""
         self._findings |= {
@@ -95,7 +103,7 @@ class Recording:
             if project or target not in closed
         )
         rows = [_row(target, project, caller) for target, project in missing]
-        pending_table.insert(self._connection, rows)
+        pending_table.insert(self.connection, rows)
         self._written.update(missing)
         self.rows += rows
 
@@ -104,6 +112,13 @@ class Recording:
         self._written.clear()
         self._inserted.clear()
         self._earlier.forget_locked_reads()
+
+    def _resolved(self, change: RowChange) -> RowChange:
+        table = row_changes.TABLES[change.table]
+        return change._replace(
+            values=s.resolve_references(self.connection, table, change.values),
+            replaced=s.resolve_references(self.connection, table, change.replaced),
+        )
 
     def _closes_for(self, finding: _Finding) -> str:
         is_undone = finding.deleted in self._inserted and finding.target.kind != KEY

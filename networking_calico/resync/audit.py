@@ -3,12 +3,13 @@
 from collections.abc import Collection, Iterator
 
 from networking_calico.db.database import Snapshot
+from networking_calico.mirror import PORTS
 from networking_calico.mirror.object_type import Backends
 from networking_calico.model import addresses, bindings
 from networking_calico.model.notices import Notice
 from networking_calico.model.records import Port
 from networking_calico.model.text import some_of
-from networking_calico.sources import no_effect, objects, pitfalls
+from networking_calico.sources import no_effect, pitfalls
 
 SECURITY_GROUPS_OFF = Notice(
     "option",
@@ -49,7 +50,7 @@ def ports_without_endpoint(backends: Backends, port_ids: Collection[str]) -> lis
     if not port_ids:
         return []
     with backends.database.snapshot() as snapshot:
-        ports = objects.read_ports(snapshot, port_ids).values()
+        ports = PORTS.read_each(snapshot, port_ids).records.values()
     reasons = ((port.id, bindings.why_no_endpoint(port)) for port in ports)
     return [Notice("port", each, f"it has no endpoint: {why}") for each, why in reasons if why]
 
@@ -64,7 +65,7 @@ def _pairs_on_several_vms(snapshot: Snapshot, port_ids: Collection[str] | None) 
     """One warning for each address, on the first of its ports that is in scope."""
     if not (shared := pitfalls.pairs_on_several_running_ports(snapshot, port_ids)):
         return
-    ports = objects.read_ports(snapshot, set().union(*shared.values())).values()
+    ports = PORTS.read_each(snapshot, set().union(*shared.values())).records.values()
     routed = {
         (port.id, address)
         for port in ports

@@ -58,6 +58,7 @@ class _Wanted:
         self.warnings: list[Notice] = []
         self.suspects: set[str] = set()  # objects that the reconciler has to look at
         self.altered: set[str] = set()  # those of them that have a key with another value
+        self.broken: set[str] = set()  # objects with no resources, because of a bad row or a bug
 
     def add(self, owner: str, key: str, digest: int) -> None:
         self.owners.append(owner)
@@ -135,7 +136,8 @@ class Scanner:
                 if object_type is mirror.PORTS and self._is_rebuild(revision):
                     own.suspects.update(*self._pages(object_type, _port_ids))
                     continue
-                for records in self._pages(object_type, object_type.read):
+                for records, faults in self._pages(object_type, object_type.read_each):
+                    own.broken.update(faults)
                     self._digest(object_type, records, own)
                     if etcd_read.done():
                         etcd_read.result()  # Raises etcd's fault without reading the rest.
@@ -200,7 +202,7 @@ class Scanner:
                         digest = 0 if object_id in undecided else digests.of_resource(resource)
                         wanted.add(object_id, resource.etcd_key.key, digest)
                 except Exception:  # noqa: BLE001 - the reconciler meets the bug too, and reports it
-                    wanted.suspects.add(object_id)
+                    wanted.broken.add(object_id)
                 if problems:
                     wanted.warnings += (Notice(object_type.name, object_id, p) for p in problems)
 
@@ -220,7 +222,10 @@ class Scanner:
                 if leftovers and (reason := self._why_keep_leftovers()):
                     warnings.append(Notice("region", "openstack", f"its keys stay: {reason}"))
                     leftovers = []
-                own_stale = [*self._stale_keys(object_type, unmatched, revision), *leftovers]
+                found = (*self._stale_keys(object_type, unmatched, revision), *leftovers)
+            # A broken object keeps its keys, so the guard must not count them as deletions.
+            own_stale = [each for each in found if each.owner not in own.broken]
+            own.suspects |= own.broken
             owned += len(leftovers)
             stale += (each.key for each in own_stale)
             own.altered.update(each.owner for each in own_stale if self._keyspace.owns(each.key))

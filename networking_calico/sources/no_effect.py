@@ -1,6 +1,6 @@
 """What Neutron accepts and stores, but has no effect under Calico."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
@@ -18,30 +18,10 @@ class NoEffect(NamedTuple):
     # For a resync of some ports: the column with an affected port's ID, and the join to it.
     port_column: Any
     join: Any = sa.true()
-    switch: Any = None  # if given, only rows in which this column is false count
-
-    def applies_to(self, row: Mapping[str, Any]) -> bool:
-        return self.switch is None or row.get(self.switch.name) is False
 
 
 _fips = s.floating_ips.c
 CASES = (
-    NoEffect(
-        "network",
-        s.networks.c.id,
-        "it is disabled, but Calico still carries its traffic; disable its ports instead",
-        s.ports.c.id,
-        s.ports.c.network_id == s.networks.c.id,
-        s.networks.c.admin_state_up,
-    ),
-    NoEffect(
-        "router",
-        s.routers.c.id,
-        "it is disabled, but Calico still routes its subnets and its floating IPs",
-        _fips.fixed_port_id,
-        _fips.router_id == s.routers.c.id,
-        s.routers.c.admin_state_up,
-    ),
     NoEffect(
         "router",
         s.router_routes.c.router_id,
@@ -89,13 +69,10 @@ def read_cases(
 ) -> Iterator[tuple[NoEffect, str]]:
     """Each case with its object's ID: those that concern these ports or, with None, all."""
     for case in CASES:
-        holds = sa.true() if case.switch is None else case.switch == sa.false()
         if port_ids is None:
-            rows = snapshot.fetch(sa.select(case.id_column).where(holds))
+            rows = snapshot.fetch(sa.select(case.id_column))
         else:
-            concerned = sa.select(case.port_column, case.id_column.label("of")).where(
-                case.join, holds
-            )
+            concerned = sa.select(case.port_column, case.id_column.label("of")).where(case.join)
             rows = snapshot.rows(Query(concerned), port_ids)
         yield from ((case, object_id) for object_id in sorted({row[-1] for row in rows}))
 

@@ -1,7 +1,7 @@
 """Neutron's rows as records, in a fixed number of queries for a page of objects."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from sqlalchemy import exists, func, select
@@ -11,6 +11,7 @@ from networking_calico.model.addresses import UNDELEGATED_PREFIX
 from networking_calico.model.bindings import migration_target
 from networking_calico.model.records import (
     AddressGroup,
+    IdleFloatingIp,
     Port,
     QosLimit,
     Rule,
@@ -73,7 +74,7 @@ _PORTS = Query(
     )
 )
 _NETWORKS = Query(
-    select(s.networks.c.id, s.networks.c.name, s.network_qos.c.policy_id).select_from(
+    select(*_columns(s.networks, "id name admin_state_up"), s.network_qos.c.policy_id).select_from(
         s.networks.outerjoin(s.network_qos, s.network_qos.c.network_id == s.networks.c.id)
     )
 )
@@ -89,7 +90,14 @@ _FIXED_IPS = Query(
 _PORT_GROUPS = _query(s.port_groups, "port_id security_group_id")
 _GROUP_NAMES = _query(s.groups, "id name")
 _PAIRS = _query(s.address_pairs, "port_id ip_address")
-_FLOATING_IPS = _query(s.floating_ips, "fixed_port_id fixed_ip_address floating_ip_address")
+_FLOATING_IPS = Query(
+    select(
+        *_columns(s.floating_ips, "fixed_port_id fixed_ip_address floating_ip_address"),
+        *_columns(s.floating_ips, "router_id floating_network_id"),
+        s.is_disabled(s.routers, s.floating_ips.c.router_id),
+        s.is_disabled(s.networks, s.floating_ips.c.floating_network_id),
+    )
+)
 _BANDWIDTH_LIMITS = _query(s.bandwidth_limits, "qos_policy_id direction max_kbps max_burst_kbps")
 _PACKET_RATE_LIMITS = _query(s.packet_rate_limits, "qos_policy_id direction max_kpps")
 # Read ports as an ID range if it holds fewer than this many ports for each one wanted. Sending an
@@ -190,13 +198,13 @@ def _read_ports(snapshot: Snapshot, ids: Ids) -> dict[str, Port]:
     policies = {row[-1] for row in (*rows, *networks.values())} - {None}
     qos = _qos_limits(snapshot, policies)
     pairs = snapshot.grouped(_PAIRS, ids)
-    floating_ips = snapshot.grouped(_FLOATING_IPS, ids)
+    floating_ips, idle_floating_ips = _floating_ips(snapshot, ids)
 
     ports: dict[str, Port] = {}
     for row in rows:
         (port_id, project_id, network, mac, device_id, owner, admin_state_up,
          host, profile, port_security, dns_name, domain, policy_id) = row  # fmt: skip
-        network_id, network_name, network_policy_id = networks[network]
+        network_id, network_name, network_is_up, network_policy_id = networks[network]
         port = Port(
             port_id,
             project_id or "",
@@ -216,6 +224,8 @@ def _read_ports(snapshot: Snapshot, ids: Ids) -> dict[str, Port]:
             groups.get(port_id, ()),
             floating_ips.get(port_id, ()),
             qos.get(policy_id or network_policy_id, ()),
+            network_is_up=network_is_up is None or bool(network_is_up),
+            idle_floating_ips=idle_floating_ips.get(port_id, ()),
         )
         # Of the joined tables, only that of bindings can have several rows for a port.
         ports[port_id] = _with_both_bindings(ports[port_id], port) if port_id in ports else port
@@ -228,6 +238,22 @@ def _with_both_bindings(known: Port, other: Port) -> Port:
     both = {(known.host, known.migrating_to), (other.host, other.migrating_to)}
     first, *rest = sorted(each for each in both.union(known.other_bindings) if each[0])
     return known._replace(host=first[0], migrating_to=first[1], other_bindings=tuple(rest))
+
+
+def _floating_ips(
+    snapshot: Snapshot, ids: Ids
+) -> tuple[dict[str, tuple[tuple[str, str], ...]], dict[str, tuple[IdleFloatingIp, ...]]]:
+    """For each port: the floating IPs that are translated, and those that are not."""
+    live, idle = defaultdict(list), defaultdict(list)
+    for row in snapshot.rows(_FLOATING_IPS, ids):
+        port_id, fixed, floating, router_id, network_id, router_is_off, network_is_off = row
+        if router_is_off:
+            idle[port_id].append(IdleFloatingIp(floating, "router", router_id))
+        elif network_is_off:
+            idle[port_id].append(IdleFloatingIp(floating, "network", network_id))
+        elif port_id:
+            live[port_id].append((fixed, floating))
+    return _sorted_tuples(live), _sorted_tuples(idle)
 
 
 def _groups_by_port(snapshot: Snapshot, ids: Ids) -> dict[str, tuple[tuple[str, str], ...]]:
@@ -246,7 +272,11 @@ def _qos_limits(snapshot: Snapshot, policies: Collection[str]) -> dict[str, tupl
         limits[policy_id].append(QosLimit(direction, kbps or 0, burst_kbps or 0))
     for policy_id, direction, kpps in snapshot.rows(_PACKET_RATE_LIMITS, policies):
         limits[policy_id].append(QosLimit(direction, max_kpps=kpps or 0))
-    return {policy_id: tuple(sorted(own)) for policy_id, own in limits.items()}
+    return _sorted_tuples(limits)
+
+
+def _sorted_tuples(lists: Mapping[str, list[Any]]) -> dict[str, tuple[Any, ...]]:
+    return {key: tuple(sorted(own)) for key, own in lists.items()}
 
 
 def _values(rows: Iterable[tuple[str]]) -> tuple[str, ...]:

@@ -17,6 +17,7 @@ def _pairs(given: Any, found: Any) -> Query:
 
 
 SUBNETS_OF_NETWORK = _pairs(s.subnets.c.network_id, s.subnets.c.id)
+NETWORK_OF_SUBNET = _pairs(s.subnets.c.id, s.subnets.c.network_id)
 PORTS_OF_NETWORK = _pairs(s.ports.c.network_id, s.ports.c.id)
 PORTS_OF_SUBNET = _pairs(s.allocations.c.subnet_id, s.allocations.c.port_id)
 PORTS_OF_GROUP = _pairs(s.port_groups.c.security_group_id, s.port_groups.c.port_id)
@@ -38,7 +39,10 @@ SUBNETS_OF_PORT = _pairs(s.allocations.c.port_id, s.allocations.c.subnet_id)
 SUBNETS_OF_PROJECT = _pairs(s.subnets.c.project_id, s.subnets.c.id)
 GROUPS_OF_PROJECT = _pairs(s.groups.c.project_id, s.groups.c.id)
 PORTS_OF_SERVER = _pairs(s.ports.c.device_id, s.ports.c.id)
-PORTS_OF_FLOATING_PORT = _pairs(s.floating_ips.c.floating_port_id, s.floating_ips.c.fixed_port_id)
+PORTS_OF_ROUTER = _pairs(s.floating_ips.c.router_id, s.floating_ips.c.fixed_port_id)
+PORTS_OF_FLOATING_NETWORK = _pairs(
+    s.floating_ips.c.floating_network_id, s.floating_ips.c.fixed_port_id
+)
 PORTS_OF_MAC = _pairs(s.ports.c.mac_address, s.ports.c.id)
 # Skip a floating IP's own port: an operator means the port that it is associated with.
 _IS_NOT_FLOATING = ~exists().where(s.floating_ips.c.floating_port_id == s.allocations.c.port_id)
@@ -61,6 +65,15 @@ def members(snapshot: Snapshot, relation: Query, ids: Collection[str]) -> dict[s
     for given, member in snapshot.rows(relation, ids):
         found[given].add(member)
     return dict(found)
+
+
+def ports_behind(snapshot: Snapshot, table: TableClause, ids: Collection[str]) -> set[str]:
+    """The ports that lose traffic while these networks, or these routers, are disabled."""
+    if table is s.routers:
+        return follow(snapshot, PORTS_OF_ROUTER, ids)
+    return follow(snapshot, PORTS_OF_NETWORK, ids) | follow(
+        snapshot, PORTS_OF_FLOATING_NETWORK, ids
+    )
 
 
 def existing(snapshot: Snapshot, table: TableClause, ids: Ids) -> set[str]:

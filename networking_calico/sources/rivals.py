@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
+from sqlalchemy.sql.expression import TableClause
 
 from networking_calico.db.database import Ids, Query, Snapshot, in_lists
 from networking_calico.model import addresses, bindings, keys
@@ -20,6 +21,7 @@ class _Holding(NamedTuple):
     port_id: str
     role: Role
     subnet_id: str | None  # None for a pair
+    is_idle: bool  # a floating IP whose router or network is disabled
 
 
 class _Holder(NamedTuple):
@@ -40,15 +42,19 @@ _ALLOCATED_TWICE = Query(
         _twin.ip_address == _allocations.ip_address, _twin.subnet_id != _allocations.subnet_id
     )
 )
-_ADDRESSES_OF_PORTS = sa.union_all(
-    *(
-        sa.select(port_id, address).where(port_id.in_(_listed("ids")))
-        for port_id, address in (
-            (_allocations.port_id, _allocations.ip_address),
-            (_pairs.port_id, _pairs.ip_address),
-            (_floating.fixed_port_id, _floating.floating_ip_address),
-        )
+_FIXED, *_PAIRS_AND_FLOATING = (
+    sa.select(port_id, address).where(port_id.in_(_listed("ids")))
+    for port_id, address in (
+        (_allocations.port_id, _allocations.ip_address),
+        (_pairs.port_id, _pairs.ip_address),
+        (_floating.fixed_port_id, _floating.floating_ip_address),
     )
+)
+_ADDRESSES_OF_PORTS = sa.union_all(_FIXED, *_PAIRS_AND_FLOATING)
+_DOUBTFUL = sa.union_all(_ALLOCATED_TWICE.for_some, *_PAIRS_AND_FLOATING)
+_IS_IDLE_FLOATING_IP = sa.or_(
+    s.is_disabled(s.routers, _floating.router_id),
+    s.is_disabled(s.networks, _floating.floating_network_id),
 )
 # Neutron stores a pair as it was typed. Match IPv4 as a bare address or a /32, and also fetch any
 # with 3 or more characters after the slash, such as a netmask or "/032". IPv6 has too many
@@ -65,24 +71,26 @@ _HOLDINGS = sa.union_all(
         _allocations.port_id,
         _floating.fixed_port_id,
         _allocations.subnet_id,
+        _IS_IDLE_FLOATING_IP,
     )
     .select_from(s.allocations_with_floating_ips)
     .where(_allocations.ip_address.in_(_listed("addresses"))),
-    sa.select(_pairs.ip_address, _pairs.port_id, sa.null(), sa.null()).where(_MAY_BE_WANTED_PAIR),
+    sa.select(_pairs.ip_address, _pairs.port_id, sa.null(), sa.null(), sa.false()).where(
+        _MAY_BE_WANTED_PAIR
+    ),
 )
 _HOLDERS = Query(
     sa.select(
         *(s.ports.c[name] for name in ("id", "project_id", "network_id")),
         *(s.attributes.c.created_at, s.attributes.c.id.label("serial")),
         *(s.ports.c.device_owner, s.ports.c.device_id, s.bindings.c.host),
-        *(s.ports.c.admin_state_up, s.port_has_address),
+        *(s.port_is_enabled, s.port_has_address),
     ).select_from(
         s.ports.join(s.bindings, s.is_active_binding).join(
             s.attributes, s.attributes.c.id == s.ports.c.standard_attr_id
         )
     )
 )
-_NETWORK_OF_SUBNET = Query(sa.select(s.subnets.c.id, s.subnets.c.network_id))
 
 
 def read_losses(snapshot: Snapshot, ids: Ids, ports: Iterable[Port]) -> dict[str, tuple[Loss, ...]]:
@@ -122,14 +130,24 @@ def rivals_of_ports(snapshot: Snapshot, port_ids: Collection[str]) -> dict[str, 
     return dict(rivals)
 
 
-def rivals_in_networks(snapshot: Snapshot, network_ids: Collection[str]) -> dict[str, set[str]]:
-    """For each network: the rivals of all its ports, and of its floating IPs."""
-    found = {}
-    for network_id in network_ids:
-        port_ids = relations.follow(snapshot, relations.PORTS_OF_NETWORK, {network_id})
-        port_ids |= relations.follow(snapshot, relations.PORTS_OF_FLOATING_PORT, port_ids)
-        found[network_id] = set().union(*rivals_of_ports(snapshot, port_ids).values())
-    return found
+def rivals_behind(
+    table: TableClause, snapshot: Snapshot, ids: Collection[str]
+) -> dict[str, set[str]]:
+    """For each network or router: the rivals of all the ports that it serves."""
+    behind = {each: relations.ports_behind(snapshot, table, {each}) for each in ids}
+    return {
+        each: set().union(*rivals_of_ports(snapshot, own).values()) for each, own in behind.items()
+    }
+
+
+def contested_addresses(snapshot: Snapshot, port_ids: Collection[str]) -> set[str]:
+    """The addresses of these ports that could be taken from another port."""
+    texts = (text for some in in_lists(port_ids) for _, text in snapshot.fetch(_DOUBTFUL, ids=some))
+    return set(_contested(_holdings(snapshot, texts)))
+
+
+def claims_to(snapshot: Snapshot, wanted: Collection[str]) -> list[Claim]:
+    return list(_claims(snapshot, _holdings(snapshot, wanted)))
 
 
 def _holdings(snapshot: Snapshot, texts: Iterable[str]) -> dict[str, list[_Holding]]:
@@ -143,10 +161,12 @@ def _holdings(snapshot: Snapshot, texts: Iterable[str]) -> dict[str, list[_Holdi
             other_spellings="%:%" if any(":" in address for address in some) else "",
         )
         wanted = set(some)
-        for text, port_id, floats_to, subnet_id in rows:
+        for text, port_id, floats_to, subnet_id, is_idle in rows:
             if port_id and (address := addresses.single(text)) in wanted:
                 role = Role.FLOATING if floats_to else Role.FIXED if subnet_id else Role.PAIR
-                found[address].append(_Holding(floats_to or port_id, role, subnet_id))
+                found[address].append(
+                    _Holding(floats_to or port_id, role, subnet_id, bool(is_idle))
+                )
     return dict(found)
 
 
@@ -162,16 +182,16 @@ def _claims(snapshot: Snapshot, contested: Mapping[str, list[_Holding]]) -> Iter
     holdings = [(address, each) for address, own in contested.items() for each in own]
     holders = _holders_with_endpoint(snapshot, {each.port_id for _, each in holdings})
     subnet_ids = {each.subnet_id for _, each in holdings if each.subnet_id}
-    network_of_subnet = dict(snapshot.rows(_NETWORK_OF_SUBNET, subnet_ids))
+    network_of_subnet = dict(snapshot.rows(relations.NETWORK_OF_SUBNET, subnet_ids))
     network_ids = {*network_of_subnet.values(), *(each.network_id for each in holders.values())}
-    bindable = ranges.bindable_networks(snapshot, network_ids)
-    public = ranges.public_networks(snapshot, network_ids)
+    unbindable = ranges.unbindable_networks(snapshot, network_ids)
+    public = ranges.shared_with_everyone(snapshot, s.network_shares, network_ids)
     subnets = defaultdict(list)
     for subnet in ranges.read_ranges(snapshot, network_ids):
         subnets[subnet.network_id].append(subnet)
 
-    for address, (port_id, role, subnet_id) in holdings:
-        if not (holder := holders.get(port_id)):
+    for address, (port_id, role, subnet_id, is_idle) in holdings:
+        if is_idle or not (holder := holders.get(port_id)):
             continue
         network_id = network_of_subnet.get(subnet_id, holder.network_id)
         ages = [
@@ -182,7 +202,7 @@ def _claims(snapshot: Snapshot, contested: Mapping[str, list[_Holding]]) -> Iter
         if subnet_id and not ages:
             continue  # Its subnet waits for prefix delegation, so the address is not mirrored.
         rank = Rank(
-            is_on_unbindable_network=holder.network_id not in bindable,
+            is_on_unbindable_network=holder.network_id in unbindable,
             is_pair=role is Role.PAIR,
             is_outside_subnets=not ages,
             is_on_private_network=network_id not in public,
@@ -196,9 +216,9 @@ def _holders_with_endpoint(snapshot: Snapshot, port_ids: Collection[str]) -> dic
     holders = {}
     for row in snapshot.rows(_HOLDERS, port_ids):
         port_id, project_id, network_id, created_at, serial = row[:5]
-        owner, device_id, host, admin_state_up, has_address = row[5:]
+        owner, device_id, host, is_enabled, has_address = row[5:]
         if bindings.calls_for_endpoint(
-            owner, device_id, host, admin_state_up, has_address
+            owner, device_id, host, is_enabled, has_address
         ) and keys.endpoint_name(host, device_id, port_id):
             holders[port_id] = _Holder(
                 project_id or "", network_id, (str(created_at or ""), serial)

@@ -4,7 +4,7 @@ import datetime
 from collections import Counter
 from typing import NamedTuple
 
-from sqlalchemy import exists, func, select, true
+from sqlalchemy import exists, func, select
 
 from networking_calico.db.database import Ids, Query, Snapshot
 from networking_calico.model import bindings, felix, keys
@@ -20,7 +20,7 @@ _BOUND_PORTS = Query(
         s.ports.c.status,
         s.ports.c.device_id,
         s.ports.c.device_owner,
-        s.ports.c.admin_state_up,
+        s.port_is_enabled,
         s.bindings.c.host,
         s.bindings.c.profile,
         s.port_has_address,
@@ -49,7 +49,7 @@ _FAILED_PORTS = (
     .join_from(s.ports, s.bindings, s.is_active_binding)
     .where(
         s.bindings.c.vif_type.in_(_UNBOUND) | (s.ports.c.status == felix.ERROR),
-        s.ports.c.admin_state_up == true(),
+        s.port_is_enabled,
     )
     .group_by(s.bindings.c.host, s.ports.c.device_owner, s.bindings.c.vif_type)
 )
@@ -73,7 +73,7 @@ def read_bound_ports(snapshot: Snapshot, ids: Ids) -> dict[str, BoundPort]:
     """Leaves out the ports of other mechanism drivers, and unbound ports that aren't migrating."""
     ports: dict[str, BoundPort] = {}
     for row in snapshot.rows(_BOUND_PORTS, ids):
-        port_id, status, device_id, owner, admin_state_up, host, profile = row[:7]
+        port_id, status, device_id, owner, is_enabled, host, profile = row[:7]
         has_address, is_bound, has_other_driver = row[7:]
         target = bindings.migration_target(profile, host)
         # With several ACTIVE bindings, prefer one that we bound, and then the lowest host name.
@@ -82,7 +82,7 @@ def read_bound_ports(snapshot: Snapshot, ids: Ids) -> dict[str, BoundPort]:
             continue
         if is_bound or (target and not has_other_driver):
             wants_endpoint = (
-                bindings.calls_for_endpoint(owner, device_id, host, admin_state_up, has_address)
+                bindings.calls_for_endpoint(owner, device_id, host, is_enabled, has_address)
                 and keys.endpoint_name(host, device_id, port_id) is not None
             )
             ports[port_id] = BoundPort(

@@ -1,5 +1,6 @@
 """The ML2 mechanism driver. It binds ports, and starts all else that runs inside Neutron."""
 
+import functools
 import os
 from typing import Any
 
@@ -10,11 +11,11 @@ from oslo_config import cfg
 from oslo_log import log
 from sqlalchemy import orm
 
+from networking_calico.db.database import Database
 from networking_calico.db.upgrade import upgrade_tables
 from networking_calico.errors import Error
 from networking_calico.model import addresses, bindings, felix
-from networking_calico.plugins.ml2 import floating_ips, status_writes, workers
-from networking_calico.plugins.ml2.admission import Admission
+from networking_calico.plugins.ml2 import admission, corrections, ipam, status_writes, workers
 from networking_calico.plugins.ml2.qos_driver import QosDriver
 from networking_calico.plugins.ml2.recorder import Recorder
 from networking_calico.reminders import Reminders
@@ -27,7 +28,7 @@ LOG = log.getLogger(__name__)
 class CalicoMechanismDriver(mech_agent.SimpleAgentMechanismDriverBase):
     """Every process that loads ML2 makes one, perhaps before a fork, so it keeps no connection.
 
-    It has none of ML2's post-commit hooks: the recorder sees every commit.
+    It has none of ML2's hooks: the recorder sees every commit, and has each one admitted.
     """
 
     def __init__(self) -> None:
@@ -41,11 +42,11 @@ class CalicoMechanismDriver(mech_agent.SimpleAgentMechanismDriverBase):
         self._pending_work_by_pid = {os.getpid(): self._wiring.pending_work()}
         upgrade_tables(db_api.get_context_manager().writer.get_engine())
         self._qos_driver = QosDriver()
-        Recorder(self._wiring.settings, self._pending_work).subscribe()
-        self._admission = Admission(self._wiring.settings)
-        self._admission.subscribe()
+        admit = functools.partial(admission.admit, self._wiring.settings, self._database)
+        Recorder(self._wiring.settings, self._pending_work, admit).subscribe()
+        ipam.replace_internal_driver(cfg.CONF)
         status_writes.subscribe()
-        floating_ips.subscribe()
+        corrections.subscribe()
         # Neutron tries to bind a port ten times in a row, so log each reason only once.
         self._reminders = Reminders(seconds=60)
         # Otherwise a process whose first query is for ports finds their model incomplete.
@@ -75,23 +76,6 @@ class CalicoMechanismDriver(mech_agent.SimpleAgentMechanismDriverBase):
         host_side_mac = "fe" + addresses.with_colons(context.current["mac_address"])[2:]
         return {**self.vif_details, "mac_address": host_side_mac}
 
-    def create_subnet_precommit(self, context: Any) -> None:
-        self._admission.check_subnet(context)
-
-    def update_subnet_precommit(self, context: Any) -> None:
-        self._admission.check_subnet(context)
-
-    def delete_subnet_precommit(self, context: Any) -> None:
-        self._admission.check_subnet_deletion(context)
-
-    def create_port_precommit(self, context: Any) -> None:
-        self._admission.check_port(context)
-        super().create_port_precommit(context)
-
-    def update_port_precommit(self, context: Any) -> None:
-        self._admission.check_port(context)
-        super().update_port_precommit(context)
-
     def bind_port(self, context: Any) -> None:
         # MariaDB finds an agent whatever its letter case, but Felix would not find its endpoints.
         if not any(agent["host"] == context.host for agent in context.host_agents(self.agent_type)):
@@ -114,6 +98,9 @@ class CalicoMechanismDriver(mech_agent.SimpleAgentMechanismDriverBase):
         by_pid, pid = self._pending_work_by_pid, os.getpid()
         return by_pid.get(pid) or by_pid.setdefault(pid, self._wiring.pending_work())
 
+    def _database(self) -> Database:
+        return self._pending_work().processor.backends.database
+
     def _explain(self, context: Any, reason: str | None) -> None:
         port_id = context.current["id"]
         if reason and self._reminders.is_due(port_id, reason):
@@ -121,7 +108,7 @@ class CalicoMechanismDriver(mech_agent.SimpleAgentMechanismDriverBase):
 
     def _near_matches(self, host: str) -> str | None:
         try:
-            with self._pending_work().processor.backends.database.snapshot() as snapshot:
+            with self._database().snapshot() as snapshot:
                 known = statuses.read_heartbeats(snapshot)
         except Error:
             return None  # This is only a hint, and Neutron logs the failed binding itself.

@@ -46,15 +46,26 @@ class _Transaction:
     flushing: set[str] = dataclasses.field(default_factory=set)
     # The IDs of the standard attributes whose objects this flush has deleted.
     orphaned: set[int | None] = dataclasses.field(default_factory=set)
+    # Neutron's contexts in which it began or made a change. Some may be elevated to admin.
+    contexts: set[Any] = dataclasses.field(default_factory=set)
     running: BulkStatement | None = None
     is_committing: bool = False
     is_committed: bool = False
 
 
 class Recorder:
-    """Listens to every SQLAlchemy session of the process."""
+    """Listens to every SQLAlchemy session of the process.
 
-    def __init__(self, settings: Settings, pending_work: Callable[[], PendingWork]) -> None:
+    ``admit`` gets a transaction's connection, contexts and changes, and raises to stop its commit.
+    """
+
+    def __init__(
+        self,
+        settings: Settings,
+        pending_work: Callable[[], PendingWork],
+        admit: Callable[["sa.Connection", set[Any], Sequence[RowChange]], None],
+    ) -> None:
+        self._admit = admit
         self._settings = settings
         self._pending_work = pending_work
         self._cascades: Cascades | None = None
@@ -84,6 +95,7 @@ class Recorder:
 
     def _begun(self, session: orm.Session, _transaction: Any, connection: "sa.Connection") -> None:
         self._sessions[connection.get_transaction()] = weakref.ref(session)
+        _note_context(session)
 
     def _inserting(self, mapper: Any, _connection: "sa.Connection", instance: Any) -> None:
         _transaction_of(_session_of(instance)).flushing.add(_table_name(mapper))
@@ -122,7 +134,7 @@ class Recorder:
         transaction = _transaction_of(session)
         transaction.flushing.clear()
         transaction.orphaned.clear()
-        _catch_up(session)
+        self._catch_up(session)
 
     def _executing(
         self,
@@ -162,7 +174,7 @@ class Recorder:
                 recording.note(deleted)
             for change in cascades.changes(connection, table, deleted.values):
                 recording.note(change)
-        _catch_up(session)
+        self._catch_up(session)
 
     def _executed(
         self,
@@ -181,7 +193,7 @@ class Recorder:
         if running and running.statement is statement:
             for change in running.made():
                 self._recording(session, connection).note(change)
-            _catch_up(session)
+            self._catch_up(session)
 
     def _rolled_back(self, session: orm.Session, _transaction: object) -> None:
         if transaction := session.info.get(_INFO_KEY):
@@ -197,7 +209,7 @@ class Recorder:
         # What is still unflushed may put back a row that was deleted.
         if transaction.recording and (session.new or session.deleted or session.dirty):
             session.flush()
-        _catch_up(session)
+        self._catch_up(session)
 
     def _committed(self, session: orm.Session) -> None:
         if (transaction := session.info.get(_INFO_KEY)) and not session.in_nested_transaction():
@@ -217,12 +229,14 @@ class Recorder:
             LOG.exception("Calico driver met a bug in a hook, and leaves the change to a worker")
 
     def _addresses_changed(self, _resource: str, _event: str, _trigger: Any, payload: Any) -> None:
-        target = Target(OF_CHANGED_ADDRESSES, payload.resource_id)
+        # Not ``payload.resource_id``, which is spelled as in the request's URL.
+        target = Target(OF_CHANGED_ADDRESSES, payload.latest_state["id"])
         work, as_logged = self._pending_work(), [new_row(target).made_by(_caller())]
         work.hooks.run(lambda: work.processor.table.rows_of({target}), as_logged)
 
     def _recording(self, session: orm.Session, connection: "sa.Connection") -> Recording:
         transaction = _transaction_of(session)
+        _note_context(session)
         transaction.recording = transaction.recording or Recording(connection, self._settings)
         return transaction.recording
 
@@ -235,13 +249,13 @@ class Recorder:
         reference = self._sessions.get(transaction) if transaction else None
         return reference() if reference else None
 
-
-def _catch_up(session: orm.Session) -> None:
-    transaction = _transaction_of(session)
-    if recording := transaction.recording:
-        recording.sift(functools.partial(_loaded_owner, session))
-        if transaction.is_committing:
-            recording.write(_caller())
+    def _catch_up(self, session: orm.Session) -> None:
+        transaction = _transaction_of(session)
+        if recording := transaction.recording:
+            recording.sift(functools.partial(_loaded_owner, session))
+            if transaction.is_committing:
+                self._admit(recording.connection, transaction.contexts, recording.take_changes())
+                recording.write(_caller())
 
 
 def _change_of(mapper: Any, instance: Any) -> RowChange | None:
@@ -266,6 +280,12 @@ def _session_of(instance: Any) -> orm.Session:
 def _transaction_of(session: orm.Session) -> _Transaction:
     transaction: _Transaction = session.info.setdefault(_INFO_KEY, _Transaction())
     return transaction
+
+
+def _note_context(session: orm.Session) -> None:
+    """oslo.db keeps the current context on the session, but takes it off before the commit."""
+    if current := session.info.get("using_context"):
+        _transaction_of(session).contexts.add(current)
 
 
 def _loaded_owner(session: orm.Session, port_id: str) -> str | None:

@@ -19,7 +19,7 @@ from networking_calico.etcd.gate import Gate, UnpairedError
 from networking_calico.etcd.store import Store
 from networking_calico.pending.table import Share
 from networking_calico.pending.taker import Taker
-from networking_calico.plugins.ml2 import floating_ips
+from networking_calico.plugins.ml2 import corrections
 from networking_calico.plugins.ml2.status_writes import StatusWrites
 from networking_calico.plugins.ml2.thread_worker import ThreadWorker
 from networking_calico.recovery.auto_resyncs import AutoResyncs
@@ -140,10 +140,8 @@ class LeaderWorker(_Worker):
         follower = Follower(settings, database, store, marker.peek, StatusWrites(), term.is_over)
         background.start(repeat, "status watch", follower.step, 0.1, term.wait)
 
-        def correct_floating_ips() -> None:
-            floating_ips.correct_statuses(database)
-
-        background.start(until_done, "check of floating IPs", correct_floating_ips, term.wait)
+        correct = functools.partial(corrections.correct_old_rows, database)
+        background.start(until_done, "check of floating IPs", correct, term.wait)
 
         compactor = Compactor(store, settings.compaction_period, settings.compaction_min_revisions)
         if settings.compaction_period:

@@ -130,6 +130,7 @@ def test_it_joins_neutron_and_changes_nothing_there(release, wheel, tmp_path):
         "console_scripts",
         "neutron.core_plugins",
         "neutron.db.alembic_migrations",
+        "neutron.ipam_drivers",
         "neutron.ml2.mechanism_drivers",
         "oslo.config.opts",
         "oslo.middleware.healthcheck",

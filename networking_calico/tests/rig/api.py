@@ -1,5 +1,6 @@
 """A client of Neutron's REST API, as an administrator unless it is given roles."""
 
+import json
 import uuid
 
 from networking_calico.tests.rig.loopback import http_session
@@ -29,6 +30,19 @@ class ApiError(RuntimeError):
         self.status = response.status_code
         self.body = response.text
 
+    @property
+    def message(self):
+        return json.loads(self.body)["NeutronError"]["message"]
+
+
+def refusal(call, *args, **fields):
+    """The ApiError that the call must raise."""
+    try:
+        result = call(*args, **fields)
+    except ApiError as error:
+        return error
+    raise AssertionError(f"the request was accepted: {result}")
+
 
 class Api:
     """Safe to share between threads.
@@ -45,8 +59,10 @@ class Api:
         self._headers = headers
 
     def as_new_project(self, roles="member,reader"):
+        return self.as_project(uuid.uuid4().hex, roles)
+
+    def as_project(self, project_id, roles="member,reader"):
         """A client with the headers that Keystone's middleware makes of such a user's token."""
-        project_id = uuid.uuid4().hex
         headers = {"X-Project-Id": project_id, "X-User-Id": uuid.uuid4().hex, "X-Roles": roles}
         return Api(self.url, project_id, headers)
 
@@ -94,7 +110,7 @@ def _colons(fields):
 
 
 def _plural(kind):
-    return "policies" if kind == "policy" else f"{kind}s"
+    return f"{kind[:-1]}ies" if kind.endswith("policy") else f"{kind}s"
 
 
 def _path(kind, parent=None):

@@ -41,6 +41,11 @@ class Database:
             result = connection.execute(sqlalchemy.text(sql), params)
             return [dict(row) for row in result.mappings()] if result.returns_rows else []
 
+    def execute_unchecked(self, sql):
+        """Run and commit one statement, which may break a foreign key."""
+        with self._transaction(foreign_keys=False) as connection:
+            connection.execute(sqlalchemy.text(sql))
+
     def insert(self, table, rows):
         """Insert dicts, from a list or a generator."""
         with self._transaction() as connection:

@@ -12,13 +12,12 @@ def targets(table, updated=None, **values):
 def test_every_table_that_a_resource_is_made_from_is_recorded():
     read = {each.name for each in vars(schema).values() if isinstance(each, TableClause)}
 
-    # Two bear on statuses alone, and two only on what the API accepts. An address group's own row
+    # Two bear on statuses alone, and one only on what the API accepts. An address group's own row
     # has nothing that a set shows, and an object's age never changes.
     assert read - row_changes.TABLES.keys() == {
         "agents",
         "ml2_port_binding_levels",
-        "subnetpoolprefixes",
-        "subnetpoolrbacs",
+        "ipallocationpools",
         "address_groups",
         "standardattributes",
     }

@@ -267,3 +267,13 @@ def test_a_tenants_name_cannot_forge_a_verdict(healthy):
     _, text = healthy.ask("explain", "port-0")
 
     assert "\nVerdict: all is well." not in text
+
+
+def test_a_port_whose_rows_can_not_be_read_is_named_as_such(healthy):
+    port = healthy.cloud.ports[0]
+    healthy.database.execute_unchecked(f"UPDATE ports SET network_id = 'gone' WHERE id = '{port}'")
+
+    code, text = healthy.ask("explain", port)
+
+    assert code == 1
+    assert "port: its keys stay as they are, because of KeyError: 'gone'" in text

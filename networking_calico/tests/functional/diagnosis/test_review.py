@@ -50,6 +50,13 @@ def test_an_overlap_and_an_outside_gateway_are_listed(granted):
     }
 
 
+def test_an_overlap_is_not_listed_where_overlaps_are_allowed(granted):
+    granted.site.configure(calico={"refuse_overlapping_subnets": False})
+    granted.database.execute("UPDATE subnets SET cidr = '10.0.0.0/21'")
+
+    assert findings(granted) == []
+
+
 def test_pairs_outside_the_network_or_of_another_project_are_listed(granted):
     ports = granted.cloud.ports
     granted.site.give_pair(1, "192.0.2.9/32")

@@ -16,11 +16,7 @@ class EveryChange:
         self._cloud, self._api = cloud, cloud.api
         self._network = cloud.network()
         self._outside = cloud.network(router__external=True)
-        router = self._api.create(
-            "router", external_gateway_info={"network_id": self._outside["id"]}
-        )
-        interface = {"subnet_id": self._network["subnet"]["id"]}
-        self._api.request("PUT", f"routers/{router['id']}/add_router_interface", interface)
+        cloud.router(self._network, self._outside)
         self._cycles = []
         for name in sorted(name for name in dir(self) if name.startswith("cycle_")):
             # One copy of the cycle for each of its steps, each starting at a different one.
@@ -35,9 +31,12 @@ class EveryChange:
     def __len__(self):
         return len(self._cycles)
 
+    def next_steps(self):
+        return list(map(next, self._cycles))
+
     def make_all(self):
-        for cycle in self._cycles:
-            next(cycle)()
+        for step in self.next_steps():
+            step()
 
     def _port(self, **fields):
         return self._cloud.vm_port(self._network, **fields)
@@ -102,6 +101,18 @@ class EveryChange:
     def cycle_network_name(self):
         self._cloud.vm_port(network := self._cloud.network())
         return self._flip("network", network["id"], {"name": "one"}, {"name": "two"})
+
+    def cycle_network_state(self):
+        self._cloud.vm_port(network := self._cloud.network())
+        states = ({"admin_state_up": state} for state in (False, True))
+        return self._flip("network", network["id"], *states)
+
+    def cycle_router_state(self):
+        port = self._cloud.vm_port(network := self._cloud.network())
+        router = self._cloud.router(network, self._outside)
+        self._api.create("floatingip", floating_network_id=self._outside["id"], port_id=port["id"])
+        states = ({"admin_state_up": state} for state in (False, True))
+        return self._flip("router", router["id"], *states)
 
     def cycle_gateway(self):
         self._cloud.vm_port(network := self._cloud.network())

@@ -3,7 +3,7 @@
 import itertools
 import uuid
 
-from networking_calico.tests.rig.command import calico_resync
+from networking_calico.tests.rig.command import calico_neutron, calico_resync
 from networking_calico.tests.rig.felix import Felix
 from networking_calico.tests.rig.keys import ENDPOINTS, MIGRATIONS, POLICIES, endpoint_name
 from networking_calico.tests.rig.waiting import eventually
@@ -42,6 +42,19 @@ class Cloud:
 
     def vm_port(self, network, host="host-a", **fields):
         return self.api.create("port", **vm_port_fields(network, host), **fields)
+
+    def router(self, inside, outside, **fields):
+        """One that lets the ports of `inside` have floating IPs from `outside`."""
+        gateway = {"network_id": outside["id"]}
+        router = self.api.create("router", external_gateway_info=gateway, **fields)
+        interface = {"subnet_id": inside["subnet"]["id"]}
+        self.api.request("PUT", f"routers/{router['id']}/add_router_interface", interface)
+        return router
+
+    def ask(self, *words):
+        """The JSON of calico-neutron."""
+        flags = ("--format", "json", "--config-file", self.neutron.conf_path)
+        return calico_neutron(*words, *flags).result
 
     def update_port(self, port, **fields):
         return self.api.update("port", port["id"], **fields)

@@ -1,6 +1,7 @@
 """One Neutron that most tests share. Each makes its own objects in it."""
 
 import contextlib
+import json
 
 import pytest
 
@@ -25,6 +26,16 @@ OTHER_SETTINGS = {
     },
     "ml2_type_vlan": {"network_vlan_ranges": "physical"},
     "calico": {"address_groups": "networksets", "tenant_ranges": f"{GRANTED_V4}, {GRANTED_V6}"},
+}
+# By default, each release of Neutron from 25 on gives the manager role some of these.
+MANAGERS_RIGHTS = {
+    rule: f"rule:context_is_admin or role:service or role:manager{others}"
+    for rule, others in (
+        ("create_floatingip:floating_ip_address", ""),
+        ("create_port:fixed_ips:ip_address", " or rule:network_owner"),
+        ("create_port:allowed_address_pairs", " or rule:network_owner"),
+        ("create_port:allowed_address_pairs:ip_address", " or rule:network_owner"),
+    )
 }
 
 
@@ -52,7 +63,10 @@ def cloud(shared_cloud):
 @pytest.fixture(scope="package")
 def other_cloud(session_folder, mariadb_databases):
     folder, database = session_folder / "features", mariadb_databases.create()
-    sections = merge_sections(LONG_LIVED_AGENTS, OTHER_SETTINGS)
+    folder.mkdir()
+    (policy_file := folder / "policy.json").write_text(json.dumps(MANAGERS_RIGHTS))
+    policy = {"oslo_policy": {"policy_file": policy_file}}
+    sections = merge_sections(LONG_LIVED_AGENTS, OTHER_SETTINGS, policy)
     with (
         Etcd(folder / "etcd") as etcd,
         Neutron(folder, database, etcd, overrides=sections, api_workers=1) as neutron,

@@ -3,6 +3,7 @@
 `cloud` has `core_plugin = calico` and our defaults. `other_cloud` is plain ML2 with tenant_ranges.
 """
 
+import concurrent.futures
 import ipaddress
 import itertools
 
@@ -10,18 +11,14 @@ import pytest
 
 from networking_calico.tests.functional.driver.cloud import Cloud
 from networking_calico.tests.functional.driver.races import make_overlapping_subnets_at_once
-from networking_calico.tests.rig.api import ApiError
+from networking_calico.tests.rig.api import ApiError, refusal
 from networking_calico.tests.rig.keys import SUBNETS
+from networking_calico.tests.rig.waiting import eventually
 
 DELEGATED = {"subnetpool_id": "prefix_delegation"}
 SLAAC = {"ipv6_ra_mode": "slaac", "ipv6_address_mode": "slaac"}
+FRIEND = "f" * 32
 _numbers = itertools.count(1)
-
-
-def refusal(call, *args, **fields):
-    with pytest.raises(ApiError) as caught:
-        call(*args, **fields)
-    return caught.value
 
 
 def make_subnet(api, cidr=None, network_id=None, **fields):
@@ -161,6 +158,249 @@ def test_the_project_that_owns_a_shared_pool_can_not_widen_it(either_cloud, memb
     assert member.update("subnetpool", make_pool(member)["id"], name="renamed")
 
 
+def reviewed(cloud, object_id):
+    return [each["problem"] for each in cloud.ask("review")["findings"] if each["id"] == object_id]
+
+
+def test_no_spelling_of_an_id_skips_a_rule(cloud):
+    tenant = Tenant(cloud, 4)
+    network_id, pool_id = tenant.network["id"].upper(), tenant.pool["id"].upper()
+    outside = pairs(tenant.outside)
+    empty_id = tenant.api.create("network")["id"].upper()
+
+    assert refusal(make_subnet, tenant.api, "192.0.2.0/24", empty_id).status == 403
+    assert refusal(make_subnet, cloud.api, tenant.subnet["cidr"], empty_id).status == 409
+    assert refusal(tenant.api.create, "port", network_id=network_id, **outside).status == 403
+    assert refusal(tenant.api.update, "port", tenant.port()["id"].upper(), **outside).status == 403
+    assert make_subnet(tenant.api, network_id=network_id, subnetpool_id=pool_id)
+
+
+def test_review_lists_a_subnet_that_got_in_by_its_spelling(cloud):
+    subnet = make_subnet(cloud.api, "198.24.0.0/24")
+    cloud.database.execute(
+        "UPDATE subnets SET network_id = UPPER(network_id) WHERE id = :id", id=subnet["id"]
+    )
+
+    assert reviewed(cloud, subnet["id"]) == ["198.24.0.0/24 has not been granted to projects"]
+    assert refusal(make_subnet, cloud.api, "198.24.0.0/25").status == 409
+
+
+def test_a_network_with_no_segment_is_judged(cloud):
+    member = cloud.api.as_new_project()
+    network_id = member.create("network")["id"]
+    cloud.database.execute("DELETE FROM networksegments WHERE network_id = :id", id=network_id)
+
+    assert refusal(make_subnet, member, "192.0.2.0/24", network_id).status == 403
+
+
+def test_a_target_that_only_the_database_takes_for_everyone_grants_nothing(cloud):
+    member = cloud.api.as_new_project()
+    pool, network = make_pool(member), member.create("network")
+
+    def share(kind, shared, target):
+        fields = {"object_type": kind, "object_id": shared["id"], "action": "access_as_shared"}
+        return member.create("rbac_policy", target_tenant=target, **fields)
+
+    # Later releases of Neutron refuse it themselves, some with 400.
+    for kind, shared in (("subnetpool", pool), ("network", network)):
+        assert refusal(share, kind, shared, "* ").status in (400, 403)
+    row = share("subnetpool", pool, FRIEND)
+    assert refusal(member.update, "rbac_policy", row["id"], target_tenant="* ").status in (400, 403)
+
+    cloud.database.execute(
+        "UPDATE subnetpoolrbacs SET target_project = '* ' WHERE id = :id", id=row["id"]
+    )
+    assert refusal(make_subnet, member, subnetpool_id=pool["id"]).status == 403
+    assert reviewed(cloud, pool["id"]) == [
+        "it is shared with '* ', which Neutron takes for everyone"
+    ]
+    member.delete("rbac_policy", row["id"])
+
+
+def test_a_subnet_can_not_be_onboarded_out_of_a_shared_pool(either_cloud):
+    tenant = Tenant(either_cloud, 4)
+    path = f"subnetpools/{make_pool(tenant.api)['id']}/onboard_network_subnets"
+
+    refused = refusal(tenant.api.request, "PUT", path, {"network_id": tenant.network["id"]})
+
+    assert refused.status == 403
+    assert make_subnet(either_cloud.api.as_new_project(), subnetpool_id=tenant.pool["id"])
+
+
+def test_the_project_that_owns_a_shared_pool_can_not_change_it_in_any_other_way(cloud):
+    member = cloud.api.as_new_project()
+    pool = make_pool(cloud.api, shared=True, project_id=member.project_id)
+    [share] = cloud.api.list("rbac_policy", object_id=pool["id"])
+    cloud.database.execute(
+        "UPDATE subnetpoolrbacs SET project_id = :own WHERE id = :id",
+        own=member.project_id,
+        id=share["id"],
+    )
+    half = {"prefixes": [pool["prefixes"][0].replace("/16", "/17")]}
+
+    for refused in (
+        refusal(member.delete, "subnetpool", pool["id"]),
+        refusal(member.update, "subnetpool", pool["id"], default_quota=1),
+        refusal(member.request, "PUT", f"subnetpools/{pool['id']}/remove_prefixes", half),
+        refusal(member.delete, "rbac_policy", share["id"]),
+        refusal(member.update, "rbac_policy", share["id"], target_tenant=FRIEND),
+    ):
+        assert refused.status == 403
+        assert "Ask an administrator" in refused.message
+    member.delete("subnetpool", make_pool(member)["id"])
+    cloud.api.delete("subnetpool", pool["id"])
+
+
+def test_the_refusal_of_a_tutorials_range_names_the_default_pool(cloud):
+    pool = make_pool(cloud.api, shared=True, is_default=True)
+    cloud.api.update("subnetpool", pool["id"], name="for-projects")
+    member = cloud.api.as_new_project()
+
+    message = refusal(make_subnet, member, "192.168.1.0/24").message
+
+    assert "for the pool 'for-projects', give --use-default-subnet-pool" in message
+    assert make_subnet(member, use_default_subnetpool=True)["subnetpool_id"] == pool["id"]
+
+
+def test_a_refusal_is_one_line_in_the_log(own_neutron, etcd, database):
+    neutron = own_neutron()
+    neutron.api_server.start()
+    tenant, earlier = Tenant(Cloud(neutron, etcd, database), 4), neutron.log()
+    bulk = [
+        {"network_id": tenant.api.create("network")["id"], "cidr": "192.0.2.0/24", "ip_version": 4}
+    ]
+
+    refusal(make_subnet, tenant.api, "192.0.2.0/24")
+    refusal(tenant.api.create_many, "subnet", bulk)
+    refusal(tenant.port, **pairs(tenant.outside))
+    refusal(tenant.api.create, "security_group", name="web", stateful=False)
+
+    log = neutron.log().removeprefix(earlier)
+    lines = [line for line in log.splitlines() if "Calico driver refuses a request" in line]
+    assert [" INFO " in line for line in lines] == [True] * 4
+    assert "Traceback" not in log
+    assert " ERROR " not in log
+
+
+class Lodger:
+    """A project that may name addresses on another's network, as the manager role does."""
+
+    def __init__(self, cloud):
+        self.cloud, self.api = cloud, cloud.api.as_new_project("manager,member,reader")
+        self.network = cloud.api.create("network", shared=True, router__external=True)
+        self.base = f"12.{next(_numbers)}.0"
+        pools = [{"start": f"{self.base}.100", "end": f"{self.base}.199"}]
+        self.subnet = make_subnet(
+            cloud.api, f"{self.base}.0/24", self.network["id"], allocation_pools=pools
+        )
+
+    def requests(self, number):
+        address, network_id = f"{self.base}.{number}", self.network["id"]
+        return [
+            ("floatingip", {"floating_network_id": network_id, "floating_ip_address": address}),
+            ("port", {"network_id": network_id, "fixed_ips": [{"ip_address": address}]}),
+            ("port", {"network_id": network_id, **pairs(address)}),
+        ]
+
+
+def test_a_manager_can_have_only_addresses_from_the_pools_of_anothers_subnet(other_cloud):
+    lodger = Lodger(other_cloud)
+
+    for number, words in ((1, "is the gateway of"), (50, "is outside the allocation pools of")):
+        for kind, fields in lodger.requests(number):
+            refused = refusal(lodger.api.create, kind, **fields)
+            assert refused.status == 403
+            assert f"{lodger.base}.{number} {words} subnet" in refused.message
+    assert other_cloud.api.list("port", network_id=lodger.network["id"]) == []
+    for kind, fields in lodger.requests(150):
+        lodger.api.delete(kind, lodger.api.create(kind, **fields)["id"])
+
+
+def test_review_lists_such_addresses_and_their_ports_stay_editable(other_cloud):
+    lodger = Lodger(other_cloud)
+    owner = {"project_id": lodger.api.project_id}
+    floating, port = (
+        other_cloud.api.create(kind, **owner, **fields)
+        for kind, fields in (lodger.requests(50)[0], lodger.requests(51)[1])
+    )
+
+    for made in (floating, port):
+        [problem] = reviewed(other_cloud, made["id"])
+        assert "is outside the allocation pools" in problem
+    assert lodger.api.update("port", port["id"], device_owner="compute:nova", device_id="vm")
+
+
+def test_a_routers_port_at_anothers_gateway_can_not_become_a_vms(other_cloud):
+    lodger = Lodger(other_cloud)
+    kind, fields = lodger.requests(1)[1]
+    port = other_cloud.api.create(
+        kind, project_id=lodger.api.project_id, device_owner="network:router_interface", **fields
+    )
+
+    for api in (lodger.api, other_cloud.api):
+        assert refusal(api.update, "port", port["id"], device_owner="compute:nova").status == 403
+
+
+def test_floating_ips_can_not_come_from_a_range_that_was_never_judged(other_cloud):
+    member = other_cloud.api.as_new_project()
+    vlan = {"provider__network_type": "vlan", "provider__physical_network": "physical"}
+    network = other_cloud.api.create(
+        "network", project_id=member.project_id, provider__segmentation_id=102, **vlan
+    )
+    office = make_subnet(member, "192.0.2.0/24", network["id"])
+    share = {"object_type": "network", "object_id": network["id"], "action": "access_as_external"}
+
+    assert refusal(member.create, "rbac_policy", target_tenant=FRIEND, **share).status == 403
+    member.delete("subnet", office["id"])
+    member.create("rbac_policy", target_tenant=FRIEND, **share)
+    assert refusal(make_subnet, member, "192.0.2.0/24", network["id"]).status == 403
+
+
+def test_a_tenants_pairs_hold_up_no_other_projects_subnet(cloud):
+    busy, other = Tenant(cloud, 4), Tenant(cloud, 4)
+    port = busy.port(**pairs(nth_address(busy.subnet, 200)))
+
+    # The busy tenant's request waits for as long as its turn is locked.
+    with (
+        concurrent.futures.ThreadPoolExecutor() as pool,
+        cloud.database.engine.connect() as blocker,
+    ):
+        blocker.exec_driver_sql("BEGIN")
+        blocker.exec_driver_sql(
+            "SELECT * FROM calico_turns WHERE name = %s FOR UPDATE",
+            (f"pairs {busy.network['id'][:2]}",),
+        )
+        stuck = pool.submit(
+            busy.api.update, "port", port["id"], **pairs(nth_address(busy.subnet, 201))
+        )
+        waiting = (
+            "SELECT 1 FROM information_schema.processlist WHERE info LIKE 'UPDATE calico_turns%'"
+        )
+        eventually(lambda: cloud.database.execute(waiting))
+
+        assert other.add_subnet()
+
+        assert not stuck.done()
+        blocker.exec_driver_sql("ROLLBACK")
+        assert stuck.result()
+
+
+def test_a_long_request_takes_its_turn_once_and_only_at_its_end(cloud):
+    tenant = Tenant(cloud, 4)
+    ports = [
+        {"network_id": tenant.network["id"], **pairs(nth_address(tenant.subnet, 200 + number))}
+        for number in range(5)
+    ]
+
+    def turns():
+        return sum(row["turn"] for row in cloud.database.execute("SELECT turn FROM calico_turns"))
+
+    before = turns()
+    tenant.api.create_many("port", ports)
+
+    assert turns() == before + 1
+
+
 def test_a_range_in_a_shared_pool_must_come_from_that_pool(other_cloud):
     api = other_cloud.api.as_new_project()
     pool = other_cloud.api.create("subnetpool", name="p", prefixes=["100.65.0.0/16"], shared=True)
@@ -174,10 +414,13 @@ def test_a_range_in_a_shared_pool_must_come_from_that_pool(other_cloud):
 
 def test_an_administrator_may_have_any_range_but_one_that_overlaps(either_cloud):
     api = either_cloud.api
-    make_subnet(api, "198.18.0.0/16", gateway_ip="203.0.113.1")
+    first = make_subnet(api, "198.18.0.0/16", gateway_ip="203.0.113.1")
 
     for cidr in ("198.18.0.0/16", "198.18.7.0/24", "198.18.0.0/15"):
-        assert refusal(make_subnet, api, cidr).status == 409
+        refused = refusal(make_subnet, api, cidr)
+        assert refused.status == 409
+        assert first["id"] in refused.message
+        assert "refuse_overlapping_subnets = false" in refused.message
 
 
 def test_of_ten_overlapping_subnets_made_at_once_one_is_made(either_cloud):
@@ -363,7 +606,9 @@ def test_a_group_can_not_be_made_stateless_and_an_older_one_is_reported(either_c
         refusal(either_cloud.api.create, "security_group", name="web", stateful=False),
     ):
         assert refused.status == 409
-        assert "Leave stateful true" in refused.body
+        assert refused.message == (
+            "Calico enforces every security group as stateful. Leave stateful true."
+        )
 
     either_cloud.database.execute(
         "UPDATE securitygroups SET stateful = 0 WHERE id = :id", id=group["id"]

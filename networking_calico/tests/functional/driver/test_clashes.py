@@ -1,14 +1,12 @@
 """An address that two ports have goes to its owner, and follows each change with no resync."""
 
-import itertools
 import json
 
 import pytest
 
+from networking_calico.tests.functional.driver.twins import Twins
 from networking_calico.tests.rig.command import calico_neutron
 from networking_calico.tests.rig.waiting import eventually
-
-_numbers = itertools.count(1)
 
 
 def addresses(cloud, port):
@@ -28,32 +26,16 @@ def vm_port(cloud, network, **fields):
     return cloud.vm_port(network, project_id=network["project_id"], **fields)
 
 
-class Twins:
-    """Two projects with one range, as an earlier release allowed, and a VM of each at `address`."""
+class Clash:
+    """A VM of each of two projects at `address`, as an earlier release allowed."""
 
     def __init__(self, cloud):
-        base = f"192.168.{next(_numbers)}"
-        self.address = f"{base}.50"
-        self.networks = []
-        for _ in range(2):
-            owner = {"project_id": cloud.api.as_new_project().project_id}
-            network = cloud.api.create("network", **owner)
-            subnet = cloud.api.create(
-                "subnet", network_id=network["id"], ip_version=4, cidr=f"{base}.0/24", **owner
-            )
-            self.networks.append(network)
-            # Out of the way, or the second subnet would be refused.
-            cloud.database.execute(
-                "UPDATE subnets SET cidr = '0.0.0.1/32' WHERE id = :id", id=subnet["id"]
-            )
-        cloud.database.execute(
-            "UPDATE subnets SET cidr = :cidr WHERE cidr = '0.0.0.1/32'", cidr=f"{base}.0/24"
-        )
-        # The older subnet's VM boots last, so the address has to be taken from the other.
-        self.newer, self.older = (
-            vm_port(cloud, network, fixed_ips=[{"ip_address": self.address}])
-            for network in reversed(self.networks)
-        )
+        twins = Twins(cloud)
+        self.address = twins.address(50)
+        self.newer, self.older = twins.boot(twins.newer, 50), twins.boot(twins.older, 51)
+        twins.renumber(self.older, 50)
+        # This gets the port a hook, which has to take the address from the other.
+        cloud.update_port(self.older, device_id="renumbered")
 
 
 def test_a_pair_of_another_projects_fixed_ip_leaves_its_endpoint(either_cloud):
@@ -107,16 +89,16 @@ def test_a_floating_ip_takes_its_address_from_a_pair_while_it_is_associated(clou
 
 
 def test_of_two_fixed_ips_the_older_subnets_keeps_it_and_explain_tells_the_other(either_cloud):
-    cloud, twins = either_cloud, Twins(either_cloud)
+    cloud, clash = either_cloud, Clash(either_cloud)
 
-    assert addresses(cloud, twins.older) == {twins.address}
-    assert cloud.endpoints(twins.newer) == {}
+    assert addresses(cloud, clash.older) == {clash.address}
+    assert cloud.endpoints(clash.newer) == {}
     outcome = calico_neutron(
-        "explain", twins.newer["id"], "--format", "json", "--config-file", cloud.neutron.conf_path
+        "explain", clash.newer["id"], "--format", "json", "--config-file", cloud.neutron.conf_path
     )
     [explained] = json.loads(outcome.stdout)["ports"]
     assert explained["first_broken"] == "port"
-    for words in (twins.address, twins.older["id"], "that subnet is older"):
+    for words in (clash.address, clash.older["id"], "that subnet is older"):
         assert words in explained["links"][0]["summary"]
     cloud.assert_in_sync()
 
@@ -133,34 +115,34 @@ GOINGS = {
 
 @pytest.mark.parametrize("going", GOINGS)
 def test_the_other_vm_gets_the_address_when_the_first_goes(cloud, going):
-    twins = Twins(cloud)
+    clash = Clash(cloud)
 
-    GOINGS[going](cloud, twins.older)
+    GOINGS[going](cloud, clash.older)
 
-    assert addresses(cloud, twins.newer) == {twins.address}
-    assert cloud.endpoints(twins.older) == {}
+    assert addresses(cloud, clash.newer) == {clash.address}
+    assert cloud.endpoints(clash.older) == {}
 
 
 def test_it_gets_the_address_though_the_first_went_in_an_outage(cloud):
-    twins = Twins(cloud)
+    clash = Clash(cloud)
 
     cloud.etcd.stop()
-    cloud.api.delete("port", twins.older["id"])
+    cloud.api.delete("port", clash.older["id"])
     cloud.etcd.start()
 
-    eventually(lambda: addresses(cloud, twins.newer) == {twins.address})
+    eventually(lambda: addresses(cloud, clash.newer) == {clash.address})
     cloud.await_no_pending_work()
 
 
 def test_a_network_that_an_administrator_shares_comes_first(cloud):
-    twins = Twins(cloud)
+    clash = Clash(cloud)
 
-    cloud.api.update("network", twins.newer["network_id"], shared=True)
+    cloud.api.update("network", clash.newer["network_id"], shared=True)
 
-    assert addresses(cloud, twins.newer) == {twins.address}
-    assert cloud.endpoints(twins.older) == {}
-    cloud.api.update("network", twins.newer["network_id"], shared=False)
-    assert addresses(cloud, twins.older) == {twins.address}
+    assert addresses(cloud, clash.newer) == {clash.address}
+    assert cloud.endpoints(clash.older) == {}
+    cloud.api.update("network", clash.newer["network_id"], shared=False)
+    assert addresses(cloud, clash.older) == {clash.address}
 
 
 def test_a_port_on_a_network_that_calico_can_not_bind_takes_nothing(other_cloud):

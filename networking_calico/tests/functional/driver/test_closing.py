@@ -172,6 +172,23 @@ def test_a_floating_ip_closes_for_the_port_that_it_leaves(cloud, recording, lent
     assert rows.closes_for("port", second) == BOTH
 
 
+def test_a_disabled_network_or_router_closes_for_each_port_behind_it(cloud, recording, lent):
+    inside, outside = cloud.network(), cloud.network(router__external=True)
+    router, port = (
+        cloud.router(inside, outside),
+        cloud.vm_port(inside, security_groups=[lent["id"]]),
+    )
+    cloud.api.create("floatingip", floating_network_id=outside["id"], port_id=port["id"])
+
+    for kind, switched in (("network", inside), ("network", outside), ("router", router)):
+        with recording() as rows:
+            cloud.api.update(kind, switched["id"], admin_state_up=False)
+        assert rows.closes_for("port") == rows.closes_for("port", port) == BOTH
+        with recording() as rows:
+            cloud.api.update(kind, switched["id"], admin_state_up=True)
+        assert rows.projects() == set()
+
+
 def test_a_rule_closes_for_its_group_and_its_remote_group(cloud, recording, lent):
     with recording() as rows:
         group = cloud.api.create("security_group", name="db")

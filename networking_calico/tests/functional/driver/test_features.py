@@ -14,9 +14,7 @@ from networking_calico.tests.rig.waiting import eventually
 def routed_port(cloud):
     """Returns a VM's port, its router, and a floating IP that is not yet associated."""
     inside, outside = cloud.network(), cloud.network(router__external=True)
-    router = cloud.api.create("router", external_gateway_info={"network_id": outside["id"]})
-    interface = {"subnet_id": inside["subnet"]["id"]}
-    cloud.api.request("PUT", f"routers/{router['id']}/add_router_interface", interface)
+    router = cloud.router(inside, outside)
     floating = cloud.api.create("floatingip", floating_network_id=outside["id"])
     return cloud.vm_port(inside), router, floating
 
@@ -75,10 +73,9 @@ def test_what_has_no_effect_is_named_by_its_hook_and_by_any_resync(other_cloud):
     address = port["fixed_ips"][0]["ip_address"]
 
     api.update("floatingip", floating["id"], port_id=port["id"], qos_policy_id=policy["id"])
-    api.update("network", port["network_id"], admin_state_up=False)
     api.update("router", router["id"], routes=[{"destination": "192.0.2.0/24", "nexthop": address}])
     gateway = {"network_id": outside, "qos_policy_id": policy["id"]}
-    api.update("router", router["id"], admin_state_up=False, external_gateway_info=gateway)
+    api.update("router", router["id"], external_gateway_info=gateway)
     cloud.update_port(port, extra_dhcp_opts=[{"opt_name": "mtu", "opt_value": "1400"}])
     behind = cloud.vm_port({"id": port["network_id"]})
     api.create(
@@ -92,8 +89,6 @@ def test_what_has_no_effect_is_named_by_its_hook_and_by_any_resync(other_cloud):
     )
 
     expected = [
-        (port["network_id"], "it is disabled"),
-        (router["id"], "it is disabled"),
         (router["id"], "static routes"),
         (router["id"], "gateway's QoS"),
         (floating["id"], "QoS policy has no effect"),
@@ -109,6 +104,55 @@ def test_what_has_no_effect_is_named_by_its_hook_and_by_any_resync(other_cloud):
             assert any(
                 each["id"] == object_id and words in each["reason"] for each in result["warnings"]
             )
+
+
+def first_broken(cloud, port):
+    [explained] = cloud.ask("explain", port["id"])["ports"]
+    return next(link for link in explained["links"] if not link["ok"])
+
+
+def test_the_ports_of_a_disabled_network_have_no_endpoints_until_it_is_enabled(cloud):
+    port = cloud.vm_port(network := cloud.network())
+    cloud.come_up(port)
+    cloud.await_status(port, "ACTIVE")
+
+    cloud.api.update("network", network["id"], admin_state_up=False)
+
+    assert cloud.endpoints(port) == {}
+    assert cloud.endpoints(cloud.vm_port(network)) == {}
+    cloud.felix["host-a"].withdraw(port)
+    cloud.await_status(port, "DOWN")
+    link = first_broken(cloud, port)
+    assert link["summary"] == f"its network {network['id']} is disabled"
+    assert link["cure"] == f"openstack network set --enable {network['id']}"
+    cloud.api.update("network", network["id"], admin_state_up=True)
+    assert list(cloud.endpoints(port)) == ["host-a"]
+
+
+@pytest.mark.parametrize("kind", ["router", "network"])
+def test_a_floating_ip_has_no_nat_while_its_router_or_its_network_is_disabled(either_cloud, kind):
+    cloud = either_cloud
+    port, router, floating = routed_port(cloud)
+    cloud.api.update("floatingip", floating["id"], port_id=port["id"])
+    switched = router["id"] if kind == "router" else floating["floating_network_id"]
+    [nat] = cloud.endpoint(port)["spec"]["ipNATs"]
+
+    cloud.api.update(kind, switched, admin_state_up=False)
+
+    assert "ipNATs" not in cloud.endpoint(port)["spec"]
+    link = first_broken(cloud, port)
+    assert f"its {kind} {switched} is disabled" in link["summary"]
+    assert link["cure"] == f"openstack {kind} set --enable {switched}"
+    cloud.api.update(kind, switched, admin_state_up=True)
+    assert cloud.endpoint(port)["spec"]["ipNATs"] == [nat]
+
+
+def test_a_dns_name_with_a_line_break_is_left_out_with_a_warning(cloud, network):
+    port = cloud.vm_port(network, dns_name="web\n")
+
+    [fqdn] = (v for k, v in cloud.endpoint(port)["metadata"]["annotations"].items() if "fqdn" in k)
+    assert fqdn.startswith("host-10-")
+    await_warning(cloud, port["id"], "its DNS name 'web\\n", "is left out")
 
 
 def test_a_floating_ip_on_a_load_balancers_port_is_named_by_its_hook(cloud):

@@ -61,10 +61,10 @@ def test_a_full_resync_reads_in_bulk_and_writes_in_batches(
     Marker(run.database, run.client, run.backends.keyspace).advance()
 
     scan_selects, scan_requests = map(len, cost_of_resync(site))
-    # A statement finds each type's page, 14 read them, and 10 look for what deserves a warning.
+    # A statement finds each type's page, 14 read them, and 8 look for what deserves a warning.
     # etcd is asked for its revision, whether it has endpoints, for 6 prefixes, and for its revision
     # again and the settings.
-    assert (scan_selects, scan_requests) == (4 + 14 + 10, 2 + 6 + 2)
+    assert (scan_selects, scan_requests) == (4 + 14 + 8, 2 + 6 + 2)
 
     site.etcd.delete_prefix(ENDPOINTS)
     selects, requests = map(len, cost_of_resync(site))

@@ -6,6 +6,7 @@ import re
 
 import pytest
 
+from networking_calico.model.keys import CLUSTER_INFORMATION_KEY
 from networking_calico.tests.functional.resync.deployment import UNKNOWN_ID, counts, warned_of
 from networking_calico.tests.rig.keys import ENDPOINTS, MIGRATIONS, POLICIES
 
@@ -157,3 +158,56 @@ def test_a_rule_follows_its_address_group_and_admits_nobody_once_that_is_empty(a
     any_site.heal()
 
     assert any_site.etcd.get(POLICIES + group)["spec"]["ingress"] == []
+
+
+BAD_ROWS = {
+    "a port with no network": "UPDATE ports SET network_id = 'gone' WHERE id = '{}'",
+    "a member of no group": "INSERT INTO securitygroupportbindings VALUES ('{}', 'gone')",
+    "a MAC that is none": "UPDATE ports SET mac_address = 'none' WHERE id = '{}'",
+}
+
+
+@pytest.mark.parametrize("bad_row", BAD_ROWS)
+def test_a_port_with_a_bad_row_keeps_its_key_and_is_named_and_the_rest_is_written(synced, bad_row):
+    bad, stored = synced.cloud.ports[0], synced.etcd.raw(synced.key_of(0))
+    synced.database.execute_unchecked(BAD_ROWS[bad_row].format(bad))
+    synced.update_port(1, admin_state_up=False)
+
+    result = synced.resync()
+
+    assert bad in result["error"]
+    assert synced.etcd.raw(synced.key_of(0)) == stored
+    assert synced.etcd.get(synced.key_of(1)) is None
+    assert bad in synced.resync("--port", bad)["error"]
+
+    synced.etcd.wipe()
+    assert bad in synced.resync()["error"]
+    assert set(synced.etcd.dump(ENDPOINTS)) == {synced.key_of(2), synced.key_of(3)}
+    assert synced.etcd.count(POLICIES) == 3
+    assert synced.etcd.get(CLUSTER_INFORMATION_KEY)["spec"]["datastoreReady"]
+
+
+def test_the_keys_of_many_bad_ports_do_not_set_off_the_delete_guard(site):
+    cloud = site.seed(ports=120)
+    site.heal()
+    site.database.execute_unchecked(f"DELETE FROM networks WHERE id = '{cloud.networks[0]}'")
+    site.update_port(1, admin_state_up=False)
+
+    result = site.resync()
+
+    assert "left 60 Neutron objects as they were" in result["error"]
+    assert site.etcd.count(ENDPOINTS) == 119
+
+
+def test_the_preview_says_why_a_disabled_network_takes_its_vms_offline(synced):
+    network = synced.cloud.networks[0]
+    synced.database.execute("UPDATE networks SET admin_state_up = 0 WHERE id = :id", id=network)
+
+    result = synced.resync("--dry-run")
+
+    offline = synced.cloud.ports[::2]
+    assert {(each["action"], each["neutron_id"]) for each in result["changes"]} == {
+        ("delete", port) for port in offline
+    }
+    reason = f"it has no endpoint: its network {network} is disabled"
+    assert warned_of(result) == dict.fromkeys(offline, reason)

@@ -81,6 +81,6 @@ def _recorder(models, settings):
 
     # No hook takes the rows away.
     idle = types.SimpleNamespace(hooks=types.SimpleNamespace(run=lambda *_: None))
-    Recorder(settings, lambda: idle).subscribe()
+    Recorder(settings, lambda: idle, admit=lambda *_: None).subscribe()
     yield
     db_api.sqla_remove_all()

@@ -30,6 +30,7 @@ def site(site):
         "networks": {"id": "bare"},
         "networksegments": {"id": "segment", "network_id": "bare", "network_type": "flat"},
         "qos_policies": {"id": "qos"},
+        "routers": {"id": "router"},
         "address_groups": {"id": "addresses", "project_id": "of addresses"},
         "securitygrouprules": {
             "id": "rule",
