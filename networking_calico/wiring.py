@@ -11,20 +11,15 @@ from typing import NamedTuple
 
 from oslo_config import cfg
 
-from networking_calico.config import Settings, load_settings, read_again
-from networking_calico.db.database import Database
-from networking_calico.db.engine import engine_from
-from networking_calico.etcd.client import Client
-from networking_calico.etcd.gate import Gate
+from networking_calico.config.settings import Settings, load_settings, read_again
+from networking_calico.db.database import Database, engine_from
+from networking_calico.etcd.client import Client, Gate
 from networking_calico.etcd.store import Store
 from networking_calico.mirror.object_type import Backends
-from networking_calico.pending.hooks import Hooks
-from networking_calico.pending.processor import Processor
-from networking_calico.recovery.clearance import Clearance
-from networking_calico.recovery.debounce import DebouncedAdvance
-from networking_calico.recovery.marker import Marker
-from networking_calico.sources.keystone import keystone_from
-from networking_calico.sources.projects import ProjectDirectory
+from networking_calico.pairing.commands import Clearance
+from networking_calico.pairing.marker import DebouncedAdvance, Marker
+from networking_calico.pending.processor import Hooks, Processor
+from networking_calico.sources.keystone import ProjectDirectory, keystone_from
 
 
 class Timeouts(NamedTuple):

@@ -12,12 +12,11 @@ from oslo_config import cfg
 from oslo_log import log
 from oslo_log.handlers import ColorHandler
 
-from networking_calico.commands import layouts
-from networking_calico.commands.flags import DEFAULT_CONFIG_FILE, ConfigSources
-from networking_calico.config import read_option
-from networking_calico.errors import InputError
-from networking_calico.options import neutron_options
-from networking_calico.sources import ini_files, ml2_conf
+from networking_calico.commands.console import DEFAULT_CONFIG_FILE, ConfigSources
+from networking_calico.config import files
+from networking_calico.config.options import neutron_options
+from networking_calico.config.settings import read_option
+from networking_calico.util.errors import InputError
 
 LOG = log.getLogger(__name__)
 
@@ -31,16 +30,16 @@ def load_conf(given: ConfigSources) -> cfg.ConfigOpts:
         # oslo.config takes a folder that it can't list for an empty one.
         for folder in conf.config_dirs:
             list(Path(folder).expanduser().iterdir())
-        if ml2_conf.is_our_core_plugin(read_option(conf, "DEFAULT", "core_plugin")):
-            ml2_conf.keep_extension_drivers(conf)
+        if files.is_our_core_plugin(read_option(conf, "DEFAULT", "core_plugin")):
+            files.keep_extension_drivers(conf)
     except OSError as error:
         raise InputError(f"can't read {error.filename}: {error.strerror}") from None
     return conf
 
 
 def _parse(given: ConfigSources) -> cfg.ConfigOpts:
-    sources = given.paths or layouts.of_the_services(Path("/"))
-    names_a_file = any(flag == layouts.FILE for flag, _ in sources)
+    sources = given.paths or files.read_by_the_services(Path("/"))
+    names_a_file = any(flag == files.FILE for flag, _ in sources)
     uses_default = not names_a_file and Path(DEFAULT_CONFIG_FILE).exists()
     # As a default rather than a flag, so that the given folders override it, as in Neutron.
     default_files = [DEFAULT_CONFIG_FILE] if uses_default else []
@@ -66,7 +65,7 @@ def _parse(given: ConfigSources) -> cfg.ConfigOpts:
         cause = last_line.removeprefix(f"{given.program}: error: ")
         raise InputError(re.sub(r"^argument --([-\w]+)", r"option \1", cause)) from None
     except cfg.ConfigFileParseError as error:
-        raise ini_files.parse_error(error.config_file, error.__context__) from None
+        raise files.parse_error(error.config_file, error.__context__) from None
     except (cfg.Error, OSError, UnicodeError) as error:
         paths = ", ".join([*default_files, *(path for _, path in sources)])
         is_encoding = isinstance(error, UnicodeError)

@@ -9,7 +9,7 @@ from oslo_db import exception as db_exception
 
 from networking_calico.db import tables
 from networking_calico.db.database import reason_of
-from networking_calico.errors import Error
+from networking_calico.util.errors import Error
 
 VERSION_TABLE = "alembic_version_calico"
 

@@ -11,6 +11,7 @@ import sqlalchemy as sa
 from networking_calico.db.database import Database, in_lists
 from networking_calico.db.tables import Now, decoded, drift, encoded, is_due
 from networking_calico.model import keys
+from networking_calico.util.text import printable
 
 # A key that has needed this many repairs, each within an hour of the last, is being fought over.
 FIGHT_REPAIRS = 4
@@ -28,6 +29,19 @@ _IS_DUE = is_due(drift.c.due_at, _LONGEST_BACK_OFF_SECONDS)
 _AGE = sa.func.abs(Now() - drift.c.since)  # The clock may step back.
 
 
+_LONGEST_KEY = 500
+
+_PREVIEW = "preview with 'calico-resync --dry-run --format text', and run calico-resync"
+_RUN_A_RESYNC = (
+    "run calico-resync. Keys are repaired unasked only while a server with [calico] "
+    "recovery_resync = always is up, and can write to etcd"
+)
+_STOP_THE_WRITER = (
+    "stop that writer, or make it agree with Neutron. It may be a deployment tool, another driver, "
+    "or a Neutron server with other options"
+)
+
+
 class KeyState(str, enum.Enum):
     WRONG = "wrong"
     PENDING = "pending"  # Neutron has just changed its object, so this may be no drift
@@ -43,7 +57,7 @@ class WrongKey(NamedTuple):
     read_at: int  # by the database's clock
 
 
-class Some(NamedTuple):
+class KeySample(NamedTuple):
     """How many keys there are of some sort, and the first few."""
 
     total: int = 0
@@ -51,10 +65,10 @@ class Some(NamedTuple):
 
 
 class Problems(NamedTuple):
-    overdue: Some = Some()
-    in_use: Some = Some()
-    kept: Some = Some()
-    fought_over: Some = Some()
+    overdue: KeySample = KeySample()
+    in_use: KeySample = KeySample()
+    kept: KeySample = KeySample()
+    fought_over: KeySample = KeySample()
 
 
 class DriftTable:
@@ -146,11 +160,11 @@ class DriftTable:
             ),
         )
 
-    def _some(self, *conditions: Any) -> Some:
+    def _some(self, *conditions: Any) -> KeySample:
         [(total,)] = self._fetch(sa.select(sa.func.count()).where(*conditions))
         first = sa.select(drift.c.etcd_key).where(*conditions).order_by(drift.c.etcd_key)
         rows = self._fetch(first.limit(KEYS_NAMED)) if total else ()
-        return Some(total, tuple(decoded(key) for (key,) in rows))
+        return KeySample(total, tuple(decoded(key) for (key,) in rows))
 
     def _insert(self, new_keys: Iterable[str]) -> None:
         common = {"namespace": self._keyspace.namespace, "state": KeyState.RIGHT.value}
@@ -179,3 +193,31 @@ def _back_off(repairs: int) -> int:
     if repairs < FIGHT_REPAIRS:
         return 0
     return min(_LEASE_SECONDS * (repairs - FIGHT_REPAIRS + 2), _LONGEST_BACK_OFF_SECONDS)
+
+
+def name_keys(some: KeySample) -> str:
+    shown = ", ".join(printable(key[:_LONGEST_KEY]) for key in some.keys)
+    others = some.total - len(some.keys)
+    return f"{shown} and {others} more" if others else shown
+
+
+def describe_wrong_keys(problems: Problems) -> list[tuple[str, str]]:
+    """Each sort of key that stays wrong, with its cure."""
+    sorts = (
+        (problems.overdue, "keys that differ from Neutron", _RUN_A_RESYNC),
+        (
+            problems.in_use,
+            "endpoints of no Neutron port, kept because Felix reports their VMs up",
+            f"find out whose VMs those are. To cut them off, {_PREVIEW}",
+        ),
+        (
+            problems.kept,
+            "keys of no Neutron object, kept because there have been so many",
+            f"check that no other cloud uses this region. Then {_PREVIEW}",
+        ),
+    )
+    return [(f"{what}: {name_keys(some)}", cure) for some, what, cure in sorts if some.total]
+
+
+def describe_fight(some: KeySample) -> tuple[str, str]:
+    return f"a fight with another writer, which keeps changing {name_keys(some)}", _STOP_THE_WRITER

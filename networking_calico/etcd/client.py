@@ -1,21 +1,35 @@
-"""Requests to an etcd cluster: failover, login and retries."""
+"""Requests to an etcd cluster: failover, login, retries, and the check that it is the right one."""
 
 import dataclasses
 import functools
 import json
+import math
 import threading
+import time
 from collections.abc import Callable, Iterator
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import tenacity
 from oslo_log import log
 
-from networking_calico.config import EtcdSettings
-from networking_calico.errors import StoppedError
-from networking_calico.etcd import refusals
-from networking_calico.etcd.gate import Gate, Permit
-from networking_calico.etcd.member import Member
+from networking_calico.config.settings import EtcdSettings
+from networking_calico.etcd import wire
+from networking_calico.etcd.errors import (
+    AuthDisabledError,
+    EtcdUnavailableError,
+    NotConnectedError,
+    TokenError,
+    WrongEtcdError,
+    refusal,
+    silent_watch,
+)
+from networking_calico.etcd.transport import Member
+from networking_calico.model.keys import Keyspace
 from networking_calico.model.resources import Json
+from networking_calico.util.errors import StoppedError, UnavailableError
+
+PERMIT_CONDITIONS = 2  # how many a permit adds to a transaction
+
 
 LOG = log.getLogger(__name__)
 
@@ -25,12 +39,80 @@ _GATED_METHODS = ("kv/range", "kv/txn")
 _LONE_MEMBERS_SECONDS = 3
 
 
+class UnpairedError(UnavailableError):
+    """This database may not use this etcd, or not yet."""
+
+
+class Permit(NamedTuple):
+    """What the pair's two keys held when this etcd was found to be the right one."""
+
+    keyspace: Keyspace
+    pair: bytes | None
+    marker_revision: int
+    marker_may_move: bool  # if not, a move means that another Neutron has come to life
+
+    def wrap(self, method: str, request: Json) -> Json:
+        """A range or a transaction, as a transaction with this permit's conditions."""
+        pair_key, marker_key = self.keyspace.pair_key, self.keyspace.marker_key
+        on_marker = wire.not_written_before if self.marker_may_move else wire.unchanged
+        conditions = [
+            wire.unchanged(pair_key, 0) if self.pair is None else wire.holds(pair_key, self.pair),
+            on_marker(marker_key, self.marker_revision),
+        ]
+        body = {"success": [{"request_range": request}]} if method == "kv/range" else request
+        return {
+            "compare": [*conditions, *body.get("compare", ())],
+            "success": body["success"],
+            # etcd doesn't say which condition failed, so these let us work that out.
+            "failure": [wire.get(key, 0, without_value=False) for key in (pair_key, marker_key)],
+        }
+
+    def unwrap(self, method: str, reply: Json) -> Json | None:
+        """The reply to the original request. None if it was sent to a wrong etcd."""
+        if reply.get("succeeded"):
+            if method == "kv/range":
+                return {**reply["responses"][0]["response_range"], "header": reply["header"]}
+            return reply
+        pair, marker = map(wire.only_value, reply["responses"])
+        moved_by = (marker.revision if marker else 0) - self.marker_revision
+        is_marker_right = moved_by >= 0 if self.marker_may_move else moved_by == 0
+        return reply if is_marker_right and (pair and pair.value) == self.pair else None
+
+
+class Gate:
+    """Keeps a permit for ``seconds``. ``ask`` gets a new one, or raises ``UnpairedError``."""
+
+    def __init__(self, ask: Callable[[], Permit], seconds: float = math.inf) -> None:
+        self._ask = ask
+        self._seconds = seconds
+        self._latest: tuple[Permit, float] | None = None
+
+    def permit(self) -> Permit:
+        latest = self._latest
+        return latest[0] if latest and time.monotonic() < latest[1] else self.renew()
+
+    def renew(self) -> Permit:
+        expires_at = time.monotonic() + self._seconds
+        try:
+            permit = self._ask()
+        except UnpairedError:
+            self._latest = None
+            raise
+        self._latest = permit, expires_at
+        return permit
+
+    def frozen(self) -> "Gate":
+        """One that never asks again, for a child that must not use its parent's connections."""
+        permit = self.permit()
+        return Gate(lambda: permit)
+
+
 class Client:
     """Safe to share between threads, and across a fork only just after ``disconnect``.
 
     A request may be sent more than once, so every write must be conditional or harmless to repeat.
     Each member is tried once. If etcd has answered this client before, they are then tried again
-    for ``patience`` seconds, which rides out an election.
+    for ``retry_seconds``, which rides out an election.
 
     ``unanswered`` counts the requests whose outcome is unknown: sent, but not answered. It goes up
     even if another member then answers, because the first request may still be applied later.
@@ -39,10 +121,10 @@ class Client:
     """
 
     def __init__(
-        self, settings: EtcdSettings, patience: float = 0, stop: threading.Event | None = None
+        self, settings: EtcdSettings, retry_seconds: float = 0, stop: threading.Event | None = None
     ) -> None:
         self._settings = settings
-        self._patience = patience
+        self._retry_seconds = retry_seconds
         self._stop = stop or threading.Event()
         self._members = [Member(url, settings) for url in settings.urls]
         self._preferred = 0
@@ -60,12 +142,12 @@ class Client:
             return self._call(method, request, None)
         try:
             return self._call(method, request, self.gate.permit())
-        except refusals.WrongEtcdError:
+        except WrongEtcdError:
             return self._call(method, request, self.gate.renew())
 
     @functools.cached_property
     def for_each_member(self) -> list["Client"]:
-        """Clients of one member each, with no gate and little patience."""
+        """Clients of one member each, with no gate and a short timeout."""
         timeout = min(self._settings.timeout, _LONE_MEMBERS_SECONDS)
         return [
             Client(dataclasses.replace(self._settings, urls=(url,), timeout=timeout), 0, self._stop)
@@ -81,23 +163,23 @@ class Client:
                 self._check(member, token)
             try:
                 return _send(member, token, method, request, permit)
-            except (refusals.NotConnectedError, refusals.WrongEtcdError):
+            except (NotConnectedError, WrongEtcdError):
                 raise
-            except refusals.EtcdUnavailableError:
+            except EtcdUnavailableError:
                 with self._count_lock:
                     self.unanswered += 1
                 raise
 
         try:
             return self._on_any_member(send)
-        except refusals.EtcdUnavailableError as error:
-            is_wrong_etcd = isinstance(error, refusals.WrongEtcdError)
-            if is_wrong_etcd or not (self._patience and self._has_answered):
+        except EtcdUnavailableError as error:
+            is_wrong_etcd = isinstance(error, WrongEtcdError)
+            if is_wrong_etcd or not (self._retry_seconds and self._has_answered):
                 raise
         retrying = tenacity.Retrying(
-            retry=tenacity.retry_if_exception_type(refusals.EtcdUnavailableError),
+            retry=tenacity.retry_if_exception_type(EtcdUnavailableError),
             wait=tenacity.wait_exponential(0.1, max=1),
-            stop=tenacity.stop_after_delay(self._patience),
+            stop=tenacity.stop_after_delay(self._retry_seconds),
             reraise=True,
         )
         return retrying(self._on_any_member, send)
@@ -112,11 +194,11 @@ class Client:
             results = member.stream(method, body, token)
             first = next(results, None)
             if first is None:
-                raise refusals.silent_watch(member.url)
+                raise silent_watch(member.url)
             # A bad token is refused inside the stream, under HTTP 200.
             if reason := first.get("cancel_reason"):
                 refused = json.dumps({"code": 3, "message": reason}).encode()
-                raise refusals.refusal(member.url, 200, refused)
+                raise refusal(member.url, 200, refused)
             return first, results
 
         first, results = self._on_any_member(send)
@@ -138,16 +220,16 @@ class Client:
 
     def _on_any_member(self, send: Callable[[Member, str], T]) -> T:
         members, start = self._members, self._preferred
-        failures, error_type = [], refusals.EtcdUnavailableError
+        failures, error_type = [], EtcdUnavailableError
         for index in (*range(start, len(members)), *range(start)):
             if self._stop.is_set():
                 raise StoppedError
             try:
                 result = self._logged_in(members[index], send)
-            except refusals.EtcdUnavailableError as error:
+            except EtcdUnavailableError as error:
                 failures.append(str(error))
-                if isinstance(error, refusals.WrongEtcdError):
-                    error_type = refusals.WrongEtcdError
+                if isinstance(error, WrongEtcdError):
+                    error_type = WrongEtcdError
                 continue
             if failures:
                 LOG.warning("Now using etcd at %s: %s", members[index].url, "; ".join(failures))
@@ -162,7 +244,7 @@ class Client:
         token = self._token_other_than(member, None)
         try:
             return send(member, token)
-        except refusals.TokenError:
+        except TokenError:
             return send(member, self._token_other_than(member, token))
 
     def _token_other_than(self, member: Member, expired: str | None) -> str:
@@ -172,7 +254,7 @@ class Client:
                 try:
                     reply = member.call("auth/authenticate", json.dumps(login).encode(), "")
                     self._token = str(reply["token"])
-                except refusals.AuthDisabledError:
+                except AuthDisabledError:
                     self._token = ""
             return self._token
 
@@ -182,7 +264,7 @@ def _send(member: Member, token: str, method: str, request: Json, permit: Permit
         return member.call(method, json.dumps(request).encode(), token)
     reply = member.call("kv/txn", json.dumps(permit.wrap(method, request)).encode(), token)
     if (result := permit.unwrap(method, reply)) is None:
-        raise refusals.WrongEtcdError(
+        raise WrongEtcdError(
             f"etcd at {member.url} does not hold the ID and the marker that were expected"
         )
     return result

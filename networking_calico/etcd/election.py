@@ -1,23 +1,44 @@
 """One leader for a region, through a key on a lease. Calico's own driver shares the format."""
 
+import contextlib
 import threading
 import time
 from collections.abc import Callable
 
 from oslo_log import log
 
-from networking_calico.etcd import leases, refusals, wire
+from networking_calico.etcd import wire
 from networking_calico.etcd.client import Client
+from networking_calico.etcd.errors import FullError, LeaseGoneError
 from networking_calico.model.resources import Json
 
 LOG = log.getLogger(__name__)
 
-STEP_SECONDS = 0.5
+ELECTION_STEP_SECONDS = 0.5
 LEASE_SECONDS = 15
 # Calico's own driver wants to see the key written at least every 10 s.
 _RENEW_SECONDS = 3
 # A term ends this long before its lease could, which leaves time for a write under way.
 _MARGIN_SECONDS = 3
+
+
+def grant_lease(client: Client, seconds: int) -> int:
+    return int(client.call("lease/grant", {"TTL": seconds})["ID"])
+
+
+def keep_alive(client: Client, lease: int) -> bool:
+    """False when the lease is gone, which etcd says by leaving out the TTL."""
+    return int(client.call("lease/keepalive", {"ID": lease}).get("TTL", 0)) > 0
+
+
+def granted_seconds(client: Client, lease: int) -> int:
+    return int(client.call("lease/timetolive", {"ID": lease}).get("grantedTTL", 0))
+
+
+def revoke_lease(client: Client, lease: int) -> None:
+    """This also deletes the keys that are on the lease."""
+    with contextlib.suppress(LeaseGoneError):
+        client.call("lease/revoke", {"ID": lease})
 
 
 class Term:
@@ -47,7 +68,7 @@ class Term:
 
 
 class Election:
-    """One candidate. Call ``step`` every ``STEP_SECONDS``, whether or not the last call raised."""
+    """One candidate. Call ``step`` every half second, whether or not the last call raised."""
 
     def __init__(
         self, client: Client, key: str, name: str, clock: Callable[[], float] = time.monotonic
@@ -80,7 +101,7 @@ class Election:
         if self._client.call("kv/range", {"key": wire.pack(self._key)}).get("kvs"):
             return None
         asked_at = self._clock()
-        self._lease = leases.grant(self._client, LEASE_SECONDS)
+        self._lease = grant_lease(self._client, LEASE_SECONDS)
         if not self._if(wire.unchanged(self._key, 0), self._put()):
             return None
         LOG.info("%s is now the leader", self._name)
@@ -94,16 +115,16 @@ class Election:
         asked_at = self._clock()
         if asked_at - self._renewed_at < _RENEW_SECONDS:
             return self._if(is_ours)
-        if not leases.keep_alive(self._client, self._lease) or not self._if(is_ours):
+        if not keep_alive(self._client, self._lease) or not self._if(is_ours):
             return False
         # Extend the term first. A full etcd refuses the write, but needs a leader to compact it.
         self._renewed_at = asked_at
         term.extend(_end_of_term(asked_at))
         try:
             return self._if(is_ours, self._put())
-        except refusals.LeaseGoneError:
+        except LeaseGoneError:
             return False
-        except refusals.FullError:
+        except FullError:
             return True
 
     def _step_down(self, reason: str, level: int = log.WARNING) -> None:
@@ -115,7 +136,7 @@ class Election:
     def _release(self) -> None:
         """Revoking the lease deletes the key if, and only if, it is still ours."""
         if self._lease:
-            leases.revoke(self._client, self._lease)
+            revoke_lease(self._client, self._lease)
             self._lease = 0
 
     def _put(self) -> Json:

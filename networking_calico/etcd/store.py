@@ -5,12 +5,18 @@ import contextlib
 from collections.abc import Collection, Container, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from networking_calico import background
-from networking_calico.etcd import gate, refusals, wire
-from networking_calico.etcd.client import Client
-from networking_calico.etcd.cursor import Cursor
+from networking_calico.etcd import wire
+from networking_calico.etcd.client import PERMIT_CONDITIONS, Client
+from networking_calico.etcd.errors import (
+    DeniedError,
+    EtcdError,
+    TooLargeError,
+    TooManyOperationsError,
+)
+from networking_calico.etcd.wire import Cursor
 from networking_calico.model.keys import CLUSTER_INFORMATION_KEY
 from networking_calico.model.resources import Json, Stored
+from networking_calico.util import threads
 
 _PAGE_OF_VALUES = 5000
 _PAGE_OF_KEYS = 20000
@@ -97,8 +103,8 @@ class Store:
             bounds = {"key": wire.pack(at.start), "range_end": wire.pack(at.ends[0])}
             try:
                 return self._page(request | bounds | {"limit": limit})
-            except refusals.DeniedError as error:
-                raise refusals.DeniedError(f"can't read the prefix {prefix}: {error}") from None
+            except DeniedError as error:
+                raise DeniedError(f"can't read the prefix {prefix}: {error}") from None
 
         cursor, limit = Cursor.over(wire.bytes_of(prefix)), request["limit"]
         page = fetch(cursor, limit)
@@ -106,7 +112,7 @@ class Store:
             cursor = following
             if page.get("more"):
                 limit = len(page["kvs"])  # Fewer than before, if so many were too large.
-            next_page = background.start(fetch, cursor, limit)
+            next_page = threads.start(fetch, cursor, limit)
             yield page
             page = next_page.result()
         yield page
@@ -114,7 +120,7 @@ class Store:
     def _page(self, request: Json) -> Json:
         try:
             return self.client.call("kv/range", request)
-        except refusals.TooLargeError as error:
+        except TooLargeError as error:
             return self._page(request | {"limit": self._half_of(request["limit"], error)})
 
     def get(
@@ -138,7 +144,7 @@ class Store:
             ranges = [wire.get(key, revision, key in without_value) for key in remaining[-size:]]
             try:
                 reply = self.client.call("kv/txn", {"success": ranges})
-            except (refusals.TooManyOperationsError, refusals.TooLargeError) as error:
+            except (TooManyOperationsError, TooLargeError) as error:
                 size = self._half_of(len(ranges), error)
                 continue
             for _, response in zip(ranges, reply["responses"], strict=True):
@@ -148,7 +154,7 @@ class Store:
     def batches(self, writes: Iterable[Write]) -> Iterator[list[Write]]:
         """Cut writes into the batches that etcd is likely to take."""
         batch: list[Write] = []
-        others = bool(self._fence_key) + (gate.CONDITIONS if self.client.gate else 0)
+        others = bool(self._fence_key) + (PERMIT_CONDITIONS if self.client.gate else 0)
         size, most = 0, self._max_operations - others
         for write in writes:
             cost = 2 * len(write.key) + len(write.value or b"")
@@ -180,7 +186,7 @@ class Store:
             try:
                 if self.commit(writes):
                     return {write.key for write in writes}
-            except (refusals.TooManyOperationsError, refusals.TooLargeError) as error:
+            except (TooManyOperationsError, TooLargeError) as error:
                 half = self._half_of(len(writes), error)
                 return self.commit_each(writes[:half]) | self.commit_each(writes[half:])
             keys = {write.key for write in writes}
@@ -204,9 +210,9 @@ class Store:
             never = [wire.unchanged(key, -1), wire.holds(key, bytes(length))]
             try:
                 # A preview may run as a user who can only read.
-                with contextlib.suppress(refusals.DeniedError):
+                with contextlib.suppress(DeniedError):
                     self.client.call("kv/txn", {"compare": never, "success": [wire.delete(key)]})
-            except refusals.TooLargeError:
+            except TooLargeError:
                 return True
             return False
 
@@ -222,10 +228,10 @@ class Store:
         self._last_limit = lengths[bisect.bisect_left(lengths, True, lo=1, key=is_refused) - 1]
         return self._last_limit
 
-    def _half_of(self, count: int, error: refusals.EtcdError) -> int:
+    def _half_of(self, count: int, error: EtcdError) -> int:
         if count == 1:
             raise error
-        if isinstance(error, refusals.TooManyOperationsError):
+        if isinstance(error, TooManyOperationsError):
             self._max_operations = min(self._max_operations, count // 2)
         return count // 2
 

@@ -7,7 +7,7 @@ from oslo_log import log
 
 from networking_calico.etcd import wire
 from networking_calico.etcd.client import Client
-from networking_calico.etcd.refusals import RevisionGoneError
+from networking_calico.etcd.errors import RevisionGoneError
 from networking_calico.etcd.store import Store
 from networking_calico.model.resources import Json, Stored
 

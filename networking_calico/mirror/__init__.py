@@ -3,10 +3,9 @@
 The reconciler, the scan and pending work are loops over ``TYPES``.
 """
 
-from networking_calico.mirror.address_groups import ADDRESS_GROUPS
 from networking_calico.mirror.cluster_settings import CLUSTER_SETTINGS
+from networking_calico.mirror.groups import ADDRESS_GROUPS, SECURITY_GROUPS
 from networking_calico.mirror.ports import PORTS
-from networking_calico.mirror.security_groups import SECURITY_GROUPS
 from networking_calico.mirror.subnets import SUBNETS
 
 __all__ = ["ADDRESS_GROUPS", "CLUSTER_SETTINGS", "PORTS", "SECURITY_GROUPS", "SUBNETS"]

@@ -7,14 +7,13 @@ from typing import Any, NamedTuple
 
 from sqlalchemy.sql.expression import TableClause
 
-from networking_calico.config import Settings
+from networking_calico.config.settings import Settings
 from networking_calico.db.database import Database, IdRange, Ids, Query, Snapshot
 from networking_calico.etcd.store import Store
 from networking_calico.model.keys import Keyspace, Kind
-from networking_calico.model.plan import Plan, Sides, Translate
-from networking_calico.model.targets import Target
+from networking_calico.model.plan import Plan, Sides, Target, Translate
 from networking_calico.sources import relations
-from networking_calico.sources.projects import ProjectDirectory
+from networking_calico.sources.keystone import ProjectDirectory
 
 Records = Mapping[str, Any]  # by ID; an object that doesn't exist is left out
 # Given some IDs, finds the IDs that are related to each.

@@ -4,20 +4,17 @@ import dataclasses
 import functools
 from collections.abc import Collection, Iterable
 
+from networking_calico.mirror.groups import GROUP
 from networking_calico.mirror.object_type import Backends, ForScan, ObjectType, Records, following
-from networking_calico.mirror.security_groups import GROUP
 from networking_calico.model import bindings, labels
-from networking_calico.model.carryover import Carryover
-from networking_calico.model.endpoints import ALLOW_ALL_PROFILE, EndpointTranslator
+from networking_calico.model.endpoints import ALLOW_ALL_PROFILE, Carryover, EndpointTranslator
 from networking_calico.model.keys import Keyspace, Kind
-from networking_calico.model.notices import Code, Notice
-from networking_calico.model.plan import Plan, Sides, plan_objects
+from networking_calico.model.plan import Code, Notice, Plan, Sides, Target, plan_objects, scope_of
 from networking_calico.model.records import Port
 from networking_calico.model.resources import Resource
-from networking_calico.model.targets import Target, scope_of
-from networking_calico.sources import neighbours, objects, relations, rivals
+from networking_calico.sources import objects, relations, rivals
 from networking_calico.sources import schema as s
-from networking_calico.sources.projects import Lookup
+from networking_calico.sources.keystone import Lookup
 
 PORT = "port"
 OF_NETWORK = "ports of network"
@@ -167,6 +164,6 @@ PORTS: ObjectType = ObjectType(
         RIVALS_IN_NETWORK: functools.partial(rivals.rivals_behind, s.networks),
         RIVALS_OF_ROUTER: functools.partial(rivals.rivals_behind, s.routers),
     },
-    neighbours=neighbours.of_ports,
+    neighbours=relations.projects_around_ports,
     needs=_groups,
 )

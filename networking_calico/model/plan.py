@@ -1,21 +1,70 @@
-"""The plan: what differs between the two sides, as a plain value. Made without I/O."""
+"""The reconciler's plain values: where to look, what differs there, and what to warn of."""
 
 import dataclasses
 import datetime
 import enum
 import operator
 import traceback
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any, NamedTuple
 
 from networking_calico.model import compare, resources
 from networking_calico.model.compare import Difference
 from networking_calico.model.keys import EtcdKey, Keyspace
-from networking_calico.model.notices import Code, Notice
 from networking_calico.model.resources import Resource, Stored
-from networking_calico.model.targets import Target
+
+# An endpoint's key begins with its host, so a port's ID alone doesn't find its old keys. A target
+# of this kind names a key, and brings that key's object into scope too.
+KEY = "key"
+
 
 Translate = Callable[[Any, list[str]], list[Resource]]
+
+
+class Target(NamedTuple):
+    """One thing to look at. Its kind is stored with pending work, and appears in log lines."""
+
+    kind: str
+    id: str
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.id}"
+
+
+Scope = frozenset[Target]
+
+
+def scope_of(kind: str, ids: Iterable[str]) -> Scope:
+    return frozenset(Target(kind, each) for each in ids)
+
+
+def ids_in(scope: Iterable[Target], kind: str) -> set[str]:
+    return {target.id for target in scope if target.kind == kind}
+
+
+class Code(enum.Enum):
+    """The kind of notice. Code branches on this, never on the text of the reason."""
+
+    WARNING = enum.auto()
+    SHARED_CAUSE = enum.auto()  # one warning stands for many ports
+    UNKNOWN_OBJECT = enum.auto()  # neither side knows what an operator has named
+    BUG = enum.auto()  # the reason is a traceback, and the object keeps its keys
+    UNSETTLED = enum.auto()  # a key was still changing after the last round
+
+
+class Notice(NamedTuple):
+    object_type: str
+    id: str
+    reason: str
+    code: Code = Code.WARNING
+    others: int = 0  # how many more ports share the cause
+
+    @property
+    def full_reason(self) -> str:
+        return f"{self.reason} (and {self.others} more ports)" if self.others else self.reason
+
+    def __str__(self) -> str:
+        return f"{self.object_type.replace('_', ' ')} {self.id}: {self.full_reason}"
 
 
 class Action(str, enum.Enum):

@@ -6,27 +6,45 @@ in etcd or still in the table.
 
 import functools
 import math
+import threading
+import time
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import NamedTuple
 
-from networking_calico import mirror, retry
-from networking_calico.errors import Error
-from networking_calico.etcd.gate import UnpairedError
+import cachetools
+
+from networking_calico import mirror
+from networking_calico.etcd.client import UnpairedError
 from networking_calico.mirror.object_type import Backends
-from networking_calico.model.targets import KEY, Scope, Target
-from networking_calico.pending import precedence
-from networking_calico.pending.backlog_log import BacklogLog, RequestChangeLog
-from networking_calico.pending.handover import Handover
-from networking_calico.pending.precedence import Precedence
-from networking_calico.pending.rows import Row, new_row
-from networking_calico.pending.table import PendingTable
-from networking_calico.pending.triage import Triage
-from networking_calico.reconciler import change_log
-from networking_calico.reconciler.isolation import isolate
-from networking_calico.reconciler.outcome import HELD, Outcome
-from networking_calico.reconciler.reconciler import Reconciliation, failure
-from networking_calico.reconciler.scope import object_of
+from networking_calico.model.plan import KEY, Scope, Target, scope_of
+from networking_calico.pending.log import BacklogLog, RequestChangeLog
+from networking_calico.pending.revocations import FOR_LARGE_WORK, FOR_SMALL_WORK, RevocationsFirst
+from networking_calico.pending.sizing import Triage
+from networking_calico.pending.table import Lane, PendingTable, Row, new_row
+from networking_calico.reconciler.outcome import HELD, Outcome, as_error
+from networking_calico.reconciler.reconciler import Reconciliation, failure, isolate
+from networking_calico.reconciler.scope import PAGE_SIZE, find_keys_of_ports, object_of
+from networking_calico.util import threads
+from networking_calico.util.errors import Error
+from networking_calico.util.threads import Throttle
+
+# Longer than a drain. This only frees the entries of rows that another server took.
+_KEEP_SECONDS = 600
+
+
+HOOK_WAIT_SECONDS = 2
+# A worker leaves a new row to its hook for this long.
+GRACE_SECONDS = 5
+
+_BATCHES_AT_ONCE = 12
+# A circuit breaker. After one timeout, this process's API calls stop waiting for etcd for this
+# long, or until a batch succeeds.
+_BREAKER_SECONDS = 10
+_NO_ANSWER = f"no answer within {HOOK_WAIT_SECONDS} s"
+
+
+_IDLE_SUMMARY_SECONDS = 5
 
 
 class Batch(NamedTuple):
@@ -101,7 +119,7 @@ class Processor:
         for row in self._rows_for(left, rows):
             self.backlog_log.deferred([row], left)
             attempts = row.attempts + 1
-            delay = math.ceil(retry.back_off(attempts))
+            delay = math.ceil(threads.back_off(attempts))
             again.append(row.renewed(attempts=attempts, last_error=left[row.target], delay=delay))
             if row.target not in to_retry:
                 # Its losses are written. The thread for large work may take more revocations along.
@@ -117,12 +135,14 @@ class Processor:
 
     def as_error(self, fault: Exception, rows: Collection[Row]) -> Error:
         is_repeat = all(row.last_error for row in rows)
-        return change_log.as_error(fault, RequestChangeLog.actor, is_repeat=is_repeat)
+        return as_error(fault, RequestChangeLog.actor, is_repeat=is_repeat)
 
     def _reconciliation(self, rows: Sequence[Row], scope: Scope) -> Reconciliation:
-        limits = precedence.FOR_LARGE_WORK if rows and rows[0].large else precedence.FOR_SMALL_WORK
+        limits = FOR_LARGE_WORK if rows and rows[0].large else FOR_SMALL_WORK
         as_error = functools.partial(self.as_error, rows=rows)
-        return Reconciliation(self.backends, scope, Precedence(self.backends, limits), as_error)
+        return Reconciliation(
+            self.backends, scope, RevocationsFirst(self.backends, limits), as_error
+        )
 
     def _rows_for(self, targets: Collection[Target], rows: Sequence[Row]) -> list[Row]:
         """The reconciler may have found targets of its own, such as keys that it tried to write."""
@@ -159,3 +179,131 @@ class Processor:
 def _without_fan_outs(rows: Sequence[Row]) -> list[Row]:
     """A fan-out that is still in a batch has expanded to no new object."""
     return [row for row in rows if row.target.kind not in mirror.FAN_OUT_KINDS]
+
+
+class Handover:
+    """Covers all closing rows at once, or all rows, so a drain seldom lists the keys.
+
+    Threads may share it.
+    """
+
+    def __init__(self, backends: Backends, table: PendingTable) -> None:
+        self._backends = backends
+        self._table = table
+        self._lock = threading.Lock()
+        # By a row's ID and attempts: its port's keys, if a writer may have left one unrecorded.
+        self._keys: cachetools.TTLCache[tuple[str, int], Collection[str]] = cachetools.TTLCache(
+            math.inf, _KEEP_SECONDS
+        )
+
+    def take_over(self, rows: Collection[Row]) -> Scope:
+        """Stop those writers. Returns the keys that they may have left."""
+        if not (attempted := [row for row in rows if row.attempts]):
+            return Scope()
+        with self._lock:
+            known = [self._keys.pop((row.id, row.attempts), None) for row in attempted]
+        if None not in known:
+            return scope_of(KEY, (key for own in known for key in own or ()))
+
+        others = self._table.attempted_and_due(only_closing=all(r.closes_for for r in attempted))
+        found = self._fence_and_list([*attempted, *others])
+        with self._lock:
+            self._keys.update({(row.id, row.attempts): found[row] for row in others})
+        return scope_of(KEY, (key for row in attempted for key in found[row]))
+
+    def _fence_and_list(self, rows: Collection[Row]) -> dict[Row, Collection[str]]:
+        # Raise the fence, so that an earlier writer's delayed creates fail. Then list the ports'
+        # keys: if it died before its check, it may have left one that no row names.
+        self._backends.store.raise_fence()
+        in_doubt = {row: self._port_of(row.target) for row in rows if row.is_in_doubt}
+        by_port = defaultdict(list)
+        for key in find_keys_of_ports(self._backends, set(in_doubt.values()) - {""}):
+            by_port[self._backends.keyspace.parse(key).owner].append(key)
+        return {row: by_port.get(in_doubt.get(row, ""), ()) for row in rows}
+
+    def _port_of(self, target: Target) -> str:
+        keyspace = self._backends.keyspace
+        if target.kind == KEY and keyspace.owns(target.id):
+            object_type, object_id = object_of(target, keyspace)
+            return object_id if object_type is mirror.PORTS else ""
+        return target.id if target.kind == mirror.PORTS.target_kind else ""
+
+
+class Hooks:
+    """One for each process. Whatever it doesn't finish stays in the table, for a worker."""
+
+    def __init__(self, processor: Processor) -> None:
+        self._processor = processor
+        self._slots = threading.Semaphore(_BATCHES_AT_ONCE)
+        self._waits_again_at = 0.0
+
+    def run(self, find_rows: Callable[[], Sequence[Row]], known_rows: Sequence[Row]) -> None:
+        """Return once etcd is right, or can't be waited for.
+
+        The batch runs on a thread of its own, which calls ``find_rows``. ``known_rows`` are named
+        in the log if it takes too long.
+        """
+        now = time.monotonic()
+        seconds = HOOK_WAIT_SECONDS if now >= self._waits_again_at else 0
+        written, gave_up = threading.Event(), threading.Event()
+        if self._slots.acquire(timeout=seconds):
+            try:
+                threads.start(self._process, find_rows, known_rows, written, gave_up)
+            except RuntimeError as fault:  # The process is out of threads.
+                self._slots.release()
+                self._defer(known_rows, str(fault))
+                return
+            if not seconds or written.wait(now + seconds - time.monotonic()):
+                return
+        self._defer(known_rows, _NO_ANSWER)
+        gave_up.set()
+        self._waits_again_at = time.monotonic() + _BREAKER_SECONDS
+
+    def _process(
+        self,
+        find_rows: Callable[[], Sequence[Row]],
+        known_rows: Sequence[Row],
+        written: threading.Event,
+        gave_up: threading.Event,
+    ) -> None:
+        processor = self._processor
+        try:
+            batch = processor.write(find_rows())
+            written.set()
+            if batch.rows and not processor.finish(batch):
+                self._waits_again_at = 0
+                if gave_up.is_set():
+                    processor.backlog_log.succeeded(late=[row.target for row in batch.rows])
+                    processor.sum_up()
+        except Exception as fault:  # noqa: BLE001 - the rows are still there
+            self._defer(known_rows, str(processor.as_error(fault, known_rows)))
+        finally:
+            written.set()
+            self._slots.release()
+
+    def _defer(self, rows: Sequence[Row], reason: str) -> None:
+        self._processor.backlog_log.deferred(rows, {row.target: reason for row in rows})
+
+
+class Taker:
+    """Works on one share of the table. Any number may run, on any servers."""
+
+    def __init__(self, processor: Processor, share: Lane, is_over: Callable[[], bool]) -> None:
+        self._processor = processor
+        self._share = share
+        self._is_over = is_over
+        self._summaries = Throttle(_IDLE_SUMMARY_SECONDS)
+
+    def step(self) -> None:
+        """Work until nothing is due. Raises a fault that would stop the next batch too."""
+        processor = self._processor
+        while not self._is_over() and (rows := processor.table.take_due(self._share, PAGE_SIZE)):
+            # A revocation is not to wait for the reads that the rest of its batch needs.
+            closing = [row for row in rows if row.closes_for]
+            others = [row for row in rows if not row.closes_for]
+            errors = [processor.process(part) for part in (closing, others) if part]
+            processor.sum_up()
+            if error := next(filter(None, errors), None):
+                raise error
+        if self._share is Lane.SMALL and self._summaries.is_due():
+            processor.sum_up()

@@ -7,11 +7,11 @@ import cachetools
 from oslo_config import cfg
 from oslo_middleware.healthcheck import pluginbase
 
-from networking_calico.config import load_settings
-from networking_calico.db.database import Database
-from networking_calico.db.engine import engine_from
-from networking_calico.diagnosis import health_views, probe
-from networking_calico.diagnosis.checks import Health, Level
+from networking_calico.config.settings import load_settings
+from networking_calico.db.database import Database, engine_from
+from networking_calico.health import output
+from networking_calico.health.driver import Health, Level
+from networking_calico.health.run import DEADLINE_SECONDS, examine
 
 # The URL needs no login, so a flood of requests must not become a flood of queries.
 _CACHE_SECONDS = 5
@@ -29,15 +29,13 @@ class CalicoHealthcheck(pluginbase.HealthcheckBaseExtension):
         with self._lock:
             if (health := self._latest.get(None)) is None:
                 health = self._latest[None] = _examine(cfg.CONF)
-        return pluginbase.HealthcheckResult(
-            health.level < Level.CRITICAL, health_views.headline(health)
-        )
+        return pluginbase.HealthcheckResult(health.level < Level.CRITICAL, output.headline(health))
 
 
 def _examine(conf: cfg.ConfigOpts) -> Health:
-    engine = engine_from(conf, timeout=probe.DEADLINE_SECONDS)
+    engine = engine_from(conf, timeout=DEADLINE_SECONDS)
     try:
         # The files are not reviewed: anyone could then make us try a login at Keystone.
-        return probe.examine(load_settings(conf), Database(engine))
+        return examine(load_settings(conf), Database(engine))
     finally:
         engine.dispose()

@@ -1,16 +1,52 @@
-"""What a selector can pick: endpoints and network sets."""
+"""What a selector can pick: endpoints and network sets. Whether it does may be unsure."""
 
 import dataclasses
 import ipaddress
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple
 
 from networking_calico.model import addresses, keys
 from networking_calico.model.resources import Json, section
 from networking_calico.policy.selectors import NAMESPACE_LABEL, Labels
-from networking_calico.policy.truth import Truth, Unsure
 
 Address = ipaddress.IPv4Address | ipaddress.IPv6Address
+
+
+class Unsure(NamedTuple):
+    """It depends on something that is not evaluated."""
+
+    reason: str
+
+
+Truth = bool | Unsure
+
+
+def all_of(truths: Iterable[Truth]) -> Truth:
+    result: Truth = True
+    for truth in truths:
+        if truth is False:
+            return False
+        if result is True:
+            result = truth
+    return result
+
+
+def any_of(truths: Iterable[Truth]) -> Truth:
+    result: Truth = False
+    for truth in truths:
+        if truth is True:
+            return True
+        if result is False:
+            result = truth
+    return result
+
+
+def negated(truth: Truth) -> Truth:
+    return truth if isinstance(truth, Unsure) else not truth
+
+
+def reason_of(truth: Truth) -> str:
+    return truth.reason if isinstance(truth, Unsure) else ""
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

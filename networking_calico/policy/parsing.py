@@ -12,20 +12,21 @@ from typing import Any
 
 from networking_calico.model import addresses, keys, protocols
 from networking_calico.model.resources import Json, section
-from networking_calico.policy import packets
+from networking_calico.policy.holders import Truth, Unsure, all_of
 from networking_calico.policy.rules import (
     DEFAULT_TIER,
     DIRECTIONS,
-    Action,
+    PINGS,
+    WITH_PORTS,
     Icmp,
     Peers,
     Policy,
+    PolicyRule,
     Ports,
-    Rule,
+    RuleAction,
     Tier,
 )
 from networking_calico.policy.selectors import BadSelectorError, HugeSelectorError, Selector
-from networking_calico.policy.truth import Truth, Unsure, all_of
 
 _PROTOCOLS = MappingProxyType(
     {
@@ -99,13 +100,13 @@ class PolicyParser:
             return Policy(name, namespace, None, None, selector, {}, ignored_because=str(error))
         except _UnreadableError as error:
             unsure = Unsure(f"it can't be read: {error}")
-            anything = dict.fromkeys(DIRECTIONS, (Rule({}, None, other_criteria=unsure),))
+            anything = dict.fromkeys(DIRECTIONS, (PolicyRule({}, None, other_criteria=unsure),))
             return Policy(name, namespace, None, None, selector, anything, unsure)
         return Policy(name, namespace, tier, order, selector, used, all_of(in_force))
 
     def _rules(
         self, spec: Json, direction: str, namespace: str, in_force: list[Truth]
-    ) -> tuple[Rule, ...]:
+    ) -> tuple[PolicyRule, ...]:
         """A rule that can't be read adds a doubt to ``in_force``: it may void the policy."""
         rules = []
         for number, stored in enumerate(_field(spec, direction, list) or (), 1):
@@ -116,10 +117,10 @@ class PolicyParser:
             except (HugeSelectorError, _UnreadableError) as error:
                 unsure = Unsure(f"its {direction} rule {number} can't be read: {error}")
                 in_force.append(unsure)
-                rules.append(Rule(section(stored), None, other_criteria=unsure))
+                rules.append(PolicyRule(section(stored), None, other_criteria=unsure))
         return tuple(rules)
 
-    def rule(self, stored: Any, namespace: str) -> Rule:
+    def rule(self, stored: Any, namespace: str) -> PolicyRule:
         if not isinstance(stored, dict):
             raise _UnreadableError("it is no JSON object")
         source = _field(stored, "source", dict) or {}
@@ -132,9 +133,9 @@ class PolicyParser:
             _only_known(source, _PEER_FIELDS, "its source."),
             _only_known(destination, _PEER_FIELDS | {"ports", "notPorts"}, "its destination."),
         )
-        return Rule(
+        return PolicyRule(
             stored,
-            _action(stored.get("action"), Action),
+            _action(stored.get("action"), RuleAction),
             version,
             protocol,
             _protocol(stored, "notProtocol"),
@@ -163,7 +164,7 @@ def tier_of(key: str, document: Json | None) -> Tier:
     try:
         if document is None:
             raise _UnreadableError("it is no JSON object")
-        action = _action(spec.get("defaultAction") or "Deny", (Action.DENY, Action.PASS))
+        action = _action(spec.get("defaultAction") or "Deny", (RuleAction.DENY, RuleAction.PASS))
         return Tier(name, _order(spec), action, has_resource=True)
     except _UnreadableError as error:
         return Tier(name, doubt=f"Tier {name} can't be read: {error}")
@@ -194,7 +195,7 @@ def _directions(spec: Json) -> Iterable[str]:
     return [each.lower() for each in types]
 
 
-def _action(value: Any, choices: Iterable[Action]) -> Action:
+def _action(value: Any, choices: Iterable[RuleAction]) -> RuleAction:
     for action in choices:
         if action.value == value:
             return action
@@ -221,7 +222,7 @@ def _icmp(rule: Json, name: str, protocol: int | None) -> Icmp | None:
         return None
     if icmp_type is None or not (0 <= icmp_type <= 254 and 0 <= (code or 0) <= 255):
         raise _InvalidError(f"{name} needs a type from 0 to 254, and any code from 0 to 255")
-    if protocol not in packets.PINGS:
+    if protocol not in PINGS:
         raise _UnreadableError(f"{name} needs the protocol ICMP or ICMPv6")
     return Icmp(icmp_type, code)
 
@@ -240,7 +241,7 @@ def _ports(side: Json, name: str, protocol: int | None) -> Ports | None:
             raise _UnreadableError(f"{each!r} is no port")
     if ranges and protocol is None:
         raise _UnreadableError(f"{name} needs a protocol")
-    if ranges and protocol not in packets.WITH_PORTS:
+    if ranges and protocol not in WITH_PORTS:
         raise _InvalidError(f"protocol {protocol} has no ports")
     return Ports(tuple(ranges), tuple(names)) if ranges or names else None
 

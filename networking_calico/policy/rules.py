@@ -1,4 +1,4 @@
-"""Tiers, policies and rules, and whether a rule matches a packet."""
+"""A packet, and the rules, policies and tiers that decide on it."""
 
 import dataclasses
 import enum
@@ -6,20 +6,55 @@ import functools
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from networking_calico.model import keys
+from networking_calico.model import keys, protocols
 from networking_calico.model.addresses import Network
 from networking_calico.model.resources import Json
-from networking_calico.policy.holders import Address, Endpoint, Holder
-from networking_calico.policy.packets import Packet
+from networking_calico.policy.holders import (
+    Address,
+    Endpoint,
+    Holder,
+    Truth,
+    Unsure,
+    all_of,
+    any_of,
+    negated,
+)
 from networking_calico.policy.selectors import NAMESPACE_LABEL, Labels, Selector
-from networking_calico.policy.truth import Truth, Unsure, all_of, any_of, negated
+
+WITH_PORTS = (protocols.TCP, protocols.UDP, protocols.SCTP)
+PINGS = (protocols.ICMP, protocols.ICMPV6)
+
 
 INGRESS, EGRESS = DIRECTIONS = ("ingress", "egress")
 DEFAULT_TIER = "default"
 NO_PORT = Unsure("it depends on the port: give --port")
 
 
-class Action(str, enum.Enum):
+class Packet(NamedTuple):
+    """The addresses are canonical, and of one family. An ICMP packet is a ping."""
+
+    source: str
+    destination: str
+    protocol: int
+    port: int | None = None  # the destination's; None if it may be any
+
+    @property
+    def version(self) -> int:
+        return 6 if ":" in self.source else 4
+
+    @property
+    def icmp_type(self) -> int:
+        return 128 if self.protocol == protocols.ICMPV6 else 8
+
+
+def packet_of(source: str, destination: str, protocol: int, port: int | None) -> Packet:
+    """Either number for ICMP stands for the ICMP of the addresses' family."""
+    if protocol in PINGS:
+        protocol = protocols.ICMPV6 if ":" in source else protocols.ICMP
+    return Packet(source, destination, protocol, port)
+
+
+class RuleAction(str, enum.Enum):
     ALLOW = "Allow"
     DENY = "Deny"
     PASS = "Pass"
@@ -87,11 +122,11 @@ class Peers:
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Rule:
+class PolicyRule:
     """A criterion that is None matches everything."""
 
     stored: Json
-    action: Action | None  # None if it can't be read
+    action: RuleAction | None  # None if it can't be read
     ip_version: int | None = None
     protocol: int | None = None
     not_protocol: int | None = None
@@ -125,7 +160,7 @@ class Policy:
     tier: str | None  # None if it can't be read
     order: float | None
     selector: Selector
-    rules: Mapping[str, tuple[Rule, ...]]  # for each direction in its ``types``
+    rules: Mapping[str, tuple[PolicyRule, ...]]  # for each direction in its ``types``
     is_in_force: Truth = True  # unsure if more than its selector decides that
     ignored_because: str = ""  # why Felix drops it
 
@@ -151,6 +186,6 @@ class Policy:
 class Tier(NamedTuple):
     name: str
     order: float | None = None
-    default_action: Action = Action.DENY
+    default_action: RuleAction = RuleAction.DENY
     has_resource: bool = False
     doubt: str = ""  # set if its place or its default action is not known

@@ -9,7 +9,7 @@ from types import MappingProxyType
 
 import pyparsing as pp
 
-from networking_calico.errors import InputError
+from networking_calico.util.errors import InputError
 
 MAX_LENGTH = 16_384
 MAX_DEPTH = 20  # of parentheses

@@ -5,12 +5,15 @@ from typing import Any
 
 from networking_calico.model import protocols
 from networking_calico.model.resources import Json, section
-from networking_calico.policy import packets
 from networking_calico.policy.holders import strings
-from networking_calico.policy.packets import Packet
-from networking_calico.policy.rules import Action, Rule
+from networking_calico.policy.rules import PINGS, WITH_PORTS, Packet, PolicyRule, RuleAction
 
-_VERBS = {Action.ALLOW: "allows", Action.DENY: "denies", Action.PASS: "passes", Action.LOG: "logs"}
+_VERBS = {
+    RuleAction.ALLOW: "allows",
+    RuleAction.DENY: "denies",
+    RuleAction.PASS: "passes",
+    RuleAction.LOG: "logs",
+}
 _MEMBERS_SHOWN = 5
 
 
@@ -24,14 +27,14 @@ def protocol_name(number: int) -> str:
 def of_packet(packet: Packet) -> str:
     name = protocol_name(packet.protocol)
     ends = f"from {packet.source} to {packet.destination}"
-    if packet.protocol in packets.PINGS:
+    if packet.protocol in PINGS:
         return f"a ping {ends}"
-    if packet.protocol in packets.WITH_PORTS:
+    if packet.protocol in WITH_PORTS:
         return f"{name} {ends}, {f'port {packet.port}' if packet.port else 'any port'}"
     return f"protocol {name} {ends}"
 
 
-def of_rule(rule: Rule) -> str:
+def of_rule(rule: PolicyRule) -> str:
     """Such as "denies TCP port 25 to outside 10.0.0.0/8"."""
     if rule.action is None:
         return "can't be read"
@@ -39,12 +42,12 @@ def of_rule(rule: Rule) -> str:
     for preposition, field in (("from", "source"), ("to", "destination")):
         if peers := list(_peers(section(rule.stored, field))):
             words += [preposition, ", and ".join(peers)]
-    if rule.action is Action.PASS:
+    if rule.action is RuleAction.PASS:
         words.append("on to the next tier")
     return " ".join(words)
 
 
-def _traffic(rule: Rule) -> Iterator[str]:
+def _traffic(rule: PolicyRule) -> Iterator[str]:
     stored = rule.stored
     if rule.ip_version:
         yield f"IPv{rule.ip_version}"

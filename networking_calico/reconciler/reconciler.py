@@ -4,24 +4,42 @@ docs/architecture.rst has the numbered rules that this follows, and why they are
 """
 
 import dataclasses
+import itertools
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 import tenacity
 
 from networking_calico import mirror
-from networking_calico.errors import Error
-from networking_calico.etcd.refusals import RevisionGoneError, WrongEtcdError
-from networking_calico.mirror.object_type import Backends
-from networking_calico.model.keys import EtcdKey
-from networking_calico.model.notices import Code, Notice
-from networking_calico.model.order import WriteOrder
-from networking_calico.model.plan import Action, Change
-from networking_calico.model.targets import KEY, Scope, Target, scope_of
-from networking_calico.reconciler import reader, writer
-from networking_calico.reconciler.outcome import Outcome
+from networking_calico.etcd.errors import FullError, RevisionGoneError, WrongEtcdError
+from networking_calico.etcd.store import Store, Write
+from networking_calico.mirror.object_type import Backends, ObjectType, Readable, Records
+from networking_calico.model.keys import EtcdKey, Keyspace
+from networking_calico.model.plan import (
+    KEY,
+    Action,
+    Change,
+    Code,
+    Notice,
+    Scope,
+    Sides,
+    Target,
+    scope_of,
+)
+from networking_calico.model.write_order import WriteOrder, WriteStep
+from networking_calico.reconciler.outcome import (
+    COMPARE,
+    ETCD_READ,
+    NEUTRON_READ,
+    WRITE,
+    Miss,
+    Outcome,
+    Stopwatch,
+)
 from networking_calico.reconciler.scope import object_of
-from networking_calico.reconciler.stopwatch import COMPARE, Stopwatch
+from networking_calico.util import threads
+from networking_calico.util.errors import Error, StoppedError, UnavailableError
 
 MAX_ROUNDS = 8
 
@@ -39,6 +57,28 @@ _UNSETTLED = f"it was still changing after {MAX_ROUNDS} rounds"
 # Called before traffic is opened, with the objects that would gain and the scope that was read. It
 # may close traffic outside that scope. Its outcome has those changes, and the objects to hold back.
 BeforeOpening = Callable[[Scope, Scope], Outcome]
+
+
+# Above this many keys, listing the few LiveMigrations is cheaper than asking for each port's.
+_LIST_MIGRATIONS_ABOVE_KEYS = 64
+
+
+# Enough to keep etcd busy, and few enough to leave room for hooks.
+_BATCHES_UNDER_WAY = 2
+
+
+# Enough to find two objects in a page. With more failures, the cause is probably a general one.
+_MOST_FAILURES = 20
+_GENERAL_FAULTS = (UnavailableError, FullError, StoppedError)
+
+
+class _BothSides(NamedTuple):
+    """Neutron's and etcd's data for a scope. A stored key's object is gone if it has no record."""
+
+    revision: int
+    sides: Mapping[ObjectType, Sides]
+    unreadable: tuple[Notice, ...]  # objects that are left out of ``sides``, with their keys
+    lacking: Scope  # what the scope's resources depend on, and etcd doesn't have
 
 
 def hold_nothing(_gaining: Scope, _scope: Scope) -> Outcome:
@@ -118,7 +158,7 @@ class Reconciliation:
             records = reading.sides[mirror.TYPE_OF_KIND[key.kind]].records
             self._unchecked[key] = records.get(key.owner)
         unanswered_before = store.unanswered
-        written = writer.write(store, steps, reading.revision, self._timed)  # rules 3 and 7
+        written = write_steps(store, steps, reading.revision, self._timed)  # rules 3 and 7
         if store.unanswered != unanswered_before:
             written = dataclasses.replace(written, retry=dict.fromkeys(_scope(keys), _UNANSWERED))
         self._add(written)
@@ -148,7 +188,7 @@ class Reconciliation:
         ids = defaultdict(set)
         for key, object_type in owned.items():
             ids[object_type].add(key.owner)
-        now = reader.read_neutron(self._backends, ids, self._timed)
+        now = _read_neutron(self._backends, ids, self._timed)
         return _scope(
             key
             for key, own in owned.items()
@@ -174,12 +214,12 @@ def failure(scope: Scope, error: Error) -> Outcome:
 
 
 @again_if_etcd_moved_on
-def _plan(backends: Backends, scope: Scope, timed: Stopwatch) -> tuple[reader.Reading, Outcome]:
-    reading = reader.read(backends, scope, timed)
+def _plan(backends: Backends, scope: Scope, timed: Stopwatch) -> tuple[_BothSides, Outcome]:
+    reading = _read_both_sides(backends, scope, timed)
     # Add missing dependencies until there are none: an endpoint's policy may itself need a set.
     while reading.lacking:
         scope |= reading.lacking
-        reading = reader.read(backends, scope, timed)
+        reading = _read_both_sides(backends, scope, timed)
 
     plans = {}
     for object_type, sides in reading.sides.items():
@@ -210,3 +250,135 @@ def _target(change: Change) -> Target:
 
 def _scope(keys: Iterable[EtcdKey]) -> Scope:
     return scope_of(KEY, (each.key for each in keys))
+
+
+def _read_both_sides(backends: Backends, scope: Scope, timed: Stopwatch) -> _BothSides:
+    """Note etcd's revision, then read Neutron, and then etcd as of that revision."""
+    keyspace, store = backends.keyspace, backends.store
+    ids: dict[ObjectType, set[str]] = defaultdict(set)
+    keys: dict[ObjectType, set[str]] = defaultdict(set)
+    for target in scope:
+        object_type, object_id = object_of(target, keyspace)
+        ids[object_type] |= {object_id} - {""}
+        if target.kind == KEY:
+            keys[object_type].add(target.id)
+
+    revision = store.revision()
+    records = _read_neutron(backends, ids, timed)
+
+    sides, lacking, unreadable = {}, set(), list[Notice]()
+    for object_type, (own, faults) in records.items():
+        if faults:
+            unreadable += (Notice(object_type.name, *each, Code.BUG) for each in faults.items())
+            ids[object_type] -= faults.keys()
+            keys[object_type] = {
+                k for k in keys[object_type] if keyspace.parse(k).owner not in faults
+            }
+        wanted = keys[object_type].union(
+            *(object_type.keys_of(keyspace, each, own.get(each)) for each in ids[object_type])
+        )
+        # Check that the dependencies exist in the same request, which saves a hook a round trip.
+        needed = _keys_of_needs(backends, object_type, own, scope)
+        with timed(object_type, ETCD_READ):
+            to_get = _without_absent_migrations(backends, wanted, revision).union(needed)
+            stored = store.get(to_get, revision, without_value=needed)
+        lacking |= {target for key, target in needed.items() if not stored.pop(key, None)}
+        sides[object_type] = Sides(own, stored, wanted)
+    return _BothSides(revision, sides, tuple(unreadable), Scope(lacking))
+
+
+def _read_neutron(
+    backends: Backends, ids: Mapping[ObjectType, Collection[str]], timed: Stopwatch
+) -> dict[ObjectType, Readable]:
+    """In one new transaction, which is closed before this returns."""
+    found = {}
+    with backends.database.snapshot() as snapshot:
+        for object_type in mirror.TYPES_AND_SETTINGS:
+            if object_type in ids:
+                with timed(object_type, NEUTRON_READ):
+                    found[object_type] = object_type.read_each(snapshot, ids[object_type])
+    return found
+
+
+def _keys_of_needs(
+    backends: Backends, object_type: ObjectType, records: Records, scope: Scope
+) -> dict[str, Target]:
+    return {
+        key: target
+        for target in object_type.needs(backends, records)
+        if target not in scope
+        for key in mirror.TYPE_OF_TARGET[target.kind].keys_of(backends.keyspace, target.id, None)
+    }
+
+
+def _without_absent_migrations(backends: Backends, keys: set[str], revision: int) -> set[str]:
+    prefix = backends.keyspace.migrations.prefix
+    migrations = {key for key in keys if key.startswith(prefix)}
+    if len(migrations) <= _LIST_MIGRATIONS_ABOVE_KEYS:
+        return keys
+    return keys - migrations.difference(backends.store.list_keys(prefix, revision))
+
+
+def write_steps(
+    store: Store, steps: Sequence[WriteStep], read_at: int, timed: Stopwatch
+) -> Outcome:
+    """Make each change on condition that its key is as it was at revision ``read_at``.
+
+    After an error no further batch is sent, but those under way are waited for.
+    """
+    changes = [change for step in steps for change in step.changes]
+    misses = {change.etcd_key.key: Miss.NOT_SENT for change in changes}
+    errors: list[Error] = []
+    for step in steps:
+        writes = (
+            Write(each.etcd_key.key, each.new, each.old.revision if each.old else 0, 0, read_at)
+            for each in step.changes
+        )
+        batches = itertools.takewhile(lambda _: not errors, store.batches(writes))
+        with timed(mirror.TYPE_OF_KIND[step.changes[0].etcd_key.kind], WRITE):
+            for batch, commit in threads.overlap(store.commit_each, batches, _BATCHES_UNDER_WAY):
+                try:
+                    written, miss = commit.result(), Miss.LOST_RACE
+                except Error as error:
+                    errors.append(error)
+                    written = set()
+                    miss = Miss.NOT_SENT if isinstance(error, StoppedError) else Miss.FAILED
+                misses |= {each.key: miss for each in batch}
+                for key in written:
+                    del misses[key]
+        if step.closes and any(each.etcd_key.key in misses for each in step.changes):
+            break
+    results = [(change, misses.get(change.etcd_key.key)) for change in changes]
+    return Outcome(
+        changes=tuple(change for change, miss in results if not miss),
+        missed=tuple((change, miss) for change, miss in results if miss),
+        error=errors[0] if errors else None,
+    )
+
+
+def isolate(failed: Outcome, reconcile: Callable[[Scope], Outcome], keyspace: Keyspace) -> Outcome:
+    """Bisect what is to be retried. The result has an error only if the fault is a general one."""
+    if failed.error is None or isinstance(failed.error, _GENERAL_FAULTS):
+        return failed
+    by_object: dict[tuple[str, str], list[Target]] = defaultdict(list)
+    for target in failed.retry:
+        if target.kind not in mirror.FAN_OUT_KINDS:
+            object_type, object_id = object_of(target, keyspace)
+            by_object[object_type.name, object_id].append(target)
+
+    outcome, failures = dataclasses.replace(failed, error=None), 0
+    suspects = [sorted(by_object)]
+    while suspects:
+        objects = suspects.pop()
+        middle = len(objects) // 2
+        for half in (objects[:middle], objects[middle:]) if middle else ():
+            scope = Scope(target for each in half for target in by_object[each])
+            tried = reconcile(scope)
+            others = {target: why for target, why in outcome.retry.items() if target not in scope}
+            outcome = dataclasses.replace(outcome, retry=others).followed_by(tried)
+            if tried.error:
+                failures += 1
+                if isinstance(tried.error, _GENERAL_FAULTS) or failures == _MOST_FAILURES:
+                    return outcome
+                suspects.append(half)
+    return dataclasses.replace(outcome, error=None)

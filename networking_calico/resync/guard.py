@@ -1,9 +1,20 @@
 """The delete guard: stop a resync against the wrong database or region before it writes."""
 
 import dataclasses
+import socket
 from collections import Counter
+from typing import NamedTuple
 
-from networking_calico.errors import Error
+import sqlalchemy as sa
+
+from networking_calico.db import tables
+from networking_calico.db.database import Database
+from networking_calico.db.tables import Now, resyncs
+from networking_calico.etcd.client import Client
+from networking_calico.etcd.errors import DeniedError
+from networking_calico.model.keys import Keyspace
+from networking_calico.pairing.state import MarkerRow, Relation, read_both_sides, relate
+from networking_calico.util.errors import Error
 
 _MANY_KEYS = 50
 _SOME_KEYS = 10
@@ -62,3 +73,48 @@ def wrong_region(totals: Totals) -> RefusedError | None:
         "If the region is right, run calico-resync --allow-mass-delete, which leaves "
         "that region's keys as they are"
     )
+
+
+class LastResync(NamedTuple):
+    finished_at: int
+    host: str
+    occasion: str  # startup, recovery or command
+    changes: int
+    error: str
+
+
+def read_last_resync(database: Database, keyspace: Keyspace) -> LastResync | None:
+    statement = sa.select(*(resyncs.c[name] for name in LastResync._fields))
+    with database.snapshot() as snapshot:
+        rows = snapshot.fetch(statement.where(resyncs.c.namespace == keyspace.namespace))
+    return LastResync._make(rows[0]) if rows else None
+
+
+def record_last_resync(
+    database: Database, keyspace: Keyspace, occasion: str, changes: int, error: Error | None
+) -> None:
+    values = {
+        "finished_at": Now(),
+        "host": tables.storable(socket.gethostname())[:255],
+        "occasion": occasion,
+        "changes": changes,
+        "error": tables.storable(str(error or "")),
+    }
+    own = resyncs.update().where(resyncs.c.namespace == keyspace.namespace)
+    with database.autocommit() as connection, tables.unless_another_wins():
+        if not connection.execute(own.values(**values)).rowcount:
+            connection.execute(resyncs.insert().values(namespace=keyspace.namespace, **values))
+
+
+def why_keep_leftovers(database: Database, client: Client) -> str:
+    """Empty if they may go. A copy of a database has the same IDs, so those prove nothing."""
+    no_region = Keyspace()
+    try:
+        state, [etcd] = read_both_sides(MarkerRow(database, no_region), [client], no_region)
+    except DeniedError:
+        return f"etcd's user may not read {no_region.election_key}"
+    if etcd.leader:
+        return f"another Neutron, on {etcd.leader}, leads the cloud with no region"
+    if relate(state.point, etcd.point) in (Relation.DATABASE_BEHIND, Relation.UNRELATED):
+        return "the cloud with no region is paired with another database"
+    return ""

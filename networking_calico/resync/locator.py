@@ -5,23 +5,24 @@ import itertools
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from networking_calico import background
 from networking_calico.db.database import Snapshot
-from networking_calico.errors import InputError
-from networking_calico.mirror import ADDRESS_GROUPS, PORTS, SECURITY_GROUPS, SUBNETS
+from networking_calico.mirror.groups import ADDRESS_GROUPS, SECURITY_GROUPS
 from networking_calico.mirror.object_type import Backends, ObjectType
+from networking_calico.mirror.ports import PORTS
+from networking_calico.mirror.subnets import SUBNETS
 from networking_calico.model import addresses, labels, resources
 from networking_calico.model.endpoints import NETWORK_ANNOTATION
 from networking_calico.model.keys import Area, parse_endpoint_name
-from networking_calico.model.notices import Code, Notice
+from networking_calico.model.plan import Code, Notice
 from networking_calico.model.records import Subnet
 from networking_calico.model.resources import Json
-from networking_calico.model.text import as_uuid
-from networking_calico.reconciler.scope import find_keys_of_ports
-from networking_calico.reconciler.stopwatch import ETCD_READ, Stopwatch
-from networking_calico.resync.pages import Work
+from networking_calico.reconciler.outcome import ETCD_READ, Stopwatch
+from networking_calico.reconciler.scope import Work, find_keys_of_ports
 from networking_calico.resync.selection import SELECTABLE, Selection
 from networking_calico.sources import objects, relations, rivals, schema, statuses
+from networking_calico.util import threads
+from networking_calico.util.errors import InputError
+from networking_calico.util.text import as_uuid
 
 # The fields of a Selection that also take names, with the tables that have those.
 _TABLES = {
@@ -85,7 +86,7 @@ class Locator:
     def locate(self, chosen: Selection) -> tuple[Work, list[Notice]]:
         """``chosen`` must come from ``with_ids``. The notices name IDs that neither side knows."""
         # Read Neutron in the background, and meanwhile list the keys of the named ports.
-        neutron_read = background.start(self._in_neutron, chosen)
+        neutron_read = threads.start(self._in_neutron, chosen)
         named = set(chosen.ports)
         keys = self._keys_of(named)
         found = neutron_read.result()

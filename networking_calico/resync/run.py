@@ -6,15 +6,11 @@ import threading
 import time
 from collections.abc import Callable, Iterable
 
-from networking_calico import background, mirror
-from networking_calico.errors import InputError
+from networking_calico import mirror
 from networking_calico.mirror.object_type import Backends
 from networking_calico.model import keys
-from networking_calico.model.notices import Code
-from networking_calico.model.plan import Change, Counts
-from networking_calico.model.targets import KEY, Scope, Target, scope_of
-from networking_calico.reconciler.change_log import ChangeLog, as_error
-from networking_calico.reconciler.outcome import Outcome
+from networking_calico.model.plan import KEY, Change, Code, Counts, Scope, Target, scope_of
+from networking_calico.reconciler.outcome import ChangeLog, Outcome, Stopwatch, as_error
 from networking_calico.reconciler.reconciler import (
     BeforeOpening,
     Reconciliation,
@@ -22,14 +18,14 @@ from networking_calico.reconciler.reconciler import (
     hold_nothing,
     preview,
 )
-from networking_calico.reconciler.scope import PAGE_SIZE, types_in
-from networking_calico.reconciler.stopwatch import Stopwatch
-from networking_calico.resync import audit, guard
+from networking_calico.reconciler.scope import PAGE_SIZE, Work, types_in
+from networking_calico.resync import guard
 from networking_calico.resync.locator import Locator
-from networking_calico.resync.pages import Work
-from networking_calico.resync.report import Report, Request
+from networking_calico.resync.report import Report, Request, Tally
 from networking_calico.resync.scan import Progress, Scanner
-from networking_calico.resync.tally import Tally
+from networking_calico.resync.warnings import find_warnings, ports_without_endpoint
+from networking_calico.util import threads
+from networking_calico.util.errors import InputError
 
 # A dry run checks each difference again after these pauses, so that a hook's write in flight is not
 # reported as drift.
@@ -96,7 +92,7 @@ class Resync:
             raise refusal
         self._log.correct(self._scanner.keys_in_sync(drift))
         self._note(Scope(), drift.in_sync)
-        self._note(Scope(), Outcome(notices=audit.warnings(self._backends, None)))
+        self._note(Scope(), Outcome(notices=find_warnings(self._backends, None)))
         return drift.work
 
     def _locate(self) -> Work:
@@ -105,8 +101,8 @@ class Resync:
         selection = locator.with_ids(self._request.selection)
         self._request = dataclasses.replace(self._request, selection=selection)
         work, unknown = locator.locate(selection)
-        without_endpoint = audit.ports_without_endpoint(self._backends, set(selection.ports))
-        others = audit.warnings(self._backends, work.ids[mirror.PORTS])
+        without_endpoint = ports_without_endpoint(self._backends, set(selection.ports))
+        others = find_warnings(self._backends, work.ids[mirror.PORTS])
         self._note(Scope(), Outcome(notices=(*unknown, *without_endpoint, *others)))
         return work
 
@@ -147,7 +143,7 @@ class Resync:
         for types, alike in itertools.groupby(pages, lambda page: types_in(page, keyspace)):
             # Only pages of nothing but ports may overlap: none of them depends on another.
             width = _PAGES_UNDER_WAY if types == {mirror.PORTS} else 1
-            for page, future in background.overlap(reconcile, alike, width):
+            for page, future in threads.overlap(reconcile, alike, width):
                 outcome = future.result()
                 if not outcome.counts:
                     self._tally.leave_unfinished(types)

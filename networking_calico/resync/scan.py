@@ -1,8 +1,15 @@
-"""Compare the whole cloud in bulk, and keep only counts and what differs.
+"""etcd's side of a scan: for each key, a hash of it and a digest of its value's meaning.
+
+Compare the whole cloud in bulk, and keep only counts and what differs.
 
 Each side is read a page at a time, and each resource is reduced to two numbers: a hash of its key,
 and a digest of its meaning. A scan only says where to look. The reconciler reads again whatever
 seems to differ, so a false alarm costs time and nothing else.
+
+Read etcd's side of a scan in a child process.
+
+Decoding is CPU-bound, so two threads would only take turns on the GIL. The child has to be a fork:
+digests use Python's hash(), whose seed differs between unrelated processes.
 """
 
 import array
@@ -10,32 +17,60 @@ import concurrent.futures
 import contextlib
 import dataclasses
 import itertools
+import multiprocessing
+import signal
 import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
-from typing import TypeVar
+from multiprocessing.connection import Connection
+from multiprocessing.process import BaseProcess
+from typing import NamedTuple, TypeVar
 
-from networking_calico import background, mirror
+from networking_calico import mirror
 from networking_calico.db.database import IdRange, Snapshot
-from networking_calico.errors import Error, StoppedError
-from networking_calico.etcd.refusals import DeniedError
+from networking_calico.etcd.client import Client
+from networking_calico.etcd.errors import DeniedError
+from networking_calico.etcd.store import Store
 from networking_calico.mirror.object_type import Backends, ObjectType, Records
-from networking_calico.model import digests, keys
-from networking_calico.model.keys import EtcdKey
-from networking_calico.model.notices import Notice
-from networking_calico.model.plan import Counts
-from networking_calico.reconciler.outcome import Outcome
+from networking_calico.model import compare, keys
+from networking_calico.model.keys import EtcdKey, Keyspace, Kind
+from networking_calico.model.plan import Counts, Notice
+from networking_calico.reconciler.outcome import (
+    COMPARE,
+    ETCD_READ,
+    NEUTRON_READ,
+    Outcome,
+    Stopwatch,
+)
 from networking_calico.reconciler.reconciler import again_if_etcd_moved_on
-from networking_calico.reconciler.stopwatch import COMPARE, ETCD_READ, NEUTRON_READ, Stopwatch
-from networking_calico.resync import etcd_side, second_core
+from networking_calico.reconciler.scope import Work
 from networking_calico.resync.guard import Totals
-from networking_calico.resync.pages import Work
 from networking_calico.sources import relations
+from networking_calico.util import threads
+from networking_calico.util.errors import Error, StoppedError
 
 T = TypeVar("T")
 Progress = Callable[[str, int, int | None], None]  # an activity, how much is done, and of how much
 Digests = Mapping[ObjectType, dict[int, int]]  # of stored values, by the hashes of their keys
+
+
+class DigestPage(NamedTuple):
+    kind: Kind
+    digests: dict[int, int]  # by the hash of the key
+    span: tuple[float, float]  # when it was read, by the monotonic clock
+
+
+def read_digests(store: Store, keyspace: Keyspace, revision: int) -> Iterator[DigestPage]:
+    """Nothing is fetched until the first page is asked for."""
+    end = time.monotonic()
+    for kind, prefix, _ in keyspace.own_areas(mirror.KINDS):
+        for page in store.scan(prefix, revision, mirror.TYPE_OF_KIND[kind].values_per_page):
+            found = {
+                hash(key): compare.digest_of_stored(kind, each.value) for key, each in page.items()
+            }
+            start, end = end, time.monotonic()
+            yield DigestPage(kind, found, (start, end))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -108,11 +143,11 @@ class Scanner:
     def scan(self) -> Drift:
         """Note etcd's revision. Then read Neutron and, meanwhile, etcd as of that revision."""
         revision = self._store.revision()
-        pages = etcd_side.read_pages(self._store, self._keyspace, revision)
+        pages = read_digests(self._store, self._keyspace, revision)
         with contextlib.ExitStack() as child:
             if self._may_fork:
                 self._may_fork = False  # From here on, this process has threads.
-                pages = child.enter_context(second_core.from_child(pages, self._store.client))
+                pages = child.enter_context(from_child(pages, self._store.client))
             self._progress("Reading", 0, None)
             wanted, stored = self._read_both(revision, pages)
         return self._compare(revision, wanted, stored)
@@ -126,10 +161,10 @@ class Scanner:
                     yield key
 
     def _read_both(
-        self, revision: int, pages: Iterator[etcd_side.Page]
+        self, revision: int, pages: Iterator[DigestPage]
     ) -> tuple[dict[ObjectType, _Wanted], Digests]:
         abandoned = threading.Event()
-        etcd_read = background.start(self._read_etcd, pages, abandoned)
+        etcd_read = threads.start(self._read_etcd, pages, abandoned)
         wanted = {object_type: _Wanted() for object_type in mirror.TYPES}
         try:
             for object_type, own in wanted.items():
@@ -159,7 +194,7 @@ class Scanner:
             return False
         return next(self._policies_of_other_regions(), None) is None
 
-    def _read_etcd(self, pages: Iterator[etcd_side.Page], abandoned: threading.Event) -> Digests:
+    def _read_etcd(self, pages: Iterator[DigestPage], abandoned: threading.Event) -> Digests:
         found: dict[ObjectType, dict[int, int]] = {each: {} for each in mirror.TYPES}
         for page in pages:
             object_type = mirror.TYPE_OF_KIND[page.kind]
@@ -199,7 +234,9 @@ class Scanner:
                 problems: list[str] = []
                 try:
                     for resource in translate(record, problems):
-                        digest = 0 if object_id in undecided else digests.of_resource(resource)
+                        digest = (
+                            0 if object_id in undecided else compare.digest_of_resource(resource)
+                        )
                         wanted.add(object_id, resource.etcd_key.key, digest)
                 except Exception:  # noqa: BLE001 - the reconciler meets the bug too, and reports it
                     wanted.broken.add(object_id)
@@ -285,3 +322,56 @@ class Scanner:
 
 def _port_ids(snapshot: Snapshot, ids: IdRange) -> set[str]:
     return relations.existing(snapshot, mirror.PORTS.table, ids)
+
+
+@contextlib.contextmanager
+def from_child(pages: Iterator[DigestPage], client: Client) -> Iterator[Iterator[DigestPage]]:
+    """Iterate ``pages``, which uses ``client``, in a child. Enter before any thread is started."""
+    frozen = client.gate and client.gate.frozen()
+    client.disconnect()  # The two processes must not share a socket.
+    receiver, sender = multiprocessing.Pipe(duplex=False)
+
+    def in_child() -> None:
+        client.gate = frozen
+        _send(pages, sender, receiver)
+
+    child = multiprocessing.get_context("fork").Process(target=in_child, daemon=True)
+    try:
+        with sender:
+            child.start()
+    except OSError as error:
+        raise Error(f"can't start a process to read etcd: {error.strerror}") from None
+    try:
+        yield _received(receiver, child)
+    finally:
+        child.kill()
+        child.join()
+
+
+def _send(pages: Iterator[DigestPage], sender: Connection, receiver: Connection) -> None:
+    """In the child: send each page, then None or the error. Exit quietly if the parent has died."""
+    # Ctrl-C and service managers signal both processes. Leave the response to the parent.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.SIG_IGN)
+    receiver.close()
+    with contextlib.suppress(BrokenPipeError):
+        try:
+            for page in pages:
+                sender.send(page)
+        except Error as error:
+            sender.send(error)
+        else:
+            sender.send(None)
+
+
+def _received(receiver: Connection, child: BaseProcess) -> Iterator[DigestPage]:
+    try:
+        while isinstance(message := receiver.recv(), DigestPage):
+            yield message
+    except (EOFError, OSError):
+        raise Error(
+            f"process {child.pid}, which was reading etcd, has died; if stderr has no traceback, "
+            "check that the machine has not run out of memory"
+        ) from None
+    if message is not None:
+        raise message

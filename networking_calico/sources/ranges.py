@@ -9,8 +9,8 @@ import sqlalchemy as sa
 from sqlalchemy.sql.expression import TableClause
 
 from networking_calico.db.database import Ids, Query, Snapshot
-from networking_calico.model import addresses, bindings, grants
-from networking_calico.model.grants import Allotment, Range, Refusal, SharedPool
+from networking_calico.model import addresses, bindings, ownership
+from networking_calico.model.ownership import Allotment, Range, Refusal, SharedPool
 from networking_calico.sources import relations
 from networking_calico.sources import schema as s
 
@@ -220,7 +220,7 @@ def bad_pairs_among(
         owners[each.address].add(each.project_id)
     for pair, subnet_id in sorted(subnet_of.items()):
         subnet, others = allotments.get(subnet_id), owners[pair.address]
-        if refusal := grants.why_bad_pair(pair.address, pair.project_id, subnet, others):
+        if refusal := ownership.why_bad_pair(pair.address, pair.project_id, subnet, others):
             yield pair, refusal
 
 

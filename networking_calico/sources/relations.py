@@ -1,15 +1,47 @@
 """Find objects by their relation to another object, or by name."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
-from sqlalchemy import exists, select, union_all
+from sqlalchemy import exists, func, select, union_all
 from sqlalchemy.sql.expression import TableClause
 
 from networking_calico.db.database import IdRange, Ids, Query, Snapshot
 from networking_calico.model.bindings import migration_target
 from networking_calico.sources import schema as s
+
+_Projects = Mapping[str, set[str]]
+
+_RULES = s.rules.c
+_PORT_PROJECT, _GROUP_PROJECT, _SET_PROJECT = (
+    func.coalesce(table.c.project_id, "") for table in (s.ports, s.groups, s.address_groups)
+)
+_OF_PORT = Query(select(s.ports.c.id, _PORT_PROJECT))
+_OF_GROUP = [
+    Query(select(s.groups.c.id, _GROUP_PROJECT)),
+    *(
+        Query(select(given, project).where(far_end == table.c.id).distinct())
+        for given, far_end, table, project in (
+            (_RULES.security_group_id, _RULES.remote_group_id, s.groups, _GROUP_PROJECT),
+            (_RULES.remote_group_id, _RULES.security_group_id, s.groups, _GROUP_PROJECT),
+            (
+                _RULES.security_group_id,
+                _RULES.remote_address_group_id,
+                s.address_groups,
+                _SET_PROJECT,
+            ),
+        )
+    ),
+]
+_OF_ADDRESS_GROUP = [
+    Query(select(s.address_groups.c.id, _SET_PROJECT)),
+    Query(
+        select(_RULES.remote_address_group_id, _GROUP_PROJECT)
+        .where(_RULES.security_group_id == s.groups.c.id)
+        .distinct()
+    ),
+]
 
 
 def _pairs(given: Any, found: Any) -> Query:
@@ -134,3 +166,28 @@ def _names(snapshot: Snapshot, table: TableClause) -> Iterator[tuple[str, str | 
         yield from snapshot.rows(query, ids)
         if (after := ids.last) is None:
             return
+
+
+def projects_around_groups(snapshot: Snapshot, ids: Collection[str]) -> _Projects:
+    return _gathered(snapshot, _OF_GROUP, ids)
+
+
+def projects_around_address_groups(snapshot: Snapshot, ids: Collection[str]) -> _Projects:
+    return _gathered(snapshot, _OF_ADDRESS_GROUP, ids)
+
+
+def projects_around_ports(snapshot: Snapshot, ids: Collection[str]) -> _Projects:
+    groups = members(snapshot, GROUPS_OF_PORT, ids)
+    by_group = projects_around_groups(snapshot, set().union(*groups.values()))
+    return {
+        port_id: own.union(*(by_group[each] for each in groups.get(port_id, ())))
+        for port_id, own in members(snapshot, _OF_PORT, ids).items()
+    }
+
+
+def _gathered(snapshot: Snapshot, queries: list[Query], ids: Collection[str]) -> _Projects:
+    found: dict[str, set[str]] = {each: set() for each in ids}
+    for query in queries:
+        for given, project_id in snapshot.rows(query, ids):
+            found[given].add(project_id)
+    return found

@@ -9,7 +9,7 @@ from sqlalchemy.sql.expression import TableClause
 
 from networking_calico.db.database import Ids, Query, Snapshot, in_lists
 from networking_calico.model import addresses, bindings, keys
-from networking_calico.model.claims import Age, Claim, Rank, losses_by_port
+from networking_calico.model.ownership import Age, Claim, Rank, losses_by_port
 from networking_calico.model.records import Loss, Port, Role
 from networking_calico.sources import ranges, relations
 from networking_calico.sources import schema as s

@@ -1,14 +1,21 @@
-"""Read Neutron's view of what Felix reports on: bound ports and agents' heartbeats."""
+"""Read both views of hosts and ports: Neutron's from its tables, and Felix's from etcd.
+
+A report of Felix's has no lease. So a Felix that dies leaves its reports behind, and they must not
+vouch for a later endpoint of the same port on that host, which nothing has programmed.
+"""
 
 import datetime
 from collections import Counter
+from collections.abc import Collection
 from typing import NamedTuple
 
 from sqlalchemy import exists, func, select
 
 from networking_calico.db.database import Ids, Query, Snapshot
+from networking_calico.etcd.store import Store
 from networking_calico.model import bindings, felix, keys
-from networking_calico.model.felix import BoundPort
+from networking_calico.model.felix import BoundPort, ReportKey
+from networking_calico.model.keys import Keyspace
 from networking_calico.sources import schema as s
 
 DRIVER_NAME = "calico"
@@ -114,3 +121,57 @@ def read_heartbeats(snapshot: Snapshot) -> dict[str, datetime.datetime]:
     # SQLite gives text, and the others a datetime.
     rows = snapshot.rows(_HEARTBEATS, None)
     return {host: datetime.datetime.fromisoformat(str(time)) for host, time in rows}
+
+
+class FelixReport(NamedTuple):
+    status: str | None  # None if it is malformed
+    revision: int
+    # Whether the endpoint exists, and is older than this report or than the host's heartbeat.
+    # Felix writes only on a change, so a later heartbeat is all the confirmation that may come.
+    counts: bool
+    # The revision since which both it and the endpoint have existed.
+    since: int
+
+
+def read_reports(
+    store: Store, keyspace: Keyspace, wanted: Collection[ReportKey]
+) -> dict[ReportKey, FelixReport]:
+    """Those of the reports that exist, by one request."""
+    etcd_keys = {key: _etcd_keys(keyspace, key) for key in wanted if key.host}
+    everything = {each for own in etcd_keys.values() for each in own if each}
+    of_reports = {own[0] for own in etcd_keys.values()}
+    found = store.get_entries(everything, without_value=everything - of_reports)
+    reports = {}
+    for key, own in etcd_keys.items():
+        report, heartbeat, endpoint = map(found.get, own)
+        if report:
+            last_word = max(report.revision, heartbeat.revision if heartbeat else 0)
+            reports[key] = FelixReport(
+                felix.parse_status(report.value),
+                report.revision,
+                counts=endpoint is not None and last_word > endpoint.created,
+                since=max(report.created, endpoint.created if endpoint else 0),
+            )
+    return reports
+
+
+def confirmed_by_heartbeat(
+    store: Store, keyspace: Keyspace, host: str, previous_heartbeat: int
+) -> list[ReportKey]:
+    """The host's reports that did not count at the revision of its previous heartbeat."""
+    prefix = keyspace.endpoint_prefix_of(host)
+    created = {
+        ReportKey(*parts): revision
+        for key, revision in store.created_after(prefix, previous_heartbeat).items()
+        if (parts := keys.parse_endpoint_name(key.removeprefix(keyspace.endpoints.prefix)))
+    }
+    by_etcd_key = {felix.status_key(keyspace, key): key for key in created}
+    found = {by_etcd_key[key]: stored for key, stored in store.get(by_etcd_key).items()}
+    return [key for key, stored in found.items() if stored.revision < created[key]]
+
+
+def _etcd_keys(keyspace: Keyspace, key: ReportKey) -> tuple[str, str, str]:
+    """Of the report, its host's heartbeat, and its endpoint; the last is "" if it has no name."""
+    name = keys.endpoint_name(*key)
+    endpoint = keyspace.endpoint(name, key.port_id).key if name else ""
+    return felix.status_key(keyspace, key), felix.heartbeat_key(keyspace, key.host), endpoint

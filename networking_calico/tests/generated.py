@@ -2,7 +2,7 @@
 
 import textwrap
 
-from networking_calico.options import calico_options
+from networking_calico.config.options import calico_options
 from networking_calico.tests import CHECKOUT
 from networking_calico.tests.rig.process import run, script
 

@@ -15,16 +15,15 @@ from neutron_lib import exceptions
 from oslo_log import log
 from sqlalchemy.sql.expression import TableClause
 
-from networking_calico.config import Settings
+from networking_calico.config.settings import Settings
 from networking_calico.db.database import Database, Snapshot
 from networking_calico.db.tables import turns
-from networking_calico.model import bindings, claims, grants
-from networking_calico.model.grants import Grants, Range, Refusal
-from networking_calico.model.text import printable
-from networking_calico.recording import row_changes
-from networking_calico.recording.row_changes import RowChange
+from networking_calico.model import bindings, ownership
+from networking_calico.model.ownership import Grants, Range, Refusal
+from networking_calico.recording.targets import AFFECTS_RIVALS, RowChange
 from networking_calico.sources import ranges, relations, rivals
 from networking_calico.sources import schema as s
+from networking_calico.util.text import printable
 
 LOG = log.getLogger(__name__)
 
@@ -136,7 +135,7 @@ class _Request:
         after = rivals.claims_to(self._own, contested)
         with self._committed() as committed:
             before = rivals.claims_to(committed, contested)
-        for loss in claims.taken_away(before, after):
+        for loss in ownership.taken_away(before, after):
             if loss.winner in port_ids:
                 raise AddressInUseError(
                     f"{loss.address} is in use by another VM, which this request would cut off",
@@ -222,7 +221,7 @@ class _Request:
 
     def _check_gateways(self, subnets: Collection[Range]) -> None:
         for subnet in subnets:
-            _refuse(grants.why_bad_gateway(subnet))
+            _refuse(ownership.why_bad_gateway(subnet))
             gateway = subnet.gateway_ip
             if gateway and ranges.is_held_elsewhere(self._own, gateway, subnet.id):
                 raise in_use_elsewhere(gateway)
@@ -230,10 +229,10 @@ class _Request:
     def _check_overlaps(self, new: Sequence[Range]) -> None:
         with self._committed({_SUBNETS_TURN}) as committed:
             every = {each.id: each for each in (*ranges.read_ranges(committed, None), *new)}
-            suspects = [every[each] for each in grants.overlaps_among(every.values())]
+            suspects = [every[each] for each in ownership.overlaps_among(every.values())]
             routed = ranges.routed_networks(committed, {each.network_id for each in suspects})
         routed.update(each.network_id for each in new)
-        overlaps = grants.overlaps_among(each for each in suspects if each.network_id in routed)
+        overlaps = ownership.overlaps_among(each for each in suspects if each.network_id in routed)
         for subnet in new:
             if other := overlaps.get(subnet.id):
                 raise self._overlap_error(subnet, other)
@@ -251,7 +250,7 @@ class _Request:
 
     def _ports_that_may_gain(self) -> set[str]:
         port_ids = self._written(s.floating_ips, "fixed_port_id")
-        for table, (_, id_column, columns) in row_changes.AFFECTS_RIVALS.items():
+        for table, (_, id_column, columns) in AFFECTS_RIVALS.items():
             if table in (s.ports, s.bindings, s.allocations, s.address_pairs):
                 port_ids.update(each.values[id_column] for each in self._writes(table, *columns))
         for table in (s.networks, s.routers):

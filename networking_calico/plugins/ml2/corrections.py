@@ -11,7 +11,7 @@ from neutron_lib.plugins import directory
 from sqlalchemy import orm
 
 from networking_calico.db.database import Database
-from networking_calico.recording import row_changes
+from networking_calico.recording.targets import TABLES
 from networking_calico.sources import schema
 
 _ACTIVE, _DOWN = constants.FLOATINGIP_STATUS_ACTIVE, constants.FLOATINGIP_STATUS_DOWN
@@ -31,7 +31,7 @@ def correct_old_rows(database: Database) -> None:
 
 def _respell_references(mapper: Any, connection: "sa.Connection", instance: Any) -> None:
     """Store each reference as its object's own ID. Neutron overlooks some rows that don't."""
-    if (table := row_changes.TABLES.get(getattr(mapper.local_table, "name", ""))) is None:
+    if (table := TABLES.get(getattr(mapper.local_table, "name", ""))) is None:
         return
     row = sa.inspect(instance).dict
     for name, value in schema.resolve_references(connection, table, row).items():

@@ -5,21 +5,24 @@ import os
 from typing import Any
 
 from neutron.plugins.ml2.drivers import mech_agent
+from neutron_lib import constants
 from neutron_lib.api.definitions import portbindings
 from neutron_lib.db import api as db_api
+from neutron_lib.db import constants as db_constants
+from neutron_lib.services.qos import base
+from neutron_lib.services.qos import constants as qos
 from oslo_config import cfg
 from oslo_log import log
 from sqlalchemy import orm
 
 from networking_calico.db.database import Database
 from networking_calico.db.upgrade import upgrade_tables
-from networking_calico.errors import Error
 from networking_calico.model import addresses, bindings, felix
 from networking_calico.plugins.ml2 import admission, corrections, ipam, status_writes, workers
-from networking_calico.plugins.ml2.qos_driver import QosDriver
 from networking_calico.plugins.ml2.recorder import Recorder
-from networking_calico.reminders import Reminders
 from networking_calico.sources import statuses
+from networking_calico.util.errors import Error
+from networking_calico.util.threads import Throttle
 from networking_calico.wiring import PendingWork, Wiring
 
 LOG = log.getLogger(__name__)
@@ -48,7 +51,7 @@ class CalicoMechanismDriver(mech_agent.SimpleAgentMechanismDriverBase):
         status_writes.subscribe()
         corrections.subscribe()
         # Neutron tries to bind a port ten times in a row, so log each reason only once.
-        self._reminders = Reminders(seconds=60)
+        self._reminders = Throttle(seconds=60)
         # Otherwise a process whose first query is for ports finds their model incomplete.
         orm.configure_mappers()
 
@@ -122,3 +125,29 @@ class CalicoMechanismDriver(mech_agent.SimpleAgentMechanismDriverBase):
 
 def _short_name(host: str) -> str:
     return host.partition(".")[0].lower()
+
+
+class QosDriver(base.DriverBase):
+    """Registers itself when the QoS plugin loads."""
+
+    def __init__(self) -> None:
+        any_amount = {"type:range": [0, db_constants.DB_INTEGER_MAX_VALUE]}
+        any_direction = {"type:values": constants.VALID_DIRECTIONS}
+        super().__init__(
+            name="calico",
+            vif_types=[portbindings.VIF_TYPE_TAP],
+            vnic_types=[portbindings.VNIC_NORMAL],
+            supported_rules={
+                qos.RULE_TYPE_BANDWIDTH_LIMIT: {
+                    qos.MAX_KBPS: any_amount,
+                    qos.MAX_BURST: any_amount,
+                    qos.DIRECTION: any_direction,
+                },
+                qos.RULE_TYPE_PACKET_RATE_LIMIT: {
+                    qos.MAX_KPPS: any_amount,
+                    qos.MAX_BURST_KPPS: {"type:range": [0, 0]},
+                    qos.DIRECTION: any_direction,
+                },
+            },
+            requires_rpc_notifications=False,
+        )

@@ -7,7 +7,7 @@ from neutron_lib.api.definitions import dhcpagentscheduler, l3
 from oslo_config import cfg
 from oslo_log import log
 
-from networking_calico.sources import ml2_conf
+from networking_calico.config import files
 
 LOG = log.getLogger(__name__)
 
@@ -43,8 +43,8 @@ def _configure_ml2(conf: cfg.ConfigOpts) -> None:
     conf.set_override(
         "project_network_types" if renamed else "tenant_network_types", ["local"], "ml2"
     )
-    ml2_conf.keep_extension_drivers(conf)
-    if losses := ml2_conf.losses(conf):
+    files.keep_extension_drivers(conf)
+    if losses := files.ml2_conf_losses(conf):
         LOG.warning("%s", losses)
     conf.set_override("extension_drivers", _with_qos(conf.ml2.extension_drivers), "ml2")
     conf.set_override("service_plugins", _with_qos(conf.service_plugins))

@@ -18,18 +18,16 @@ from oslo_context import context
 from oslo_log import log
 from sqlalchemy import orm
 
-from networking_calico.config import Settings
+from networking_calico.config.settings import Settings
 from networking_calico.db.tables import storable
-from networking_calico.mirror.address_groups import OF_CHANGED_ADDRESSES
-from networking_calico.model.targets import Target
-from networking_calico.model.text import printable
-from networking_calico.pending.rows import Caller, new_row
-from networking_calico.recording import row_changes
-from networking_calico.recording.bulk_statements import BulkStatement, table_name_of
-from networking_calico.recording.cascades import Cascades
-from networking_calico.recording.row_changes import RowChange
-from networking_calico.recording.transaction_rows import Recording
+from networking_calico.mirror.groups import OF_CHANGED_ADDRESSES
+from networking_calico.model.plan import Target
+from networking_calico.pending.table import Caller, new_row
+from networking_calico.recording.indirect import BulkStatement, Cascades, table_name_of
+from networking_calico.recording.targets import TABLES, RowChange
+from networking_calico.recording.transaction import Recording
 from networking_calico.sources import schema
+from networking_calico.util.text import printable
 from networking_calico.wiring import PendingWork
 
 LOG = log.getLogger(__name__)
@@ -153,7 +151,7 @@ class Recorder:
             return
         if statement.is_delete:
             self._note_bulk_delete(session, connection, statement, many or [one])
-        elif table in row_changes.TABLES:
+        elif table in TABLES:
             transaction.running = BulkStatement(connection, statement, many or [one])
             for change in transaction.running.expected():
                 self._recording(session, connection).expect(change)
@@ -166,11 +164,11 @@ class Recorder:
         parameters: Sequence[Mapping[str, Any]],
     ) -> None:
         table, cascades = table_name_of(statement), self._cascades_of(connection)
-        if table not in row_changes.TABLES and not cascades.referred_columns(table):
+        if table not in TABLES and not cascades.referred_columns(table):
             return
         recording = self._recording(session, connection)
         for deleted in BulkStatement(connection, statement, parameters).expected():
-            if table in row_changes.TABLES:
+            if table in TABLES:
                 recording.note(deleted)
             for change in cascades.changes(connection, table, deleted.values):
                 recording.note(change)
@@ -259,7 +257,7 @@ class Recorder:
 
 
 def _change_of(mapper: Any, instance: Any) -> RowChange | None:
-    table = row_changes.TABLES.get(_table_name(mapper))
+    table = TABLES.get(_table_name(mapper))
     if table is None:
         return None
     state = sa.inspect(instance)

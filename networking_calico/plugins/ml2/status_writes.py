@@ -14,9 +14,9 @@ from neutron_lib.callbacks import events, exceptions, registry, resources
 from neutron_lib.plugins import directory
 from oslo_config import cfg
 
-from networking_calico.errors import Error
 from networking_calico.model.bindings import migration_target
 from networking_calico.model.felix import ACTIVE, AGENT_TYPE, BoundPort, Heartbeat
+from networking_calico.util.errors import Error
 
 _PORT_AS_READ = "calico_port_as_read"
 

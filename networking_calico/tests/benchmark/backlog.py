@@ -5,10 +5,9 @@ import time
 import uuid
 
 from networking_calico.mirror.ports import PORT
-from networking_calico.model.targets import Target
-from networking_calico.pending.rows import new_row
-from networking_calico.pending.table import Share
-from networking_calico.pending.taker import Taker
+from networking_calico.model.plan import Target
+from networking_calico.pending.processor import Taker
+from networking_calico.pending.table import Lane, new_row
 from networking_calico.tests.benchmark import with_neutron
 from networking_calico.tests.benchmark.cost import Cost, cost_of, drivers_work
 from networking_calico.tests.benchmark.figures import Figure
@@ -64,7 +63,7 @@ def _drain(site, work, history):
     site.etcd.compact()
     before, table = site.etcd.revision(), work.processor.table
     _change_ports(site, table, site.cloud.ports, history)
-    cost = cost_of(site, Taker(work.processor, Share.SMALL, lambda: False).step)
+    cost = cost_of(site, Taker(work.processor, Lane.SMALL, lambda: False).step)
     if table.overview().rows or min(site.etcd.revisions(ENDPOINTS).values()) <= before:
         raise RuntimeError(f"The drain left work undone: {table.overview()}")
     return cost

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from networking_calico import wiring
 from networking_calico.commands import configuration
-from networking_calico.commands.resync import arguments
+from networking_calico.commands.resync import parse
 from networking_calico.db import upgrade
 
 
@@ -35,7 +35,7 @@ def cost_of(site, work):
 def drivers_work(site):
     """Yield the `Wiring` and the `PendingWork` that a Neutron process would have."""
     upgrade.upgrade_tables(site.database.engine)
-    sources = arguments.parse(["--config-file", str(site.write_conf())]).sources
+    sources = parse(["--config-file", str(site.write_conf())]).sources
     wired = wiring.Wiring(configuration.load_conf(sources), inside_neutron=True)
     work = wired.pending_work()
     try:

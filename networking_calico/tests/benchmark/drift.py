@@ -4,18 +4,18 @@ import statistics
 import threading
 import time
 
-from networking_calico import background, wiring
-from networking_calico.drift.feed import Feed
-from networking_calico.drift.inspector import Inspector
-from networking_calico.drift.renames import Renames
-from networking_calico.etcd.gate import Gate
-from networking_calico.etcd.history import History
+from networking_calico import wiring
+from networking_calico.drift.detect import Feed, Inspector
+from networking_calico.drift.project_names import Renames
+from networking_calico.etcd.client import Gate
+from networking_calico.etcd.compaction import History
 from networking_calico.reconciler.scope import PAGE_SIZE
 from networking_calico.tests.benchmark import with_neutron
 from networking_calico.tests.benchmark.cost import Cost, cost_of, drivers_work
 from networking_calico.tests.benchmark.figures import Figure
 from networking_calico.tests.rig.keys import ENDPOINTS
 from networking_calico.tests.rig.waiting import eventually
+from networking_calico.util import threads
 
 SIZES = (3000, 30_000)
 REPAIR_MS = 30_000
@@ -66,7 +66,7 @@ def _rebuild_and_watch(site, backends):
         return history.revision_to_keep_from(0, 0) >= last_write
 
     def follow():
-        following = background.start(feed.follow, is_over.is_set)
+        following = threads.start(feed.follow, is_over.is_set)
         eventually(lambda: following.done() or has_caught_up(), 600)
         is_over.set()
         # The feed notices that only when an event comes.

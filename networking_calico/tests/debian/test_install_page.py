@@ -6,7 +6,7 @@ import shlex
 
 import pytest
 
-from networking_calico.commands import layouts
+from networking_calico.config import files
 from networking_calico.tests.debian import page
 from networking_calico.tests.functional.driver.cloud import vm_port_fields
 from networking_calico.tests.rig.process import START_TIMEOUT
@@ -59,7 +59,7 @@ def test_the_commands_read_the_workers_files_in_the_workers_order(cloud):
 
     read = [
         f"{flag}={path.removeprefix(str(cloud.host.root))}"
-        for flag, path in layouts.of_the_services(cloud.host.root)
+        for flag, path in files.read_by_the_services(cloud.host.root)
     ]
 
     assert read == [word for word in started_with if word.startswith("--config-")]

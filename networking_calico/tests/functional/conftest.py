@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from networking_calico.db import upgrade
-from networking_calico.recovery import verdicts
+from networking_calico.pairing import verdicts
 from networking_calico.tests.rig.database import MariaDBDatabases, SQLiteDatabases
 from networking_calico.tests.rig.etcd import Etcd
 from networking_calico.tests.rig.folder import temporary_folder

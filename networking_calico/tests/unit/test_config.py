@@ -6,11 +6,10 @@ import pytest
 from oslo_config import cfg
 from oslo_log import versionutils
 
-from networking_calico import config
-from networking_calico.config import EtcdSettings
-from networking_calico.errors import InputError
+from networking_calico.config.options import calico_options
+from networking_calico.config.settings import EtcdSettings, load_settings
 from networking_calico.model.qos import DirectionOptions
-from networking_calico.options import calico_options
+from networking_calico.util.errors import InputError
 
 DEPRECATED = ["resync_interval_secs", "resync_max_interval_secs"]
 
@@ -33,7 +32,7 @@ def parse(tmp_path):
 
 @pytest.fixture
 def load(parse):
-    return lambda *lines, **format_: config.load_settings(parse(*lines, **format_))
+    return lambda *lines, **format_: load_settings(parse(*lines, **format_))
 
 
 @pytest.mark.parametrize(
@@ -190,7 +189,7 @@ def test_a_deprecated_option_takes_any_value_and_logs_a_notice(load, caplog, mon
 def test_one_configuration_can_be_loaded_twice(parse):
     conf = parse("resync_interval_secs = 60")
 
-    assert config.load_settings(conf).etcd == config.load_settings(conf).etcd
+    assert load_settings(conf).etcd == load_settings(conf).etcd
 
 
 def test_dns_names_are_on_with_exactly_those_of_neutrons_drivers_that_make_them(load):

@@ -5,27 +5,27 @@ import socket
 import pytest
 from oslo_config import cfg
 
-from networking_calico import config
 from networking_calico.commands import configuration
-from networking_calico.commands.resync import arguments
+from networking_calico.commands.resync import parse
+from networking_calico.config.settings import read_again, read_option
 from networking_calico.tests.rig.conf import write_conf
 
 LAYERS = ("default.conf", "default.d/a.conf", "given.conf", "one.d/a.conf", "two.d/a.conf")
 
 
 def from_the_command(*args):
-    return configuration.load_conf(arguments.parse(list(args)).sources)
+    return configuration.load_conf(parse(list(args)).sources)
 
 
 def from_inside_neutron(*args):
     neutrons = cfg.ConfigOpts()
     neutrons(list(args), default_config_files=[], default_config_dirs=[])
-    return config.read_again(neutrons)
+    return read_again(neutrons)
 
 
 def value_of(conf, name):
     conf.register_opt(cfg.StrOpt(name), "section")
-    return config.read_option(conf, "section", name)
+    return read_option(conf, "section", name)
 
 
 @pytest.mark.parametrize(
@@ -47,7 +47,7 @@ def test_the_drivers_copy_has_neutrons_layers_in_neutrons_order(tmp_path, monkey
     neutrons = cfg.ConfigOpts()
     neutrons(args, default_config_files=["default.conf"], default_config_dirs=["default.d"])
 
-    copy = config.read_again(neutrons)
+    copy = read_again(neutrons)
 
     for conf in (neutrons, copy):
         conf.register_opt(cfg.MultiStrOpt("layer"), "section")

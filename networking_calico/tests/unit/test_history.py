@@ -1,4 +1,4 @@
-from networking_calico.etcd.history import History
+from networking_calico.etcd.compaction import History
 from networking_calico.etcd.watch import Event
 from networking_calico.tests.rig.clock import Clock
 

@@ -3,12 +3,13 @@
 import pytest
 from oslo_config import cfg
 
-from networking_calico.commands import configuration, layouts
-from networking_calico.commands.flags import ConfigSources
-from networking_calico.diagnosis import config_files
-from networking_calico.diagnosis.checks import Level
-from networking_calico.errors import InputError
+from networking_calico.commands import configuration
+from networking_calico.commands.console import ConfigSources
+from networking_calico.config import files
+from networking_calico.health.config import review_files
+from networking_calico.health.driver import Level
 from networking_calico.tests.rig.conf import write_conf
+from networking_calico.util.errors import InputError
 
 MAIN = "etc/neutron/neutron.conf"
 ML2 = "etc/neutron/plugins/ml2/ml2_conf.ini"
@@ -27,11 +28,11 @@ RDO = [
 
 
 def load(root):
-    return configuration.load_conf(ConfigSources("test", layouts.of_the_services(root), []))
+    return configuration.load_conf(ConfigSources("test", files.read_by_the_services(root), []))
 
 
 def problems(root):
-    return config_files.review(load(root)).problems
+    return review_files(load(root)).problems
 
 
 @pytest.fixture

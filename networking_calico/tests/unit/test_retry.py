@@ -1,7 +1,7 @@
 import pytest
 
-from networking_calico.errors import Error, UnavailableError
-from networking_calico.retry import repeat
+from networking_calico.util.errors import Error, UnavailableError
+from networking_calico.util.threads import repeat
 
 
 @pytest.mark.parametrize(("fault", "longest"), [(UnavailableError, 5), (Error, 60)])

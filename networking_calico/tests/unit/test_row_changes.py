@@ -1,12 +1,11 @@
 from sqlalchemy.sql.expression import TableClause
 
-from networking_calico.recording import row_changes
-from networking_calico.recording.row_changes import RowChange
+from networking_calico.recording.targets import TABLES, RowChange, targets_of
 from networking_calico.sources import schema
 
 
 def targets(table, updated=None, **values):
-    return set(map(str, row_changes.targets_of(RowChange(table, values, updated))))
+    return set(map(str, targets_of(RowChange(table, values, updated))))
 
 
 def test_every_table_that_a_resource_is_made_from_is_recorded():
@@ -14,7 +13,7 @@ def test_every_table_that_a_resource_is_made_from_is_recorded():
 
     # Two bear on statuses alone, and one only on what the API accepts. An address group's own row
     # has nothing that a set shows, and an object's age never changes.
-    assert read - row_changes.TABLES.keys() == {
+    assert read - TABLES.keys() == {
         "agents",
         "ml2_port_binding_levels",
         "ipallocationpools",
@@ -46,4 +45,4 @@ def test_a_row_that_moves_is_work_for_both_of_its_objects():
     values, old = {"security_group_id": "new"}, {"security_group_id": "old"}
     change = RowChange("securitygrouprules", values, list(old), replaced=old)
 
-    assert set(map(str, row_changes.targets_of(change))) == {"group old", "group new"}
+    assert set(map(str, targets_of(change))) == {"group old", "group new"}

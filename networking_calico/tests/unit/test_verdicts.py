@@ -5,11 +5,9 @@ import json
 import pytest
 
 from networking_calico.db.tables import markers
-from networking_calico.model.pairs import Pair, Point, Relation, mint, relate
 from networking_calico.model.resources import Stored
-from networking_calico.recovery.marker_row import State
-from networking_calico.recovery.sightings import Sighting
-from networking_calico.recovery.verdicts import Judge, Verdict
+from networking_calico.pairing.state import Pair, Point, Relation, Sighting, State, mint, relate
+from networking_calico.pairing.verdicts import Judge, Verdict
 
 OURS = Pair("b", {"": 3, "a": 10})
 

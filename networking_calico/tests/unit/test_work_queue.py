@@ -4,11 +4,11 @@ import threading
 
 import pytest
 
-from networking_calico.errors import Error
+from networking_calico.felix.work_queue import WorkQueue
 from networking_calico.model.felix import Heartbeat
-from networking_calico.status.work_queue import WorkQueue
 from networking_calico.tests.rig.clock import Clock
 from networking_calico.tests.rig.waiting import eventually
+from networking_calico.util.errors import Error
 
 
 class Writer:

@@ -5,7 +5,7 @@ import contextlib
 from oslo_config import cfg
 from oslo_db import options
 
-from networking_calico.db.engine import engine_from
+from networking_calico.db.database import engine_from
 
 
 @contextlib.contextmanager

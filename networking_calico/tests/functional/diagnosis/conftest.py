@@ -9,8 +9,10 @@ from oslo_utils import timeutils
 
 from networking_calico.commands import neutron
 from networking_calico.model.keys import Keyspace
-from networking_calico.recovery.marker import Marker
-from networking_calico.tests.functional.resync.conftest import site, site_with_own_etcd  # noqa: F401
+from networking_calico.pairing.marker import Marker
+from networking_calico.tests.functional.resync.conftest import (
+    site_with_own_etcd,  # noqa: F401
+)
 from networking_calico.tests.rig.felix import Felix
 from networking_calico.tests.rig.keys import ELECTION_KEY
 
@@ -78,5 +80,5 @@ class Healthy:
 
 
 @pytest.fixture
-def healthy(site, capsys):  # noqa: F811
+def healthy(site, capsys):
     return Healthy(site, capsys)

@@ -5,10 +5,11 @@ Each etcd listens on loopback. Some advertise another address, to which nothing 
 
 import pytest
 
-from networking_calico.diagnosis import checks, exposure
-from networking_calico.errors import UnavailableError
+from networking_calico.health import driver, etcd
+from networking_calico.health.etcd import is_loopback, open_urls
 from networking_calico.tests.functional.diagnosis.conftest import Healthy
 from networking_calico.tests.rig.certificates import make_certificates
+from networking_calico.util.errors import UnavailableError
 
 PUBLIC_URL = "http://192.0.2.1:2379"
 
@@ -44,7 +45,7 @@ def test_our_certificate_counts_only_if_etcd_asks_for_it(
     )
     assert access(healthy)["status"] == "ok"
 
-    monkeypatch.setattr(exposure, "is_loopback", lambda _host: False)
+    monkeypatch.setattr(etcd, "is_loopback", lambda _host: False)
 
     assert access(healthy)["status"] == status
 
@@ -54,8 +55,8 @@ def test_silence_does_not_pass_for_a_refusal(site):
     site.etcd.kill()
 
     with pytest.raises(UnavailableError):
-        exposure.open_urls(settings)
-    assert checks.etcd_access([]).level is checks.Level.WARNING
+        open_urls(settings)
+    assert driver.etcd_access([]).level is driver.Level.WARNING
 
 
 @pytest.mark.parametrize(
@@ -69,4 +70,4 @@ def test_silence_does_not_pass_for_a_refusal(site):
     ],
 )
 def test_which_hosts_are_loopback(host, expected):
-    assert exposure.is_loopback(host) is expected
+    assert is_loopback(host) is expected

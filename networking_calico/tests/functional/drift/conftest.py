@@ -7,20 +7,15 @@ import time
 import pytest
 
 from networking_calico import wiring
-from networking_calico.drift import feed
-from networking_calico.drift.repairer import Repairer
+from networking_calico.drift import detect
+from networking_calico.drift.detect import Watcher
+from networking_calico.drift.repair import Repairer
 from networking_calico.drift.table import DriftTable
-from networking_calico.drift.watcher import Watcher
+from networking_calico.etcd.client import Gate
 from networking_calico.etcd.compaction import Compactor
 from networking_calico.etcd.election import Term
-from networking_calico.etcd.gate import Gate
 from networking_calico.tests.functional.pairing.conftest import check
 from networking_calico.tests.functional.pending.conftest import server_on  # noqa: F401
-from networking_calico.tests.functional.resync.conftest import (  # noqa: F401
-    site,
-    site_with_own_etcd,
-    synced,
-)
 from networking_calico.tests.rig.keys import SUBNETS
 from networking_calico.tests.rig.waiting import eventually
 
@@ -84,7 +79,7 @@ class Watched:
 
 @pytest.fixture
 def watched(synced, server_on, capsys, monkeypatch):  # noqa: F811
-    monkeypatch.setattr(feed, "SETTLE_SECONDS", 0)
+    monkeypatch.setattr(detect, "SETTLE_SECONDS", 0)
     cloud = Watched(synced, server_on(synced), capsys)
     yield cloud
     cloud.resign()

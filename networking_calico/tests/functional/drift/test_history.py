@@ -2,7 +2,7 @@
 
 import pytest
 
-from networking_calico.drift import watcher
+from networking_calico.drift import detect
 from networking_calico.tests.rig.etcd_client import CompactedError
 from networking_calico.tests.rig.waiting import eventually
 
@@ -12,7 +12,7 @@ MB = 1_000_000
 @pytest.fixture
 def grown(watched, monkeypatch):
     """An earlier leader had seen 249 MB of history."""
-    monkeypatch.setattr(watcher, "CHORES_SECONDS", 0)
+    monkeypatch.setattr(detect, "CHORES_SECONDS", 0)
     watched.database.execute("UPDATE calico_markers SET history_bytes = :size", size=249 * MB)
     return watched
 

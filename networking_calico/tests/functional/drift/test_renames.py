@@ -6,17 +6,17 @@ import logging
 import pytest
 from oslo_config import cfg
 
-from networking_calico.drift import renames
-from networking_calico.errors import UnavailableError
+from networking_calico.drift import project_names
+from networking_calico.drift.project_names import Renames
 from networking_calico.etcd.watch import Event
 from networking_calico.mirror.ports import PORT
-from networking_calico.pending.processor import Processor
-from networking_calico.pending.table import Share
-from networking_calico.pending.taker import Taker
-from networking_calico.sources.keystone import keystone_from
-from networking_calico.sources.projects import ProjectDirectory
+from networking_calico.pairing.monitor import STEP_SECONDS
+from networking_calico.pending.processor import Processor, Taker
+from networking_calico.pending.table import Lane
+from networking_calico.sources.keystone import ProjectDirectory, keystone_from
 from networking_calico.tests.rig.clock import Clock
 from networking_calico.tests.rig.keys import ENDPOINTS, PROJECT_NAME
+from networking_calico.util.errors import UnavailableError
 
 LISTING = "/v3/projects"
 
@@ -42,14 +42,14 @@ class Story:
         self.elect()
 
     def elect(self):
-        self.job = renames.Renames(self.leader.processor.backends, lambda: False)
+        self.job = Renames(self.leader.processor.backends, lambda: False)
         self._revision = self.site.etcd.revision()
 
     def step(self, times=1):
         """Returns the projects that have pending rows."""
         for _ in range(times):
             self.clock.now = self._next_step_at
-            self._next_step_at += renames.STEP_SECONDS
+            self._next_step_at += STEP_SECONDS
             self._hand_over_events()
             self.job.step()
         return [row["target"] for row in self.worker.rows()]
@@ -62,7 +62,7 @@ class Story:
         self._revision = self.site.etcd.revision()
 
     def work(self):
-        Taker(self.worker.processor, Share.SMALL, lambda: False).step()
+        Taker(self.worker.processor, Lane.SMALL, lambda: False).step()
 
     def step_and_work(self, times=1):
         for _ in range(times):
@@ -116,8 +116,10 @@ def steady(story):
 
 @pytest.fixture
 def said(caplog):
-    caplog.set_level(logging.INFO, renames.__name__)
-    return lambda: [each.getMessage() for each in caplog.records if each.name == renames.__name__]
+    caplog.set_level(logging.INFO, project_names.__name__)
+    return lambda: [
+        each.getMessage() for each in caplog.records if each.name == project_names.__name__
+    ]
 
 
 @pytest.mark.quick
@@ -277,7 +279,7 @@ def test_a_forbidden_project_that_is_never_listed_is_asked_for_again_within_an_h
     steady.keystone.forbidden = set()
     steady.rename("new")
 
-    assert steady.project in steady.step(3600 // renames.STEP_SECONDS)
+    assert steady.project in steady.step(3600 // STEP_SECONDS)
 
 
 def test_without_a_login_nothing_is_changed(synced, server_on, said):

@@ -4,7 +4,7 @@ import logging
 
 import pytest
 
-from networking_calico.drift import feed, watcher
+from networking_calico.drift import detect
 from networking_calico.mirror.ports import PORT
 from networking_calico.tests.functional.resync.deployment import UNKNOWN_ID
 from networking_calico.tests.rig.felix import Felix
@@ -105,7 +105,7 @@ def test_a_change_made_while_no_server_led_is_found(led, is_compacted, caplog):
 
 
 def test_too_many_changes_at_once_are_found_by_a_scan(led, monkeypatch):
-    monkeypatch.setattr(feed, "MOST_WAITING", 3)
+    monkeypatch.setattr(detect, "MOST_WAITING", 3)
 
     led.etcd.delete_prefix(ENDPOINTS)
     led.look_and_repair()
@@ -114,8 +114,8 @@ def test_too_many_changes_at_once_are_found_by_a_scan(led, monkeypatch):
 
 
 def test_the_checkpoint_does_not_pass_a_change_that_has_yet_to_be_looked_at(led, monkeypatch):
-    monkeypatch.setattr(feed, "SETTLE_SECONDS", 3600)
-    monkeypatch.setattr(watcher, "CHORES_SECONDS", 0)
+    monkeypatch.setattr(detect, "SETTLE_SECONDS", 3600)
+    monkeypatch.setattr(detect, "CHORES_SECONDS", 0)
     led.elect()
     led.marker.advance()
     before_the_edit = led.etcd.revision()

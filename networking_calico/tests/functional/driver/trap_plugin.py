@@ -8,10 +8,9 @@ from pathlib import Path
 from neutron_lib.services import base
 from oslo_config import cfg
 
-from networking_calico.pending.hooks import Hooks
-from networking_calico.pending.processor import Processor
+from networking_calico.pending.processor import Hooks, Processor
 from networking_calico.pending.table import PendingTable
-from networking_calico.reconciler import writer
+from networking_calico.reconciler import reconciler
 from networking_calico.reconciler.reconciler import Reconciliation
 from networking_calico.tests.functional.driver import trap
 
@@ -33,7 +32,7 @@ class TrapPlugin(base.ServicePluginBase):
         )
         for owner, step, point in (
             (Processor, "write", trap.BEFORE_READ),
-            (writer, "write", trap.BEFORE_WRITE),
+            (reconciler, "write_steps", trap.BEFORE_WRITE),
             (Reconciliation, "finish", trap.BEFORE_CHECK),
             (Processor, "settle", trap.BEFORE_ROWS_GO),
         ):

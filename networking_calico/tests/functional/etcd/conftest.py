@@ -1,6 +1,6 @@
 import pytest
 
-from networking_calico.config import EtcdSettings
+from networking_calico.config.settings import EtcdSettings
 from networking_calico.etcd.client import Client
 
 

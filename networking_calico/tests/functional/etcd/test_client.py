@@ -5,9 +5,9 @@ import sys
 
 import pytest
 
-from networking_calico.config import EtcdSettings
-from networking_calico.etcd import refusals
+from networking_calico.config.settings import EtcdSettings
 from networking_calico.etcd.client import Client
+from networking_calico.etcd.errors import EtcdUnavailableError, LeaseGoneError
 from networking_calico.tests.rig.certificates import make_certificates
 from networking_calico.tests.rig.etcd import Etcd
 from networking_calico.tests.rig.loopback import HOST, Port
@@ -49,7 +49,7 @@ def test_a_call_that_a_member_without_a_quorum_failed_is_unanswered(folder):
         client = Client(EtcdSettings((etcd.urls[0],)))
         etcd.members[1].kill()
 
-        with pytest.raises(refusals.EtcdUnavailableError, match="quorum"):
+        with pytest.raises(EtcdUnavailableError, match="quorum"):
             client.call("kv/put", PUT)
 
     assert client.unanswered == 1
@@ -59,7 +59,7 @@ def test_a_call_that_was_never_sent_or_was_refused_is_not_unanswered(etcd, close
     client = Client(EtcdSettings((closed_url, *etcd.urls)))
 
     client.call("kv/put", PUT)
-    with pytest.raises(refusals.LeaseGoneError):
+    with pytest.raises(LeaseGoneError):
         client.call("kv/put", PUT | {"lease": 7})
 
     assert client.unanswered == 0
@@ -71,7 +71,7 @@ def test_a_stream_that_breaks_is_an_error_and_not_a_silence(etcd, connect):
 
     etcd.kill()
 
-    with pytest.raises(refusals.EtcdUnavailableError, match="broke in the middle of a reply"):
+    with pytest.raises(EtcdUnavailableError, match="broke in the middle of a reply"):
         next(results)
 
 
@@ -122,11 +122,11 @@ def secure_client(secure_etcd, connect, folder):
 def test_a_new_ca_and_certificate_are_used_with_no_restart(secure_etcd, secure_client, folder):
     new = make_certificates(folder / "tls")
     secure_etcd.restart()
-    with pytest.raises(refusals.EtcdUnavailableError, match="its certificate is not trusted"):
+    with pytest.raises(EtcdUnavailableError, match="its certificate is not trusted"):
         secure_client.call("kv/put", PUT)
 
     shutil.copy(new.ca, folder)
-    with pytest.raises(refusals.EtcdUnavailableError) as raised:
+    with pytest.raises(EtcdUnavailableError) as raised:
         secure_client.call("kv/put", PUT)
     assert "not trusted" not in str(raised.value)
 
@@ -155,5 +155,5 @@ def test_no_ca_but_the_configured_one_is_trusted(secure_etcd, connect, folder, m
     monkeypatch.setattr("requests.adapters.DEFAULT_CA_BUNDLE_PATH", str(folder / "tls/ca.crt"))
     client = connect(secure_etcd, ca_file=make_certificates(folder / "stranger").ca)
 
-    with pytest.raises(refusals.EtcdUnavailableError, match="its certificate is not trusted"):
+    with pytest.raises(EtcdUnavailableError, match="its certificate is not trusted"):
         client.call("kv/range", EVERY_KEY)

@@ -3,8 +3,9 @@ import os
 
 import pytest
 
-from networking_calico.etcd import leases, refusals
 from networking_calico.etcd.compaction import LAST_KEY, TRIGGER_KEY, Compactor
+from networking_calico.etcd.election import granted_seconds
+from networking_calico.etcd.errors import RevisionGoneError
 from networking_calico.etcd.store import Store
 from networking_calico.tests.rig.etcd import Etcd
 
@@ -29,7 +30,7 @@ def end_period(etcd, writes=5):
 def is_compacted(client, revision):
     try:
         Store(client).get(["/calico/busy"], revision)
-    except refusals.RevisionGoneError:
+    except RevisionGoneError:
         return True
     return False
 
@@ -38,7 +39,7 @@ def test_the_first_check_only_notes_the_revision_and_the_next_compacts_to_it(etc
     check(client)
     first_check = etcd.revision()
     assert (etcd.raw(LAST_KEY), etcd.get(TRIGGER_KEY)) == (b"0", os.getpid())
-    assert leases.granted_seconds(client, etcd.lease_of(TRIGGER_KEY)) == PERIOD
+    assert granted_seconds(client, etcd.lease_of(TRIGGER_KEY)) == PERIOD
 
     check(client)
     assert etcd.revision() == first_check
@@ -74,7 +75,7 @@ def test_keys_from_a_restore_start_it_again_from_0(etcd, client, last, trigger_s
     check(client)
 
     assert etcd.raw(LAST_KEY) == b"0"
-    assert leases.granted_seconds(client, etcd.lease_of(TRIGGER_KEY)) == PERIOD
+    assert granted_seconds(client, etcd.lease_of(TRIGGER_KEY)) == PERIOD
 
 
 def test_it_is_no_fault_when_someone_else_compacted_first(etcd, client, caplog):

@@ -1,10 +1,10 @@
 import pytest
 
-from networking_calico.errors import UnavailableError
-from networking_calico.etcd import leases
-from networking_calico.etcd.election import LEASE_SECONDS, STEP_SECONDS, Election
+from networking_calico.etcd.election import LEASE_SECONDS, Election, granted_seconds
+from networking_calico.pairing.monitor import STEP_SECONDS
 from networking_calico.tests.rig.clock import Clock
 from networking_calico.tests.rig.keys import ELECTION_KEY
+from networking_calico.util.errors import UnavailableError
 
 
 @pytest.fixture
@@ -35,7 +35,7 @@ def test_the_first_leads_and_the_second_follows_at_its_next_step(etcd, one, two)
 
 def test_the_key_is_kept_as_calicos_own_driver_expects(etcd, connect, one, clock):
     term = one.step()
-    assert 0 < leases.granted_seconds(connect(etcd), etcd.lease_of(ELECTION_KEY)) < 20
+    assert 0 < granted_seconds(connect(etcd), etcd.lease_of(ELECTION_KEY)) < 20
 
     for _ in range(3):
         written_at = etcd.revisions()[ELECTION_KEY]

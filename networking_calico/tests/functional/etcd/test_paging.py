@@ -2,7 +2,7 @@
 
 import itertools
 
-from networking_calico.config import EtcdSettings
+from networking_calico.config.settings import EtcdSettings
 from networking_calico.etcd.client import Client
 from networking_calico.etcd.store import Store
 

@@ -4,12 +4,12 @@ import contextlib
 
 import pytest
 
-from networking_calico.errors import UnavailableError
 from networking_calico.etcd.store import Store
 from networking_calico.etcd.watch import Watch
 from networking_calico.tests.rig.certificates import make_certificates
 from networking_calico.tests.rig.etcd import Etcd
 from networking_calico.tests.rig.waiting import eventually
+from networking_calico.util.errors import UnavailableError
 
 PREFIX = "/calico/watched/"
 

@@ -6,14 +6,14 @@ import threading
 
 import pytest
 
-from networking_calico import background
 from networking_calico.commands import neutron
-from networking_calico.recovery.monitor import Monitor
+from networking_calico.pairing.monitor import Monitor
 from networking_calico.tests.functional.pending.conftest import server_on  # noqa: F401
 from networking_calico.tests.functional.resync.conftest import site  # noqa: F401
 from networking_calico.tests.functional.resync.deployment import Deployment
 from networking_calico.tests.rig.etcd import Etcd
 from networking_calico.tests.rig.keys import ELECTION_KEY
+from networking_calico.util import threads
 
 
 @pytest.fixture(scope="package")
@@ -62,7 +62,7 @@ def workers_running(deployment, server):
     """The job that advances the marker, and a leader's key."""
     stopping = threading.Event()
     deployment.etcd.put(ELECTION_KEY, "production-1:42")
-    job = background.start(Monitor(server.marker, server.processor.backends).run, stopping)
+    job = threads.start(Monitor(server.marker, server.processor.backends).run, stopping)
     try:
         yield
     finally:

@@ -5,12 +5,12 @@ import time
 
 import pytest
 
-from networking_calico.etcd.gate import UnpairedError
+from networking_calico.etcd.client import UnpairedError
+from networking_calico.mirror.groups import GROUP
 from networking_calico.mirror.ports import PORT
-from networking_calico.mirror.security_groups import GROUP
-from networking_calico.recovery import verdicts
-from networking_calico.recovery.marker_row import Side
-from networking_calico.recovery.verdicts import Verdict
+from networking_calico.pairing import verdicts
+from networking_calico.pairing.state import Side
+from networking_calico.pairing.verdicts import Verdict
 from networking_calico.tests.functional.pairing.conftest import (
     ask,
     check,

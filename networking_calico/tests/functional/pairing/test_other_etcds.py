@@ -2,19 +2,19 @@
 
 import pytest
 
-from networking_calico.errors import UnavailableError
 from networking_calico.etcd import wire
-from networking_calico.etcd.gate import UnpairedError
+from networking_calico.etcd.client import UnpairedError
 from networking_calico.etcd.store import Store
 from networking_calico.mirror.ports import PORT
-from networking_calico.recovery.marker_row import Side
-from networking_calico.recovery.verdicts import Verdict
+from networking_calico.pairing.state import Side
+from networking_calico.pairing.verdicts import Verdict
 from networking_calico.tests.functional.pairing.conftest import (
     check,
     stop_workers_a_while_ago,
     workers_running,
 )
 from networking_calico.tests.rig.keys import ENDPOINTS, MARKER_KEY, PAIR_KEY
+from networking_calico.util.errors import UnavailableError
 
 
 def test_a_new_etcd_is_filled_with_no_alarm_and_taken_up_after_the_last_server_has_moved(

@@ -2,16 +2,9 @@ import pytest
 
 from networking_calico import wiring
 from networking_calico.db import upgrade
-from networking_calico.model.targets import Target
-from networking_calico.pending.rows import Caller, new_row
-from networking_calico.pending.table import Share
-from networking_calico.pending.taker import Taker
-from networking_calico.tests.functional.resync.conftest import (  # noqa: F401
-    any_site,
-    site,
-    site_with_own_etcd,
-    synced,
-)
+from networking_calico.model.plan import Target
+from networking_calico.pending.processor import Taker
+from networking_calico.pending.table import Caller, Lane, new_row
 
 
 class Server:
@@ -25,7 +18,7 @@ class Server:
         self.processor, _, self.marker = deployment.drivers_wiring().pending_work(patient)
         self.database, self.store = self.processor.backends.database, self.processor.backends.store
         self.engine, self.table = self.database.engine, self.processor.table
-        self._takers = {share: Taker(self.processor, share, lambda: False) for share in Share}
+        self._takers = {share: Taker(self.processor, share, lambda: False) for share in Lane}
 
     def record(self, kind, *ids):
         """Do as a request's transaction does. Returns the rows for its hook."""
@@ -37,7 +30,7 @@ class Server:
     def hook(self, kind, *ids):
         return self.processor.process(self.record(kind, *ids))
 
-    def work(self, share=Share.SMALL, after=60):
+    def work(self, share=Lane.SMALL, after=60):
         """Do as a worker does, once that many seconds have passed."""
         self._rows.execute("UPDATE calico_pending SET due_at = due_at - :after", after=after)
         self._takers[share].step()

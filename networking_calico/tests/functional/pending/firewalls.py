@@ -3,11 +3,10 @@
 import itertools
 import uuid
 
-from networking_calico.mirror.address_groups import OF_CHANGED_ADDRESSES
+from networking_calico.mirror.groups import GROUP, OF_CHANGED_ADDRESSES
 from networking_calico.mirror.ports import PORT
-from networking_calico.mirror.security_groups import GROUP
-from networking_calico.model.targets import KEY, Target
-from networking_calico.pending.rows import new_row
+from networking_calico.model.plan import KEY, Target
+from networking_calico.pending.table import new_row
 from networking_calico.tests.functional.resync.deployment import UNKNOWN_ID
 
 OFFICE = UNKNOWN_ID  # the one address group

@@ -2,9 +2,9 @@
 
 import time
 
+from networking_calico.mirror.groups import GROUP
 from networking_calico.mirror.ports import OF_NETWORK, PORT
-from networking_calico.mirror.security_groups import GROUP
-from networking_calico.pending.table import Share
+from networking_calico.pending.table import Lane
 from networking_calico.tests.functional.resync.deployment import UNKNOWN_ID
 from networking_calico.tests.rig.keys import ENDPOINTS, NETWORK_NAME, POLICIES
 from networking_calico.tests.rig.seed import many_addresses
@@ -29,10 +29,10 @@ def test_a_large_fan_out_is_left_to_a_worker_and_repeats_merge(site, server_on):
 
     for _ in range(2):
         server.hook(OF_NETWORK, network)
-    server.work(Share.SMALL)
+    server.work(Lane.SMALL)
     assert (site.etcd.count(ENDPOINTS), len(server.rows())) == (0, 1000)
 
-    server.work(Share.LARGE)
+    server.work(Lane.LARGE)
     assert (site.etcd.count(ENDPOINTS), server.rows()) == (1000, [])
 
 
@@ -54,7 +54,7 @@ def test_a_large_policy_is_measured_but_not_read_by_its_hook(any_site, server_on
 
     assert list(any_site.etcd.dump(POLICIES)) == [POLICIES + small]
     assert [(row["target"], bool(row["large"])) for row in server.rows()] == [(large, True)]
-    server.work(Share.LARGE)
+    server.work(Lane.LARGE)
     assert (any_site.etcd.count(POLICIES), server.rows()) == (2, [])
 
 
@@ -67,7 +67,7 @@ def test_a_large_policy_is_rewritten_at_once_and_then_after_15_s_at_most(site, s
     def is_written_at_once(group):
         site.etcd.delete(POLICIES + group)
         server.hook(GROUP, group)
-        server.work(Share.LARGE, after=0)
+        server.work(Lane.LARGE, after=0)
         return site.etcd.raw(POLICIES + group) is not None
 
     assert is_written_at_once(busy)

@@ -6,12 +6,9 @@ import datetime
 import pytest
 
 from networking_calico.mirror.ports import PORT
-from networking_calico.model.pairs import Relation, relate
-from networking_calico.recovery import deaf_hosts
-from networking_calico.recovery.debounce import DebouncedAdvance
-from networking_calico.recovery.marker import Marker
-from networking_calico.recovery.marker_row import MarkerRow, Side
-from networking_calico.recovery.sightings import read_both_sides
+from networking_calico.pairing.marker import DebouncedAdvance, Marker
+from networking_calico.pairing.monitor import deaf_hosts_among
+from networking_calico.pairing.state import MarkerRow, Relation, Side, read_both_sides, relate
 from networking_calico.tests.functional.resync.deployment import before
 from networking_calico.tests.rig.keys import MARKER_KEY
 from networking_calico.tests.rig.waiting import eventually
@@ -206,7 +203,7 @@ def test_a_rewind_after_writes_with_no_worker_up_still_has_its_deaf_hosts(
 
     site.etcd.wipe_data()
 
-    assert deaf_hosts.among({"host": last_heard}, {}, marker.check().state) == {"host"}
+    assert deaf_hosts_among({"host": last_heard}, {}, marker.check().state) == {"host"}
 
 
 @pytest.mark.quick

@@ -5,17 +5,16 @@ import threading
 
 import pytest
 
-from networking_calico import background
-from networking_calico.etcd.refusals import DeniedError, FullError
+from networking_calico.etcd.errors import DeniedError, FullError
+from networking_calico.mirror.groups import GROUP
 from networking_calico.mirror.ports import PORT
-from networking_calico.mirror.security_groups import GROUP
-from networking_calico.model.targets import KEY, Target
-from networking_calico.pending.hooks import Hooks
-from networking_calico.pending.rows import new_row
-from networking_calico.pending.table import Share
+from networking_calico.model.plan import KEY, Target
+from networking_calico.pending.processor import Hooks
+from networking_calico.pending.table import Lane, new_row
 from networking_calico.reconciler.scope import PAGE_SIZE
 from networking_calico.tests.functional.resync.deployment import before
 from networking_calico.tests.rig.keys import ENDPOINTS, FELIX_CONFIGURATION, POLICIES
+from networking_calico.util import threads
 
 
 def add(server, kind, ids, **columns):
@@ -61,7 +60,7 @@ def test_what_closes_traffic_goes_first_and_other_work_keeps_a_share(site, serve
     add(server, GROUP, ["floods-rule"], closes_for="flood")
     add(server, PORT, ["modest"], closes_for="modest")
 
-    taken = [row.target.id for row in server.table.take_due(Share.SMALL, 16)]
+    taken = [row.target.id for row in server.table.take_due(Lane.SMALL, 16)]
 
     assert len(taken) == 16
     assert {"modest", "floods-rule"} < set(taken)
@@ -125,8 +124,8 @@ def test_behind_too_many_revocations_a_hook_only_closes_and_other_projects_go_on
 
     assert not {1000, "1000:2000"} & revocations.ports_of(0)
     assert "1000:2000" in revocations.ports_of(1)
-    server.work(Share.SMALL)
-    server.work(Share.LARGE)
+    server.work(Lane.SMALL)
+    server.work(Lane.LARGE)
     assert "1000:2000" in revocations.ports_of(0)
     assert server.rows() == []
 
@@ -136,8 +135,8 @@ def test_a_revocation_that_keeps_failing_holds_back_only_its_own_project(site, s
 
     revocations.widen(0)
     revocations.widen(1)
-    server.work(Share.SMALL)
-    server.work(Share.LARGE)
+    server.work(Lane.SMALL)
+    server.work(Lane.LARGE)
 
     assert "1000:2000" not in revocations.ports_of(0)
     assert "1000:2000" in revocations.ports_of(1)
@@ -255,7 +254,7 @@ def test_hooks_whose_threads_could_not_start_leave_their_slots_free(site, server
         raise RuntimeError("can't start new thread")
 
     with monkeypatch.context() as patch:
-        patch.setattr(background, "start", out_of_threads)
+        patch.setattr(threads, "start", out_of_threads)
         for _ in range(20):
             hooks.run(lambda: rows, rows)
     hooks.run(lambda: done.set() or [], rows)

@@ -4,16 +4,15 @@ import logging
 
 import pytest
 
-from networking_calico import background
-from networking_calico.errors import UnavailableError
 from networking_calico.mirror.ports import PORT
-from networking_calico.model.targets import KEY, Target
+from networking_calico.model.plan import KEY, Target
 from networking_calico.pending import table
-from networking_calico.pending.rows import new_row
-from networking_calico.pending.table import Share
+from networking_calico.pending.table import Lane, new_row
 from networking_calico.tests.functional.resync.deployment import before
 from networking_calico.tests.rig.keys import ENDPOINTS, PROJECT_NAME
 from networking_calico.tests.rig.waiting import eventually
+from networking_calico.util import threads
+from networking_calico.util.errors import UnavailableError
 
 
 @pytest.mark.quick
@@ -35,12 +34,12 @@ def test_a_worker_leaves_a_row_to_its_hook_and_then_to_the_worker_that_claimed_i
 ):
     server = server_on(synced)
     [row] = server.record(PORT, synced.cloud.ports[0])
-    assert server.table.take_due(Share.SMALL, 10) == []
+    assert server.table.take_due(Lane.SMALL, 10) == []
 
     synced.database.execute("UPDATE calico_pending SET due_at = 0")
 
-    assert [each.id for each in server.table.take_due(Share.SMALL, 10)] == [row.id]
-    assert server.table.take_due(Share.SMALL, 10) == []
+    assert [each.id for each in server.table.take_due(Lane.SMALL, 10)] == [row.id]
+    assert server.table.take_due(Lane.SMALL, 10) == []
 
 
 def test_the_table_grows_with_the_objects_and_not_with_the_outage(any_site, server_on, caplog):
@@ -129,7 +128,7 @@ def test_a_write_that_was_not_answered_keeps_a_row_although_its_repeat_was(site,
 
     def pause_for_one_timeout():
         site.etcd.pause()
-        background.start(resume_after_the_timeout)
+        threads.start(resume_after_the_timeout)
 
     before(server.store, "commit", pause_for_one_timeout)
 
@@ -180,7 +179,7 @@ def test_any_text_in_a_key_or_an_error_is_stored(any_site, server_on, text):
 
     server.table.add([new_row(target)._replace(last_error=text)])
 
-    assert [row.target for row in server.table.take_due(Share.SMALL, 10)] == [target]
+    assert [row.target for row in server.table.take_due(Lane.SMALL, 10)] == [target]
 
 
 def test_a_key_that_was_recorded_under_another_region_is_dropped(synced, server_on, caplog):
@@ -214,5 +213,5 @@ def test_no_statement_of_ours_waits_for_a_requests_open_transaction(synced, serv
 
     with synced.database.engine.begin() as request:
         table.insert(request, [new_row(Target(PORT, "uncommitted"))])
-        server.processor.process(server.table.take_due(Share.SMALL, 10))
+        server.processor.process(server.table.take_due(Lane.SMALL, 10))
         assert server.rows() == []

@@ -6,8 +6,9 @@ import random
 import pytest
 
 from networking_calico.pending.processor import Processor
-from networking_calico.pending.table import Share
-from networking_calico.resync import pages, run
+from networking_calico.pending.table import Lane
+from networking_calico.reconciler import scope
+from networking_calico.resync import run
 from networking_calico.tests.functional.pending.firewalls import Firewalls, admitted
 from networking_calico.tests.rig.keys import V3
 
@@ -56,7 +57,7 @@ def drain(replay):
     server = replay.server
     while server.rows():
         replay.site.database.execute("UPDATE calico_pending SET due_at = 0")
-        share = replay.random.choice([Share.SMALL, Share.LARGE])
+        share = replay.random.choice([Lane.SMALL, Lane.LARGE])
         assert (
             server.processor.process(server.table.take_due(share, replay.random.randint(1, 4)))
             is None
@@ -94,8 +95,8 @@ def a_scoped_resync_before_the_drain(replay):
 
 @pytest.fixture
 def replay_with(site, server_on, monkeypatch):
-    def make(address_groups, page_size=pages.PAGE_SIZE):
-        monkeypatch.setattr(pages, "PAGE_SIZE", page_size)
+    def make(address_groups, page_size=scope.PAGE_SIZE):
+        monkeypatch.setattr(scope, "PAGE_SIZE", page_size)
         monkeypatch.setattr(run, "PAGE_SIZE", page_size)
         site.configure(calico={"address_groups": address_groups})
         server = server_on(site)
@@ -115,7 +116,7 @@ def test_pending_work_admits_nothing_forbidden(replay_with, writer, address_grou
     assert replay_with(address_groups).play(writer, rounds=5) == []
 
 
-@pytest.mark.parametrize("page_size", [1, 3, pages.PAGE_SIZE])
+@pytest.mark.parametrize("page_size", [1, 3, scope.PAGE_SIZE])
 def test_a_full_resync_admits_nothing_forbidden(replay_with, page_size):
     assert replay_with("networksets", page_size).play(a_full_resync, rounds=8) == []
 

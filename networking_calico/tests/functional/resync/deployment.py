@@ -7,10 +7,11 @@ import threading
 
 from networking_calico import wiring
 from networking_calico.commands import configuration
-from networking_calico.commands.resync import arguments, command
-from networking_calico.recovery.marker_row import MarkerRow
-from networking_calico.recovery.repairs import new_resync
+from networking_calico.commands.resync import parse
+from networking_calico.commands.resync_run import wire
+from networking_calico.pairing.state import MarkerRow
 from networking_calico.resync.report import Request
+from networking_calico.resync.triggers import new_resync
 from networking_calico.tests.rig.command import calico_resync, resync_command
 from networking_calico.tests.rig.conf import merge_sections, write_conf
 from networking_calico.tests.rig.keys import ENDPOINTS, endpoint_name
@@ -66,9 +67,7 @@ class Deployment:
 
     def drivers_wiring(self):
         """As inside a Neutron process."""
-        conf = configuration.load_conf(
-            arguments.parse(["--config-file", str(self.write_conf())]).sources
-        )
+        conf = configuration.load_conf(parse(["--config-file", str(self.write_conf())]).sources)
         return wiring.Wiring(conf, inside_neutron=True)
 
     def resync(self, *flags):
@@ -140,13 +139,11 @@ class Deployment:
 class Run:
     """One run in this process, with its parts laid open so that a test can step in."""
 
-    def __init__(self, argv, *, patience=0, keystone_patience=60):
-        self._arguments = arguments.parse(argv)
-        self.wiring = command.wire(
-            configuration.load_conf(self._arguments.sources), self._arguments
-        )
+    def __init__(self, argv, *, retry_seconds=0, keystone_timeout=60):
+        self._arguments = parse(argv)
+        self.wiring = wire(configuration.load_conf(self._arguments.sources), self._arguments)
         self.stop = threading.Event()
-        timeouts = wiring.FOR_RESYNC._replace(etcd_retries=patience, keystone=keystone_patience)
+        timeouts = wiring.FOR_RESYNC._replace(etcd_retries=retry_seconds, keystone=keystone_timeout)
         self.backends = self.wiring.backends(timeouts, self.stop)
         self.database, self.store = self.backends.database, self.backends.store
         self.engine, self.client = self.database.engine, self.store.client

@@ -4,7 +4,6 @@ import collections
 import contextlib
 import threading
 
-from networking_calico import background
 from networking_calico.db.database import Database
 from networking_calico.etcd.store import Store
 from networking_calico.mirror.object_type import Backends
@@ -12,7 +11,8 @@ from networking_calico.reconciler.outcome import Outcome
 from networking_calico.reconciler.reconciler import Reconciliation
 from networking_calico.resync.report import Request
 from networking_calico.resync.run import Resync
-from networking_calico.sources.projects import ProjectDirectory
+from networking_calico.sources.keystone import ProjectDirectory
+from networking_calico.util import threads
 
 EVERYTHING = object()
 STEP_TIMEOUT = 60
@@ -42,14 +42,14 @@ class Actor:
         self.edits_seen = 0
         self.done = False
         self._go, self._stopped = threading.Semaphore(0), threading.Semaphore(0)
-        database, projects = _SteppedDatabase(engine, self), ProjectDirectory(None, patience=0)
+        database, projects = _SteppedDatabase(engine, self), ProjectDirectory(None, timeout=0)
         self.backends = Backends(settings, database, self.store(client), projects, True)
 
     def store(self, client):
         return _SteppedStore(client, self)
 
     def start(self, scope):
-        self._result = background.start(self._run, scope)
+        self._result = threads.start(self._run, scope)
         assert self._stopped.acquire(timeout=STEP_TIMEOUT)
         return self
 

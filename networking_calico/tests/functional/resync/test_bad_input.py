@@ -4,9 +4,9 @@ import codecs
 
 import pytest
 
-from networking_calico.errors import InputError
 from networking_calico.tests.functional.resync.deployment import the_one_line
 from networking_calico.tests.rig.command import calico_resync
+from networking_calico.util.errors import InputError
 
 SECRET = "hunter2"
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from networking_calico.commands.flags import DEFAULT_CONFIG_FILE
+from networking_calico.commands.console import DEFAULT_CONFIG_FILE
 from networking_calico.tests.functional.resync.deployment import UNKNOWN_ID, counts, the_one_line
 from networking_calico.tests.rig.command import calico_resync
 from networking_calico.tests.rig.conf import write_conf

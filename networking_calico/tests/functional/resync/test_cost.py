@@ -6,9 +6,9 @@ import pytest
 import sqlalchemy
 
 from networking_calico.mirror.ports import PORT
-from networking_calico.model.targets import KEY, scope_of
+from networking_calico.model.plan import KEY, scope_of
+from networking_calico.pairing.marker import Marker
 from networking_calico.reconciler.reconciler import Reconciliation
-from networking_calico.recovery.marker import Marker
 from networking_calico.tests.rig.keys import ENDPOINTS
 
 SELECTS_FOR_PORTS = 8

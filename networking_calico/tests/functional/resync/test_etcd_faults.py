@@ -5,7 +5,7 @@ import contextlib
 import pytest
 
 from networking_calico.etcd import wire
-from networking_calico.etcd.refusals import TooLargeError
+from networking_calico.etcd.errors import TooLargeError
 from networking_calico.tests.functional.resync.deployment import (
     UNKNOWN_ID,
     before,
@@ -28,7 +28,7 @@ def cluster(site_with_own_etcd):
 
 
 def test_a_run_goes_on_when_its_member_is_killed(cluster):
-    run = cluster.prepare(patience=LONG_ENOUGH)
+    run = cluster.prepare(retry_seconds=LONG_ENOUGH)
     before(run.store, "commit", cluster.etcd.members[0].kill, writes_to(ENDPOINTS))
 
     assert run.run()["ok"]
@@ -50,7 +50,7 @@ def test_a_run_that_loses_the_quorum_says_so_and_the_next_one_finishes(cluster):
     assert not result["ok"]
     assert "quorum" in result["error"]
     cluster.etcd.start()
-    assert cluster.prepare(patience=LONG_ENOUGH).run()["ok"]
+    assert cluster.prepare(retry_seconds=LONG_ENOUGH).run()["ok"]
     assert cluster.etcd.count(ENDPOINTS) == 300
 
 
@@ -63,7 +63,7 @@ def test_a_silent_etcd_is_given_up_on_after_the_timeout(site):
 
 def test_a_run_rides_out_a_restart(synced):
     synced.etcd.delete(synced.key_of(0))
-    run = synced.prepare(patience=LONG_ENOUGH)
+    run = synced.prepare(retry_seconds=LONG_ENOUGH)
 
     def restart():
         synced.etcd.kill()

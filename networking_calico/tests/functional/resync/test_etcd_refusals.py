@@ -4,9 +4,18 @@ import json
 
 import pytest
 
-from networking_calico.config import EtcdSettings
-from networking_calico.etcd import refusals
+from networking_calico.config.settings import EtcdSettings
 from networking_calico.etcd.client import Client
+from networking_calico.etcd.errors import (
+    EtcdError,
+    EtcdUnavailableError,
+    LeaseGoneError,
+    RevisionGoneError,
+    TokenError,
+    TooLargeError,
+    TooManyOperationsError,
+    refusal,
+)
 from networking_calico.etcd.store import Store, Write
 
 PUT = Write("/key", b"", 0)
@@ -22,14 +31,14 @@ def store(etcd):
     [
         (
             [PUT._replace(key=str(n)) for n in range(129)],
-            refusals.TooManyOperationsError,
+            TooManyOperationsError,
             "txn-ops",
         ),
-        ([PUT._replace(value=bytes(1_600_000))], refusals.TooLargeError, "--max-request-bytes"),
-        ([PUT._replace(value=bytes(2_200_000))], refusals.TooLargeError, "--max-request-bytes"),
-        ([PUT._replace(lease=7)], refusals.LeaseGoneError, "new lease"),
-        ([PUT, PUT], refusals.EtcdError, "duplicate key.*report a bug"),
-        ([PUT._replace(key="")], refusals.EtcdError, "key is not provided.*report a bug"),
+        ([PUT._replace(value=bytes(1_600_000))], TooLargeError, "--max-request-bytes"),
+        ([PUT._replace(value=bytes(2_200_000))], TooLargeError, "--max-request-bytes"),
+        ([PUT._replace(lease=7)], LeaseGoneError, "new lease"),
+        ([PUT, PUT], EtcdError, "duplicate key.*report a bug"),
+        ([PUT._replace(key="")], EtcdError, "key is not provided.*report a bug"),
     ],
 )
 def test_a_refused_write(store, writes, error, cure):
@@ -46,36 +55,36 @@ def test_a_revision_that_is_compacted_or_yet_to_come_is_gone(store, etcd):
     etcd.compact()
 
     for revision in (old, old + 1000):
-        with pytest.raises(refusals.RevisionGoneError):
+        with pytest.raises(RevisionGoneError):
             store.get(["/key"], revision)
 
 
 def test_a_server_that_is_not_etcd_is_not_an_empty_etcd(keystone):
     store = Store(Client(EtcdSettings((keystone.url,))))
 
-    with pytest.raises(refusals.EtcdError, match="client port of etcd"):
+    with pytest.raises(EtcdError, match="client port of etcd"):
         store.revision()
 
 
 @pytest.mark.parametrize(
     ("status", "code", "message", "error"),
     [
-        (503, 14, "etcdserver: no leader", refusals.EtcdUnavailableError),
-        (503, 14, "etcdserver: leader changed", refusals.EtcdUnavailableError),
-        (503, 14, "etcdserver: request timed out", refusals.EtcdUnavailableError),
-        (500, 2, "context deadline exceeded", refusals.EtcdUnavailableError),
-        (504, 4, "context deadline exceeded", refusals.EtcdUnavailableError),
-        (503, 14, "connection error", refusals.EtcdUnavailableError),
-        (429, 8, "etcdserver: too many requests", refusals.EtcdUnavailableError),
+        (503, 14, "etcdserver: no leader", EtcdUnavailableError),
+        (503, 14, "etcdserver: leader changed", EtcdUnavailableError),
+        (503, 14, "etcdserver: request timed out", EtcdUnavailableError),
+        (500, 2, "context deadline exceeded", EtcdUnavailableError),
+        (504, 4, "context deadline exceeded", EtcdUnavailableError),
+        (503, 14, "connection error", EtcdUnavailableError),
+        (429, 8, "etcdserver: too many requests", EtcdUnavailableError),
         # As etcd 3.6.14 says it. 3.4's reply is tested on a real learner.
-        (400, 9, "etcdserver: rpc not supported for learner", refusals.EtcdUnavailableError),
-        (400, 3, "etcdserver: revision of auth store is old", refusals.TokenError),
-        (412, 9, "etcdserver: lease already exists", refusals.EtcdError),
+        (400, 9, "etcdserver: rpc not supported for learner", EtcdUnavailableError),
+        (400, 3, "etcdserver: revision of auth store is old", TokenError),
+        (412, 9, "etcdserver: lease already exists", EtcdError),
     ],
 )
 def test_refusals_that_cannot_be_had_on_demand_in_either_shape(status, code, message, error):
     plain = {"code": code, "message": message}
     streamed = {"error": {"grpc_code": code, "http_code": status, "message": message}}
 
-    assert type(refusals.refusal("url", status, json.dumps(plain).encode())) is error
-    assert type(refusals.refusal("url", 200, json.dumps(streamed).encode())) is error
+    assert type(refusal("url", status, json.dumps(plain).encode())) is error
+    assert type(refusal("url", 200, json.dumps(streamed).encode())) is error

@@ -11,7 +11,7 @@ import sqlalchemy
 from networking_calico.etcd.client import Client
 from networking_calico.mirror.ports import PORT
 from networking_calico.model.keys import Keyspace
-from networking_calico.model.targets import KEY, scope_of
+from networking_calico.model.plan import KEY, scope_of
 from networking_calico.tests.functional.resync import interleaving
 from networking_calico.tests.functional.resync.deployment import Deployment
 from networking_calico.tests.rig.seed import seed

@@ -7,10 +7,10 @@ import threading
 
 import pytest
 
-from networking_calico import background
 from networking_calico.sources import objects
 from networking_calico.tests.functional.resync.deployment import before, counts, writes_to
 from networking_calico.tests.rig.keys import ENDPOINTS, POLICIES
+from networking_calico.util import threads
 
 # A page's log lines overfill a pipe, so a command whose log is not read can't begin a third page.
 MANY_PORTS = 3000
@@ -133,7 +133,7 @@ def test_two_resyncs_at_once_write_each_key_once(site):
     for run in runs:
         before(run.store, "commit", both_have_planned.wait)
 
-    results = [each.result() for each in [background.start(run.run) for run in runs]]
+    results = [each.result() for each in [threads.start(run.run) for run in runs]]
 
     assert [result["ok"] for result in results] == [True, True]
     created = zip(*(counts(result, "created") for result in results), strict=True)

@@ -6,8 +6,7 @@ import pytest
 from oslo_config import cfg
 
 from networking_calico.model.records import Project
-from networking_calico.sources.keystone import keystone_from
-from networking_calico.sources.projects import ProjectDirectory
+from networking_calico.sources.keystone import ProjectDirectory, keystone_from
 from networking_calico.tests.functional.resync.deployment import counts, warned_of
 from networking_calico.tests.rig.conf import write_conf
 from networking_calico.tests.rig.keys import ENDPOINTS, PROJECT_NAME
@@ -47,7 +46,7 @@ def test_labels_stay_when_keystone_cannot_be_asked(synced, fault):
     synced.configure(keystone_authtoken={"http_connect_timeout": FOREVER})
     fault(synced)
 
-    result = synced.prepare(keystone_patience=1).run()
+    result = synced.prepare(keystone_timeout=1).run()
 
     assert result["ok"]
     assert counts(result, "correct") == [2, 3, 3]

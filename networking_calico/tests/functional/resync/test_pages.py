@@ -5,7 +5,6 @@ import threading
 
 import pytest
 
-from networking_calico.errors import UnavailableError
 from networking_calico.tests.functional.resync.deployment import (
     UNKNOWN_ID,
     before,
@@ -18,6 +17,7 @@ from networking_calico.tests.rig.keys import (
     FELIX_CONFIGURATION,
     POLICIES,
 )
+from networking_calico.util.errors import UnavailableError
 
 # More than a page of a scan, and than three of the reconciler.
 PORTS = 2800

@@ -4,9 +4,9 @@ import uuid
 
 import pytest
 
-from networking_calico.errors import InputError
 from networking_calico.tests.functional.resync.deployment import UNKNOWN_ID, counts, warned_of
 from networking_calico.tests.rig.keys import ENDPOINTS, MIGRATIONS, POLICIES, SUBNETS
+from networking_calico.util.errors import InputError
 
 
 @pytest.fixture

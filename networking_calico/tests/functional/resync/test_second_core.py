@@ -10,8 +10,8 @@ import pytest
 
 from networking_calico.db import upgrade
 from networking_calico.model.keys import Keyspace
-from networking_calico.recovery.marker import Marker
-from networking_calico.recovery.marker_row import Side
+from networking_calico.pairing.marker import Marker
+from networking_calico.pairing.state import Side
 from networking_calico.tests.functional.resync.deployment import counts
 from networking_calico.tests.rig.keys import ENDPOINTS
 from networking_calico.tests.rig.waiting import eventually

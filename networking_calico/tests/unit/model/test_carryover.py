@@ -1,7 +1,7 @@
 import pytest
 
 from networking_calico.model import labels
-from networking_calico.model.carryover import Carryover
+from networking_calico.model.endpoints import Carryover
 from networking_calico.model.records import Project
 from networking_calico.model.resources import Stored
 from networking_calico.tests.unit.samples import KEYSPACE, PORT, endpoint_of, stored, translate_port

@@ -4,13 +4,11 @@ import json
 
 import pytest
 
-from networking_calico.model import access
 from networking_calico.model.keys import Keyspace, Kind
-from networking_calico.model.network_sets import translate_address_group
-from networking_calico.model.order import WriteOrder
 from networking_calico.model.plan import Sides, plan_objects
-from networking_calico.model.policies import PolicyTranslator
+from networking_calico.model.policies import PolicyTranslator, translate_address_group
 from networking_calico.model.records import AddressGroup, SecurityGroup
+from networking_calico.model.write_order import WriteOrder, permissions
 from networking_calico.tests.unit.properties import felix
 from networking_calico.tests.unit.samples import (
     KEYSPACE,
@@ -149,4 +147,4 @@ def test_a_narrowed_rule_keeps_the_common_addresses_or_goes(addresses, left):
     ],
 )
 def test_a_value_that_makes_no_sense_permits_nothing(kind, junk):
-    assert access.permissions(kind, junk) == set()
+    assert permissions(kind, junk) == set()

@@ -3,21 +3,15 @@ import re
 
 import pytest
 
-from networking_calico.model import cluster, plan
+from networking_calico.mirror.cluster_settings import plan_settings
+from networking_calico.model import plan
 from networking_calico.model.endpoints import EndpointTranslator
 from networking_calico.model.keys import SETTINGS
-from networking_calico.model.notices import Code
-from networking_calico.model.plan import Action, Plan, Sides
+from networking_calico.model.plan import Action, Code, Plan, Sides
 from networking_calico.model.qos import QosOptions
 from networking_calico.model.resources import Stored
 from networking_calico.tests.rig.keys import CLUSTER_INFORMATION, FELIX_CONFIGURATION
-from networking_calico.tests.unit.samples import (
-    KEYSPACE,
-    PORT,
-    endpoint_of,
-    stored,
-    translate_port,
-)
+from networking_calico.tests.unit.samples import KEYSPACE, PORT, endpoint_of, stored, translate_port
 
 ENDPOINT = endpoint_of(PORT)
 KEY = ENDPOINT.etcd_key.key
@@ -105,7 +99,7 @@ def test_an_object_that_meets_a_bug_keeps_all_its_keys_and_the_others_go_on():
 def merge(key, document):
     """Return the setting as it would be written, or None if it is left alone."""
     in_etcd = {} if document is None else {key: Stored(json.dumps(document).encode(), 7)}
-    changes = cluster.plan_settings(Sides({}, in_etcd, [key]), KEYSPACE).changes
+    changes = plan_settings(Sides({}, in_etcd, [key]), KEYSPACE).changes
     return json.loads(changes[0].new) if changes else None
 
 

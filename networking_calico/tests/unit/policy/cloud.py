@@ -2,8 +2,8 @@
 
 from networking_calico.model import protocols
 from networking_calico.policy.datastore import Datastore
-from networking_calico.policy.journey import follow
-from networking_calico.policy.packets import packet_of
+from networking_calico.policy.evaluate import follow
+from networking_calico.policy.rules import packet_of
 from networking_calico.tests.rig.keys import V3
 
 A, B, OUTSIDE = "10.0.0.2", "10.0.0.3", "192.0.2.1"

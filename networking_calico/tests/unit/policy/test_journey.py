@@ -7,10 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from networking_calico.policy import words
-from networking_calico.policy.journey import follow
-from networking_calico.policy.packets import Packet
+from networking_calico.policy.evaluate import PacketVerdict, follow
 from networking_calico.policy.parsing import PolicyParser
-from networking_calico.policy.walk import Verdict
+from networking_calico.policy.rules import Packet
 from networking_calico.tests.rig.keys import V3
 from networking_calico.tests.unit.policy.cloud import (
     ALLOW,
@@ -27,7 +26,7 @@ from networking_calico.tests.unit.policy.cloud import (
     send,
 )
 
-PASSES, DROPPED, UNKNOWN = Verdict
+PASSES, DROPPED, UNKNOWN = PacketVerdict
 TCP = {"protocol": "TCP"}
 FROM_PORT_9 = TCP | {"source": {"ports": [9]}}
 

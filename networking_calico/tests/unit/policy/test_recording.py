@@ -8,9 +8,8 @@ from pathlib import Path
 
 from networking_calico.model import protocols
 from networking_calico.policy.datastore import Datastore
-from networking_calico.policy.journey import follow
-from networking_calico.policy.packets import packet_of
-from networking_calico.policy.walk import Verdict
+from networking_calico.policy.evaluate import PacketVerdict, follow
+from networking_calico.policy.rules import packet_of
 
 
 def test_every_recorded_packet_gets_felixs_verdict():
@@ -19,7 +18,7 @@ def test_every_recorded_packet_gets_felixs_verdict():
         packet_of(source, destination, protocols.NUMBERS[protocol], port or None)
         for source, destination, protocol, port in recording["flows"]
     ]
-    verdicts = {"1": Verdict.PASSES, "0": Verdict.DROPPED}
+    verdicts = {"1": PacketVerdict.PASSES, "0": PacketVerdict.DROPPED}
 
     wrong = []
     for number, scenario in enumerate(recording["scenarios"]):

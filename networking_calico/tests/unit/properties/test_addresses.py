@@ -6,8 +6,14 @@ import random
 
 import pytest
 
-from networking_calico.model.claims import Claim, Rank, losses_by_port
-from networking_calico.model.grants import Grants, Range, overlaps_among
+from networking_calico.model.ownership import (
+    Claim,
+    Grants,
+    Range,
+    Rank,
+    losses_by_port,
+    overlaps_among,
+)
 from networking_calico.model.records import Role
 
 SEEDS = range(40)

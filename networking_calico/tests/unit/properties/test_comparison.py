@@ -3,7 +3,7 @@ import json
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from networking_calico.model import digests, resources
+from networking_calico.model import compare, resources
 from networking_calico.model.compare import differences
 from networking_calico.model.records import QosLimit
 from networking_calico.tests.unit.properties import neutron
@@ -56,7 +56,9 @@ def slots(container):
 
 
 def has_its_digest(resource, value):
-    return digests.of_stored(resource.etcd_key.kind, value) == digests.of_resource(resource)
+    return compare.digest_of_stored(resource.etcd_key.kind, value) == compare.digest_of_resource(
+        resource
+    )
 
 
 def assert_reported_and_repaired(resource, value):

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from networking_calico.etcd.cursor import Cursor
+from networking_calico.etcd.wire import Cursor
 
 PREFIX = b"/p/"
 # Few letters make long common starts, and these are the ones at the edges of a range.

@@ -2,15 +2,12 @@ import dataclasses
 
 import pytest
 
-from networking_calico.mirror import PORTS
+from networking_calico.mirror.ports import PORTS
 from networking_calico.model.compare import Difference
-from networking_calico.model.notices import Notice
-from networking_calico.model.plan import Action, Change, Counts
+from networking_calico.model.plan import Action, Change, Counts, Notice
 from networking_calico.model.resources import Stored
-from networking_calico.reconciler.outcome import Outcome
-from networking_calico.reconciler.stopwatch import Stopwatch
-from networking_calico.resync.report import Request
-from networking_calico.resync.tally import Tally
+from networking_calico.reconciler.outcome import Outcome, Stopwatch
+from networking_calico.resync.report import Request, Tally
 from networking_calico.tests.unit.samples import KEYSPACE
 
 

@@ -2,12 +2,11 @@ import logging
 
 import pytest
 
-from networking_calico.errors import Error
-from networking_calico.model.notices import Notice
+from networking_calico.model.plan import Notice
 from networking_calico.model.resources import Stored
-from networking_calico.reconciler.change_log import ChangeLog
-from networking_calico.reconciler.outcome import Miss, Outcome
+from networking_calico.reconciler.outcome import ChangeLog, Miss, Outcome
 from networking_calico.tests.unit.samples import KEYSPACE, PORT, endpoint_of, stored
+from networking_calico.util.errors import Error
 
 LOG = ChangeLog(KEYSPACE)
 

@@ -1,9 +1,8 @@
 from networking_calico.mirror import TYPES
+from networking_calico.mirror.groups import GROUP
 from networking_calico.mirror.ports import PORT
-from networking_calico.mirror.security_groups import GROUP
-from networking_calico.model.targets import KEY, ids_in, scope_of
-from networking_calico.reconciler.scope import PAGE_SIZE
-from networking_calico.resync.pages import Work
+from networking_calico.model.plan import KEY, ids_in, scope_of
+from networking_calico.reconciler.scope import PAGE_SIZE, Work
 from networking_calico.tests.unit.samples import KEYSPACE
 
 PORTS = [f"p{number:05}" for number in range(2 * PAGE_SIZE)]

@@ -4,12 +4,11 @@ import json
 
 import pytest
 
-from networking_calico.errors import Error
-from networking_calico.mirror import SECURITY_GROUPS
-from networking_calico.model.notices import Code, Notice
-from networking_calico.reconciler.outcome import Miss, Outcome
-from networking_calico.reconciler.stopwatch import ETCD_READ, NEUTRON_READ, Stopwatch
+from networking_calico.mirror.groups import SECURITY_GROUPS
+from networking_calico.model.plan import Code, Notice
+from networking_calico.reconciler.outcome import ETCD_READ, NEUTRON_READ, Miss, Outcome, Stopwatch
 from networking_calico.resync.selection import Selection
+from networking_calico.util.errors import Error
 
 
 def test_the_fields_that_tools_parse_come_first_and_in_order(report_of, outcome):

@@ -3,13 +3,13 @@ import re
 
 import pytest
 
-from networking_calico.errors import Error
 from networking_calico.model.compare import Difference
-from networking_calico.model.notices import Notice
+from networking_calico.model.plan import Notice
 from networking_calico.reconciler.outcome import Outcome
 from networking_calico.resync.guard import RefusedError
-from networking_calico.resync.report_text import as_text
+from networking_calico.resync.report import as_text
 from networking_calico.tests.unit.samples import KEYSPACE
+from networking_calico.util.errors import Error
 
 REPORT = """\
 created Subnet /calico/dhcp/v2/no-region/subnet/s1

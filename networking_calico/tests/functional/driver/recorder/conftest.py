@@ -8,7 +8,7 @@ import pytest
 import sqlalchemy as sa
 from sqlalchemy import orm
 
-from networking_calico.model.targets import Target
+from networking_calico.model.plan import Target
 from networking_calico.tests.functional.resync.deployment import Deployment
 from networking_calico.tests.rig.seed import seed
 

@@ -6,7 +6,7 @@ import json
 import pytest
 import sqlalchemy as sa
 
-from networking_calico.recording.row_changes import WITH_TARGETS, RowChange, targets_of
+from networking_calico.recording.targets import WITH_TARGETS, RowChange, targets_of
 from networking_calico.tests.functional.driver.recorder.conftest import Site
 
 FOREIGN_KEYS = """

@@ -1,0 +1,126 @@
+"""Run one resync as the command line asks."""
+
+import contextlib
+import dataclasses
+import gc
+import json
+import logging
+import os
+import sys
+import threading
+import time
+from typing import TextIO
+
+from oslo_config import cfg
+from oslo_log import log
+
+from networking_calico.commands import configuration, console
+from networking_calico.commands.resync import EXIT_DRIFT, EXIT_FAILED, EXIT_OK, Arguments
+from networking_calico.resync import guard
+from networking_calico.resync.report import Report, Request, as_text
+from networking_calico.resync.triggers import new_resync, resync_by_hand
+from networking_calico.util.text import printable
+from networking_calico.wiring import Wiring
+
+LOG = log.getLogger(__name__)
+
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000
+
+
+_TICK_SECONDS = 0.5
+# Narrower than any log line, so that one written meanwhile covers it.
+_WIDTH = 48
+
+
+def run(arguments: Arguments, stop: threading.Event) -> int:
+    stdout = sys.stdout
+    to_terminal = not arguments.output and stdout.isatty()
+    if arguments.output:
+        console.check_writable(arguments.output)
+
+    # Stdout is for the result alone, whatever a library or a logging config would send there.
+    with contextlib.redirect_stdout(sys.stderr):
+        conf = configuration.load_conf(arguments.sources)
+        configuration.set_up_logging(conf, arguments.sources)
+        if arguments.as_text and to_terminal and sys.stderr.isatty() and not conf.debug:
+            # The report is about to say all that the log would.
+            for handler in configuration.stderr_handlers():
+                handler.setLevel(logging.ERROR)
+        result = _resync(conf, arguments, stop)
+        console.end_grace_time()
+
+    if arguments.as_text:
+        text = as_text(result, colour=to_terminal and not os.environ.get("NO_COLOR"))
+    else:
+        text = json.dumps(result.as_json(), indent=2) + "\n"
+    console.deliver(text, arguments.output, stdout)
+
+    if result.error:
+        if not configuration.stderr_handlers():
+            LOG.error("Resync failed: %s", printable(str(result.error)))
+        if not (arguments.as_text and to_terminal):
+            console.write_error(arguments.sources.program, result.error)
+        return EXIT_FAILED
+    return EXIT_DRIFT if arguments.check and result.changes else EXIT_OK
+
+
+def _resync(conf: cfg.ConfigOpts, arguments: Arguments, stop: threading.Event) -> Report:
+    backends, marker, clearance = wire(conf, arguments).command_work(
+        stop, only_reads=arguments.dry_run, take_over=arguments.take_over
+    )
+    # Collect garbage rarely: a resync makes millions of objects, but almost no reference cycles.
+    gc.freeze()
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    request = Request(arguments.selection, arguments.dry_run, arguments.as_text)
+    with contextlib.closing(ProgressLine(sys.stderr)) as progress:
+        resync = new_resync(
+            backends, request, stop, clearance.latest_state, progress.note, may_fork=True
+        )
+        return resync_by_hand(backends, marker, clearance, resync)
+
+
+def wire(conf: cfg.ConfigOpts, arguments: Arguments) -> Wiring:
+    """With the files' settings, and what the flags override."""
+    wired = Wiring(conf, inside_neutron=False)
+    if arguments.allow_mass_delete:
+        wired.settings = dataclasses.replace(wired.settings, max_delete_percent=guard.OFF)
+    return wired
+
+
+class ProgressLine:
+    """Shows nothing unless the stream is a terminal.
+
+    Its thread starts with the first ``note``, so the process can safely fork until then.
+    """
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+        self._latest: tuple[str, int, int | None] = ("", 0, None)
+        self._ended = threading.Event()
+        self._ticker: threading.Thread | None = None
+
+    def note(self, activity: str, done: int, total: int | None) -> None:
+        self._latest = activity, done, total
+        if self._ticker is None and self._stream.isatty():
+            self._ticker = threading.Thread(target=self._tick, daemon=True)
+            self._ticker.start()
+
+    def close(self) -> None:
+        self._ended.set()
+        if self._ticker:
+            self._ticker.join()
+
+    def _tick(self) -> None:
+        start = time.monotonic()
+        line = ""
+        while not self._ended.wait(_TICK_SECONDS):
+            activity, done, total = self._latest
+            count = f"{done:,} of {total:,}" if total else f"{done:,}"
+            line = f"{activity}: {count} keys, {time.monotonic() - start:.0f} s"
+            self._overwrite(line)
+        if line:
+            self._overwrite("")
+
+    def _overwrite(self, line: str) -> None:
+        self._stream.write(f"\r{line:{_WIDTH}}\r")
+        self._stream.flush()

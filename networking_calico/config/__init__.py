@@ -1,0 +1,1 @@
+"""The ``[calico]`` options, and Neutron's config files."""

@@ -1,0 +1,1 @@
+"""``calico-neutron status``: is the cloud healthy?"""

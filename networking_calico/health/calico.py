@@ -1,0 +1,121 @@
+"""Checks of Calico's own resources: its two settings, and the order of the operator's policies."""
+
+import contextlib
+from collections.abc import Collection, Iterator, Sequence
+from typing import NamedTuple
+
+from networking_calico.etcd.errors import DeniedError
+from networking_calico.etcd.store import Store
+from networking_calico.health.driver import Check, Level
+from networking_calico.model import keys, resources
+from networking_calico.model.keys import Keyspace
+from networking_calico.model.resources import Json
+from networking_calico.policy.parsing import PolicyParser
+from networking_calico.policy.rules import DEFAULT_TIER, Policy, RuleAction
+from networking_calico.util.text import some_of
+
+_DEFAULT_FELIX_KEY = f"{keys.FELIX_CONFIGURATIONS}default"
+_FAULTS_SHOWN = 20
+_RESYNC = (
+    "run calico-resync. The driver also repairs it within 30 s, unless every server has "
+    "[calico] recovery_resync = never"
+)
+_UNLOCK = (
+    "once the upgrade or migration that locked the datastore is over, run 'calicoctl datastore "
+    "migrate unlock'. The driver never unlocks it"
+)
+
+
+# No group's policy can have a name that sorts later than this one's.
+_LAST_GROUP_ID = "ffffffff-ffff-ffff-ffff-ffffffffffff"
+
+
+class Fault(NamedTuple):
+    summary: str
+    cure: str
+    stops_felix: bool = False  # from starting, so it sends no heartbeat
+
+
+def read_faults(store: Store, hosts: Collection[str]) -> list[Fault]:
+    """Those of the whole cluster, and of these hosts' own FelixConfigurations."""
+    stored = store.get(keys.SETTINGS)
+    host_keys = [f"{keys.FELIX_CONFIGURATIONS}node.{host}" for host in sorted(hosts)]
+    # The driver itself never reads these, so its role may leave them out.
+    with contextlib.suppress(DeniedError):
+        stored |= store.get(host_keys)
+
+    def spec(key: str) -> Json:
+        document = resources.decode(stored[key].value) if key in stored else None
+        return resources.section(document, "spec")
+
+    faults = list(_readiness(spec(keys.CLUSTER_INFORMATION_KEY)))
+    faults += _felix_faults("default", spec(_DEFAULT_FELIX_KEY), _RESYNC)
+    for key in host_keys:
+        name = key.removeprefix(keys.FELIX_CONFIGURATIONS)
+        # What a host's own resource doesn't set is inherited, and has been judged above.
+        own = {field: value for field, value in spec(key).items() if value not in (None, "")}
+        overridden = {"interfacePrefix": "tap", "endpointReportingEnabled": True} | own
+        faults += _felix_faults(name, overridden, "take that field out of the host's own resource")
+    return faults
+
+
+def check_settings(faults: Sequence[Fault]) -> Check:
+    if not faults:
+        return Check("settings", Level.OK, "the datastore is ready; Felix has taps, and reports")
+    lines = [each.summary for each in faults[:_FAULTS_SHOWN]]
+    if others := len(faults[_FAULTS_SHOWN:]):
+        lines.append(f"and {others} more")
+    return Check("settings", Level.CRITICAL, "\n".join(lines), cure_for(faults))
+
+
+def cure_for(faults: Sequence[Fault]) -> str:
+    return "; also ".join(dict.fromkeys(each.cure for each in faults))
+
+
+def _readiness(spec: Json) -> Iterator[Fault]:
+    if (ready := spec.get("datastoreReady")) is not True:
+        state, cure = ("false", _UNLOCK) if ready is False else ("not set", _RESYNC)
+        summary = (
+            f"datastoreReady is {state} in ClusterInformation default, so every Felix that starts "
+            "waits for it"
+        )
+        yield Fault(summary, cure, stops_felix=True)
+
+
+def _felix_faults(name: str, spec: Json, cure: str) -> Iterator[Fault]:
+    where, prefixes = f"in FelixConfiguration {name}", spec.get("interfacePrefix")
+    if not (isinstance(prefixes, str) and "tap" in prefixes.split(",")):
+        yield Fault(f"interfacePrefix lacks tap {where}, so Felix ignores VMs' interfaces", cure)
+    if spec.get("endpointReportingEnabled") is not True:
+        yield Fault(f"endpointReportingEnabled is not true {where}, so no port goes ACTIVE", cure)
+
+
+def read_late_denials(store: Store, keyspace: Keyspace) -> list[Policy] | None:
+    """None if etcd's user may not list the policies. The groups' own values are not read."""
+    last_of_groups = keyspace.policy(_LAST_GROUP_ID).key.rpartition("/")[2]
+    prefixes = (keys.GLOBAL_POLICIES, f"{keys.ALL_POLICIES}{keyspace.namespace}/")
+    try:
+        listed = (key for prefix in prefixes for key in store.list_keys(prefix))
+        stored = store.get([key for key in listed if key.rpartition("/")[2] > last_of_groups])
+    except DeniedError:
+        return None
+    parse = PolicyParser()
+    policies = (parse(key, resources.decode(each.value)) for key, each in stored.items())
+    return [each for each in policies if not each.group_id and _denies_with_no_order(each)]
+
+
+def check_late_denials(late: Collection[Policy] | None) -> Check:
+    if late is None:
+        return Check("policies", Level.OK, "not known: etcd's user may not list them")
+    if not late:
+        return Check("policies", Level.OK, "no Deny of yours sorts after the security groups")
+    summary = (
+        "a Deny with no order comes after the security groups, and doesn't stop what they allow: "
+        + some_of([each.title for each in late])
+    )
+    return Check("policies", Level.WARNING, summary, "give each of those policies an order")
+
+
+def _denies_with_no_order(policy: Policy) -> bool:
+    denies = any(rule.action is RuleAction.DENY for own in policy.rules.values() for rule in own)
+    return denies and policy.order is None and policy.tier == DEFAULT_TIER

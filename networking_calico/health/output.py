@@ -1,0 +1,77 @@
+"""Health as text, as JSON and as Prometheus metrics."""
+
+import textwrap
+import time
+
+import prometheus_client
+
+from networking_calico.health.driver import Health, Level
+from networking_calico.model.resources import Json
+from networking_calico.util.text import printable
+
+_LEVELS = "0 OK, 1 warning, 2 critical"
+FIGURES = {
+    "vm_ports": "VM ports that have a host.",
+    "failed_ports": "VM ports that are in ERROR or unbound.",
+    "etcd_size_bytes": "Size of the database of etcd's fullest member.",
+    "etcd_quota_bytes": "Size at which that member refuses writes.",
+    "pending_changes": "Rows of pending work.",
+    "pending_oldest_seconds": "Age of the oldest row of pending work.",
+    "last_resync_timestamp_seconds": "When the last full resync ended.",
+    "silent_hosts": "Hosts that have VM ports but no heartbeat from Felix.",
+    "deaf_hosts": "Hosts whose Felix has not restarted since etcd's history was rewound.",
+    "wrong_keys": "Keys that were changed in etcd and are not being repaired.",
+    "unrepaired_reset": "1 if etcd or the database went back in time and no resync has run since.",
+}
+
+
+def headline(health: Health) -> str:
+    problems = [check.name for check in health.checks if check.level is not Level.OK]
+    return f"{health.level.name}: {', '.join(problems) or 'all is well'}"
+
+
+def as_text(health: Health) -> str:
+    """Nagios shows the first line."""
+    lines = [headline(health), ""]
+    for check in health.checks:
+        details = [*check.summary.split("\n"), *([f"cure: {check.cure}"] if check.cure else [])]
+        label = f"{'ok' if check.level is Level.OK else check.level.name:9}{check.name:14}"
+        body = textwrap.indent("\n".join(map(printable, details)), " " * len(label))
+        lines.append(label + body.lstrip())
+    return "\n".join(lines) + "\n"
+
+
+def as_json(health: Health) -> Json:
+    return {
+        "status": health.level.name.lower(),
+        "checks": [
+            {
+                "name": check.name,
+                "status": check.level.name.lower(),
+                "summary": check.summary,
+                "cure": check.cure or None,
+            }
+            for check in health.checks
+        ],
+        "etcd_members": dict(health.members),
+        "figures": {name: int(value) for name, value in health.figures.items()},
+    }
+
+
+def as_prometheus(health: Health) -> str:
+    registry = prometheus_client.CollectorRegistry()
+
+    def gauge(name: str, meaning: str, *labels: str) -> prometheus_client.Gauge:
+        return prometheus_client.Gauge(f"calico_neutron_{name}", meaning, labels, registry=registry)
+
+    gauge("status", f"The worst of the checks: {_LEVELS}.").set(health.level)
+    gauge("status_timestamp_seconds", "When these checks ran.").set(int(time.time()))
+    by_check = gauge("check_status", f"One check: {_LEVELS}.", "check")
+    for check in health.checks:
+        by_check.labels(check.name).set(check.level)
+    by_member = gauge("etcd_member_up", "1 if this endpoint of etcd serves reads.", "endpoint")
+    for url, answers in health.members.items():
+        by_member.labels(url).set(answers)
+    for name, value in health.figures.items():
+        gauge(name, FIGURES[name]).set(value)
+    return prometheus_client.generate_latest(registry).decode()

@@ -1,0 +1,252 @@
+"""``calico-neutron explain``: gather the facts about a port, and show each link of its chain.
+
+What etcd should hold comes from the reconciler's preview.
+"""
+
+from collections.abc import Collection, Iterator, Sequence
+from typing import NamedTuple
+
+from networking_calico import mirror
+from networking_calico.db import tables
+from networking_calico.etcd.errors import DeniedError
+from networking_calico.health import calico, driver
+from networking_calico.inspect import links, stored
+from networking_calico.inspect.describe import Coverage, coverage_of
+from networking_calico.inspect.links import Facts, Link
+from networking_calico.mirror.groups import policy_translator
+from networking_calico.mirror.object_type import Backends
+from networking_calico.model import felix, keys, resources
+from networking_calico.model.felix import ReportKey
+from networking_calico.model.plan import KEY, Scope, Target, scope_of
+from networking_calico.model.resources import Json
+from networking_calico.pairing.monitor import find_deaf_hosts, read_heartbeats
+from networking_calico.pairing.state import MarkerRow
+from networking_calico.pending.table import STATUS, PendingTable
+from networking_calico.policy.datastore import Datastore
+from networking_calico.reconciler.reconciler import preview
+from networking_calico.reconciler.scope import find_keys_of_ports
+from networking_calico.resync.warnings import no_effects
+from networking_calico.sources import objects, relations, rivals, statuses
+from networking_calico.sources.statuses import read_reports
+from networking_calico.util.text import printable
+
+MOST_PORTS = 100
+
+_NOT_CHECKED = (
+    "routing. If the VM is unreachable, look at its host's BGP sessions (birdc show protocols), "
+    "and run 'calico-neutron trace'."
+)
+
+
+class Chain(NamedTuple):
+    port_id: str
+    links: tuple[Link, ...]
+    coverage: Coverage | None  # None without an endpoint, or if the policies can't be read
+
+    @property
+    def first_broken(self) -> Link | None:
+        return next((link for link in self.links if link.cure), None)
+
+    @property
+    def caveats(self) -> list[str]:
+        return [caveat for link in self.links for caveat in link.caveats]
+
+
+class Explainer:
+    """``pair_warning`` says what is amiss between the database and etcd, if anything is."""
+
+    def __init__(self, backends: Backends, pair_warning: str) -> None:
+        self._pair_warning = pair_warning
+        self._backends = backends
+        self._database, self._store = backends.database, backends.store
+        self._keyspace = backends.keyspace
+
+    def explain(self, port_ids: Collection[str]) -> list[Chain]:
+        if not port_ids:
+            return []
+        stored_keys = find_keys_of_ports(self._backends, set(port_ids))
+        return self._chains(port_ids, stored_keys, self._datastore(stored_keys))
+
+    def explain_with(
+        self, port_ids: Collection[str], endpoint_keys: Collection[str], datastore: Datastore
+    ) -> list[Chain]:
+        """For a caller that has already found the ports' endpoints, and read the policies."""
+        own = [key for key in endpoint_keys if key.startswith(self._keyspace.endpoints.prefix)]
+        migrations = self._store.list_keys(self._keyspace.migrations.prefix)
+        return self._chains(port_ids, [*own, *migrations], datastore)
+
+    def _chains(
+        self, port_ids: Collection[str], stored_keys: Collection[str], datastore: Datastore | None
+    ) -> list[Chain]:
+        has_tables = self._database.has_tables(tables.OF_FORMAT_2)
+        deaf = self._deaf_hosts() if has_tables else set()
+        chains = []
+        for port_id in port_ids:
+            own = (key for key in stored_keys if self._keyspace.parse(key).owner == port_id)
+            facts = self._facts(port_id, scope_of(KEY, own), deaf, datastore, has_tables)
+            first = [links.unpaired(self._pair_warning)] if self._pair_warning else []
+            chains.append(Chain(port_id, (*first, *links.chain_of(facts)), facts.coverage))
+        return chains
+
+    def _facts(
+        self,
+        port_id: str,
+        stored_keys: Scope,
+        deaf: set[str],
+        datastore: Datastore | None,
+        has_tables: bool,
+    ) -> Facts:
+        with self._database.snapshot() as snapshot:
+            port = mirror.PORTS.read_each(snapshot, {port_id}).records.get(port_id)
+            bound = statuses.read_bound_ports(snapshot, {port_id}).get(port_id)
+            sharing = rivals.rivals_of_ports(snapshot, {port_id}).get(port_id, ())
+            running = statuses.read_bound_ports(snapshot, set(sharing) - {port_id}).values()
+            active = {each.id for each in running if each.status == felix.ACTIVE}
+            running_rivals = list(mirror.PORTS.read_each(snapshot, active).records.values())
+            subnet_ids = relations.follow(snapshot, relations.SUBNETS_OF_PORT, {port_id})
+            subnets = objects.read_subnets(snapshot, subnet_ids)
+            groups = objects.read_groups(
+                snapshot, {each for each, _ in port.groups} if port else ()
+            )
+            rules = [rule for group in groups.values() for rule in group.rules]
+            remotes = {rule.remote_group_id for rule in rules if rule.remote_group_id}
+            names = objects.read_group_names(snapshot, remotes.union(groups))
+
+        scope = stored_keys.union(
+            map(mirror.PORTS.target, [port_id, *sharing]),
+            map(mirror.SUBNETS.target, subnets),
+            map(mirror.SECURITY_GROUPS.target, groups),
+            mirror.SECURITY_GROUPS.needs(self._backends, groups),
+        )
+        plan = preview(self._backends, scope)
+        if plan.error:
+            raise plan.error
+
+        host, policies = port.host if port else "", policy_translator(self._backends)
+        waited_for = scope | {Target(STATUS, port_id)}
+        alive = read_heartbeats(self._store, self._keyspace, port.hosts if port else ())
+        report_keys = (
+            [ReportKey(each, port.device_id, port.id) for each in port.hosts] if port else []
+        )
+        return Facts(
+            port_id=port_id,
+            port=port,
+            bound=bound,
+            plan=plan,
+            has_correct_endpoint=any(
+                (each.kind, each.owner) == (keys.Kind.ENDPOINT, port_id)
+                for each in map(self._keyspace.parse, plan.correct)
+            ),
+            subnets=subnets,
+            groups=groups,
+            group_names=names,
+            rules_left_out=set().union(*map(policies.inexpressible, groups.values())),
+            other_warnings=[str(each) for each in no_effects(self._backends, {port_id})],
+            running_rivals=running_rivals,
+            live_hosts=alive.keys(),
+            near_hosts=self._hosts_named_like(host) if host and host not in alive else [],
+            bad_settings=calico.read_faults(self._store, [host]) if host else [],
+            may_be_deaf=host in deaf,
+            reports=read_reports(self._store, self._keyspace, report_keys),
+            pending=PendingTable(self._database).rows_of(waited_for) if has_tables else [],
+            own_policies=sum(not each.group_id for each in datastore.policies)
+            if datastore
+            else None,
+            coverage=_coverage(port_id, host, datastore) if datastore else None,
+        )
+
+    def _deaf_hosts(self) -> set[str]:
+        state = MarkerRow(self._database, self._keyspace).read()
+        return find_deaf_hosts(self._database, self._store, self._keyspace, state)
+
+    def _datastore(self, stored_keys: Collection[str]) -> Datastore | None:
+        """The ports' endpoints and the policies. None if etcd's user may not read those."""
+        found = self._store.get([key for key in stored_keys if key.startswith(keys.ALL_ENDPOINTS)])
+        endpoints = {key: resources.decode(each.value) for key, each in found.items()}
+        try:
+            policies = stored.read_policies(self._store, 0, self._keyspace.namespace, endpoints)
+        except DeniedError:
+            return None
+        return Datastore(endpoints | policies)
+
+    def _hosts_named_like(self, host: str) -> list[str]:
+        """Other hosts with a Felix, whose names differ only in letter case or in the domain."""
+        with self._database.snapshot() as snapshot:
+            known = statuses.read_heartbeats(snapshot)
+        near = driver.named_alike([host], known)[host]
+        return sorted(read_heartbeats(self._store, self._keyspace, near))
+
+
+def _coverage(port_id: str, host: str, datastore: Datastore) -> Coverage | None:
+    """Of several endpoints, that on the port's own host counts."""
+    own = [each for each in datastore.endpoints if each.port_id == port_id]
+    return coverage_of(max(own, key=lambda each: each.host == host), datastore) if own else None
+
+
+def as_text(what: str, chains: Sequence[Chain]) -> str:
+    if not chains:
+        return f"Nothing matches {what!r}, in Neutron or in etcd.\n"
+    return "\n\n".join("\n".join(map(printable, _lines(chain))) for chain in chains) + "\n"
+
+
+def as_json(what: str, chains: Sequence[Chain]) -> Json:
+    return {"what": what, "ports": list(map(_chain_as_json, chains))}
+
+
+def _lines(chain: Chain) -> Iterator[str]:
+    yield f"Port {chain.port_id}"
+    for link in chain.links:
+        yield f"  {'BROKEN' if link.cure else 'ok':8}{link.name}: {link.summary}"
+        yield from (f"{'':12}{detail}" for detail in link.details)
+    yield ""
+    if broken := chain.first_broken:
+        yield f"Verdict: the first broken link is {broken.name}."
+        yield f"Cure: {broken.cure}"
+        yield from (f"Also: {caveat}" for caveat in chain.caveats)
+        return
+    yield f"Not checked: {_NOT_CHECKED}"
+    if chain.caveats:
+        yield "Verdict: no link is broken, but:"
+        yield from (f"  {caveat}" for caveat in chain.caveats)
+    else:
+        yield "Verdict: all is well."
+
+
+def _chain_as_json(chain: Chain) -> Json:
+    broken, coverage = chain.first_broken, chain.coverage
+    return {
+        "id": chain.port_id,
+        "ok": broken is None,
+        "first_broken": broken and broken.name,
+        "cure": broken and broken.cure,
+        "caveats": chain.caveats,
+        "not_checked": _NOT_CHECKED,
+        "labels": coverage.labels if coverage else None,
+        "policies": _policies_as_json(coverage) if coverage else None,
+        "links": [
+            {
+                "name": each.name,
+                "ok": not each.cure,
+                "summary": each.summary,
+                "details": each.details,
+                "cure": each.cure or None,
+            }
+            for each in chain.links
+        ],
+    }
+
+
+def _policies_as_json(coverage: Coverage) -> Json:
+    return {
+        direction: [
+            {
+                "tier": tier,
+                "policy": policy.title,
+                "order": policy.order,
+                "group_id": policy.group_id or None,
+                "doubt": doubt or None,
+            }
+            for tier, policy, doubt in applied
+        ]
+        for direction, applied in coverage.policies.items()
+    }

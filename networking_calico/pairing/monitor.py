@@ -1,0 +1,134 @@
+"""Keep the marker moving, and keep each reset in the log until it is dealt with."""
+
+import datetime
+import threading
+from collections.abc import Collection, Mapping
+
+from oslo_log import log
+
+from networking_calico.db.database import Database
+from networking_calico.etcd.store import Store
+from networking_calico.mirror.object_type import Backends
+from networking_calico.model import felix
+from networking_calico.model.felix import Heartbeat
+from networking_calico.model.keys import Keyspace
+from networking_calico.pairing.marker import ADVANCE_SECONDS, Marker
+from networking_calico.pairing.state import Side, State
+from networking_calico.pairing.verdicts import (
+    UNDECIDED,
+    WRITABLE,
+    Verdict,
+    describe_unpaired,
+    describe_unrepaired,
+    not_restarted,
+    restart_felix,
+)
+from networking_calico.sources import statuses
+from networking_calico.util.threads import Throttle, repeat
+
+LOG = log.getLogger(__name__)
+
+STEP_SECONDS = 2
+
+# Time for a server with ``recovery_resync = always`` to lease the repair.
+_LEASE_WAIT_SECONDS = 6
+# How often to look for a deaf Felix that was cut off during the last rewind.
+_LATE_HOSTS_SECONDS = 30
+
+
+# Longer than Felix's lease, so a host that had been silent for this long was really down.
+_SILENT_SECONDS = 120
+
+
+class Monitor:
+    """Every server runs one, so nothing depends on who holds the election key."""
+
+    def __init__(self, marker: Marker, backends: Backends) -> None:
+        self._marker = marker
+        self._backends = backends
+        self._reminders = Throttle()
+        self._late_hosts = Throttle(_LATE_HOSTS_SECONDS)
+        self._deaf: set[str] = set()
+        # As of the last check. Until then, a restored database's pending rows may still be there.
+        self.may_write = False
+
+    def run(self, stopping: threading.Event) -> None:
+        def wait(pause: float) -> bool:
+            # Cap the back-off: operators often wipe a failing etcd, and we must notice that soon.
+            return stopping.wait(min(pause, STEP_SECONDS))
+
+        repeat("check for resets", self.step, STEP_SECONDS, wait)
+
+    def step(self) -> None:
+        finding = self._marker.check()
+        verdict, state = finding.verdict, finding.state
+        self.may_write = verdict in WRITABLE
+        if verdict is not Verdict.IN_STEP:
+            self._marker.note_worker_is_up()
+        elif abs(state.now - state.advanced_at) >= ADVANCE_SECONDS:  # The clock may step back.
+            self._marker.advance(as_worker=True)
+
+        if not self.may_write:
+            if verdict not in UNDECIDED and self._reminders.is_due(verdict, state.pair_id):
+                LOG.error("Calico driver writes nothing: %s. %s", *describe_unpaired(finding))
+            return
+        if self._needs_an_operator(state) and self._reminders.is_due("unrepaired", state.resets):
+            LOG.error("%s. %s", *describe_unrepaired(state))
+        if state.rewound_at or self._late_hosts.is_due():
+            self._follow_restarts(state)
+
+    def _needs_an_operator(self, state: State) -> bool:
+        if state.unrepaired is not Side.ETCD:
+            return state.unrepaired is Side.DATABASE
+        is_unleased = state.claimed_until < state.now
+        return is_unleased and state.now - state.noticed_at >= _LEASE_WAIT_SECONDS
+
+    def _follow_restarts(self, state: State) -> None:
+        backends = self._backends
+        deaf = find_deaf_hosts(backends.database, backends.store, backends.keyspace, state)
+        is_late_news = not state.rewound_at and deaf > self._deaf
+        is_due = (state.rewound_at or deaf) and self._reminders.is_due(
+            "rewound", state.latest_rewind
+        )
+        if is_due or is_late_news:
+            LOG.error(restart_felix(state, deaf))
+        elif deaf and deaf < self._deaf:
+            LOG.warning("Of the hosts that must restart Felix, %s", not_restarted(deaf))
+        if state.rewound_at and not deaf:
+            self._marker.note_felix_restarted(state)
+        if self._deaf and not deaf:
+            LOG.warning("Every Felix has restarted since etcd's history was rewound")
+        self._deaf = deaf
+
+
+def find_deaf_hosts(database: Database, store: Store, keyspace: Keyspace, state: State) -> set[str]:
+    if not state.latest_rewind:
+        return set()
+    with database.snapshot() as snapshot:
+        last_heard = statuses.read_heartbeats(snapshot)
+    return deaf_hosts_among(last_heard, read_heartbeats(store, keyspace, last_heard), state)
+
+
+def deaf_hosts_among(
+    last_heard: Mapping[str, datetime.datetime], heartbeats: Mapping[str, Heartbeat], state: State
+) -> set[str]:
+    """A Felix that started before the rewind is deaf, however much later it is heard from.
+
+    One that was alive at the time also counts while it is silent.
+    """
+    rewind = state.latest_rewind
+    heard = {host for host, each in heartbeats.items() if each.has_run_since_before(rewind)}
+    if not state.rewound_at:
+        return heard if rewind else set()
+    since = state.trusted_at - _SILENT_SECONDS
+    ran_before = {host for host, time in last_heard.items() if felix.as_epoch(time) >= since}
+    restarted = {host for host, each in heartbeats.items() if each.has_started_since(rewind)}
+    return heard | (ran_before - restarted)
+
+
+def read_heartbeats(
+    store: Store, keyspace: Keyspace, hosts: Collection[str]
+) -> dict[str, Heartbeat]:
+    keys = {felix.heartbeat_key(keyspace, host): host for host in hosts}
+    parsed = {keys[key]: felix.parse_heartbeat(each.value) for key, each in store.get(keys).items()}
+    return {host: heartbeat for host, heartbeat in parsed.items() if heartbeat}

@@ -1,0 +1,278 @@
+"""The identity that a database and an etcd share, and how two sides' histories relate.
+
+The database's side of the marker: one row for each region.
+
+Read etcd's side of the marker, from one member or from each.
+"""
+
+import enum
+import json
+import re
+import secrets
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import sqlalchemy as sa
+
+from networking_calico.db.database import Database
+from networking_calico.db.tables import Now, markers, unless_another_wins
+from networking_calico.etcd import wire
+from networking_calico.etcd.client import Client
+from networking_calico.model import resources
+from networking_calico.model.keys import Keyspace
+from networking_calico.model.resources import Stored
+from networking_calico.util import threads
+from networking_calico.util.errors import Error
+
+# So that they fit in their column. An etcd from further back looks like another pair's.
+_MOST_EARLIER_IDS = 40
+
+
+_STALE_SECONDS = 60
+
+
+_MARKER = re.compile(rb"(\d{1,18}) (\d{1,18})")
+_TRIES = 3
+
+
+class Pair(NamedTuple):
+    id: str = ""  # "" before format 3, or before the first advance
+    earlier: Mapping[str, int] = {}  # each earlier ID, oldest first, and its highest possible count
+    host: str = ""  # where the ID was written into etcd
+
+    @property
+    def all_ids(self) -> set[str]:
+        return {self.id, *self.earlier} - {""}
+
+    def encode(self) -> bytes:
+        return json.dumps(self._asdict()).encode()
+
+    @classmethod
+    def decode(cls, value: bytes) -> "Pair":
+        """Junk counts as absent."""
+        match resources.decode(value):
+            case {"id": str(pair_id), "earlier": dict(earlier), "host": str(host)}:
+                counts = {each: n for each, n in earlier.items() if isinstance(n, int)}
+                return cls(pair_id, counts, host)
+        return cls()
+
+
+class Point(NamedTuple):
+    """Where one side stands."""
+
+    pair: Pair
+    serial: int  # the marker's count
+    # The revision at which etcd stored that count. The database has 0 while it waits to write one.
+    revision: int
+
+
+class Relation(enum.Enum):
+    IN_STEP = enum.auto()
+    ETCD_BEHIND = enum.auto()  # it holds nothing, or an earlier point of the database's history
+    DATABASE_BEHIND = enum.auto()  # or it has forked
+    UNRELATED = enum.auto()
+
+
+def relate(database: Point, etcd: Point) -> Relation:
+    """``etcd`` must have been read after ``database``."""
+    ours, theirs = database.pair, etcd.pair
+    if ours.id and theirs.id and ours.all_ids.isdisjoint(theirs.all_ids):
+        return Relation.UNRELATED
+    # A server of format 2 advances the marker, and leaves a missing or an old ID as it is.
+    is_level = (etcd.serial, etcd.revision) == (database.serial, database.revision)
+    is_in_mid_step = theirs.id in ("", ours.id) and etcd.serial == database.serial + 1
+    if is_level or is_in_mid_step:
+        return Relation.IN_STEP
+    highest = database.serial if theirs.id == ours.id else ours.earlier.get(theirs.id, 0)
+    is_empty = not (theirs.id or etcd.serial)
+    is_known = theirs.id == ours.id or theirs.id in ours.earlier
+    if is_empty or (is_known and etcd.serial <= highest):
+        return Relation.ETCD_BEHIND
+    return Relation.DATABASE_BEHIND
+
+
+def mint(*ancestors: Point) -> Pair:
+    """A new ID that descends from each of these points."""
+    earlier: dict[str, int] = {}
+    for point in ancestors:
+        for pair_id, count in (*point.pair.earlier.items(), (point.pair.id, point.serial)):
+            earlier[pair_id] = max(count, earlier.pop(pair_id, 0))
+    return Pair(secrets.token_hex(8), dict(list(earlier.items())[-_MOST_EARLIER_IDS:]))
+
+
+class Side(str, enum.Enum):
+    """The side that has gone back."""
+
+    NEITHER = ""
+    ETCD = "etcd"
+    DATABASE = "database"
+
+
+class State(NamedTuple):
+    """The row. docs/formats.rst describes each column."""
+
+    unrepaired: Side = Side.NEITHER
+    serial: int = 0
+    revision: int = 0
+    advanced_at: int = 0
+    resets: int = 0
+    noticed_at: int = 0
+    claimed_until: int = 0
+    lost_at: int = 0
+    lost_revision: int = 0
+    rewound_at: int = 0
+    trusted_at: int = 0
+    pair_id: str = ""
+    pair_earlier: str = "{}"
+    other_neutron: str = ""
+    still_revision: int = 0
+    worker_seen_at: int = 0
+    last_rewind_at: int = 0
+    checked_revision: int = 0
+    checked_at: int = 0
+    history_bytes: int = 0
+
+    now: int = 0  # the database's clock as the row was read; 0 if there is no row
+    is_format_2: bool = False  # a command may run before the table has been upgraded
+
+    @property
+    def point(self) -> Point:
+        return Point(Pair(self.pair_id, json.loads(self.pair_earlier)), self.serial, self.revision)
+
+    @property
+    def has_live_worker(self) -> bool:
+        """False when none of our workers has been able to reach both sides for a while."""
+        seen_at = max(self.advanced_at, self.worker_seen_at)
+        return bool(seen_at) and abs(self.now - seen_at) < _STALE_SECONDS
+
+    @property
+    def is_in_use(self) -> bool:
+        """False if no driver of ours has ever run on this database, in this region."""
+        return bool(self.serial or self.resets)
+
+    @property
+    def latest_rewind(self) -> int:
+        return self.rewound_at or self.last_rewind_at
+
+
+def pair_columns(pair: Pair) -> dict[str, str]:
+    return {"pair_id": pair.id, "pair_earlier": json.dumps(pair.earlier)}
+
+
+class MarkerRow:
+    """Each write is one conditional statement, and returns whether its condition held."""
+
+    def __init__(self, database: Database, keyspace: Keyspace) -> None:
+        self._database = database
+        self._namespace = keyspace.namespace
+        self._is_ours = markers.c.namespace == keyspace.namespace
+        self._has_table = False
+
+    def read(self) -> State:
+        self._has_table = self._has_table or self._database.has_tables([markers.name])
+        if not self._has_table:
+            return State()
+        # Each format adds its columns at the end, so this reads any of them.
+        statement = sa.select(Now(), sa.text(f"{markers.name}.*")).select_from(markers)
+        with self._database.snapshot() as snapshot:
+            rows = snapshot.fetch(statement.where(self._is_ours))
+        if not rows:
+            return State()
+        now, *values = rows[0]
+        found = dict(zip(markers.c.keys(), values, strict=False))
+        del found["namespace"]
+        found["unrepaired"] = Side(found["unrepaired"])
+        return State(**found, now=now, is_format_2="pair_id" not in found)
+
+    def insert(self) -> None:
+        blank = {each.name: 0 for each in markers.c if each.server_default is None}
+        values = blank | {"namespace": self._namespace, "unrepaired": Side.NEITHER.value}
+        with self._database.autocommit() as connection, unless_another_wins():
+            connection.execute(markers.insert().values(**values))
+
+    def update(self, state: State, **values: Any) -> bool:
+        """Only if nobody has advanced the row, recorded a reset or minted an ID since ``state``."""
+        names = ("serial", "resets", "pair_id")
+        return self.set(*(markers.c[name] == getattr(state, name) for name in names), **values)
+
+    def set(self, *conditions: Any, **values: Any) -> bool:
+        statement = markers.update().where(self._is_ours, *conditions).values(**values)
+        with self._database.autocommit() as connection, unless_another_wins():
+            return bool(connection.execute(statement).rowcount)
+        return False
+
+
+class Sighting(NamedTuple):
+    """What one etcd holds."""
+
+    client: Client
+    cluster_id: str
+    etcd_revision: int
+    point: Point
+    advanced_at: int  # by the clock of the database that advanced the marker
+    pair: Stored | None
+    election: Stored | None
+
+    @property
+    def leader(self) -> str:
+        return self.election.value.decode(errors="replace") if self.election else ""
+
+
+def sight(client: Client, keyspace: Keyspace) -> Sighting:
+    keys = (keyspace.pair_key, keyspace.marker_key, keyspace.election_key)
+    reply = client.call("kv/txn", {"success": [wire.get(key, 0, False) for key in keys]})
+    pair, marker, election = map(wire.only_value, reply["responses"])
+    serial, advanced_at = parse_marker(marker)
+    point = Point(
+        Pair.decode(pair.value) if pair else Pair(), serial, marker.revision if marker else 0
+    )
+    cluster_id = reply["header"].get("cluster_id", "")
+    return Sighting(client, cluster_id, wire.revision_of(reply), point, advanced_at, pair, election)
+
+
+def parse_marker(stored: Stored | None) -> tuple[int, int]:
+    """The marker's count, and the database's time when that was written. Junk counts as absent."""
+    match = _MARKER.fullmatch(stored.value) if stored else None
+    return (int(match[1]), int(match[2])) if match else (0, 0)
+
+
+def read_both_sides(
+    row: MarkerRow, clients: Sequence[Client], keyspace: Keyspace
+) -> tuple[State, list[Sighting]]:
+    """Leaves out the clients that fail, and raises if all do."""
+    state = row.read()
+    for _ in range(_TRIES):
+        before, found = state, _sight_each(clients, keyspace)
+        if _all_in_step(before, found):
+            break
+        # Others may have advanced both sides between our two reads.
+        state = row.read()
+        found = [_wound_back(each, before, state) for each in found]
+        if state.point == before.point or _all_in_step(before, found):
+            break
+    return before, found
+
+
+def _all_in_step(state: State, found: Sequence[Sighting]) -> bool:
+    return all(relate(state.point, each.point) is Relation.IN_STEP for each in found)
+
+
+def _wound_back(etcd: Sighting, before: State, after: State) -> Sighting:
+    """If the row has since reached etcd's count, then etcd stood where the row did before."""
+    has_same_id = etcd.point.pair.id == before.pair_id == after.pair_id
+    has_followed = before.serial + 1 < etcd.point.serial <= after.serial + 1
+    return etcd._replace(point=before.point) if has_same_id and has_followed else etcd
+
+
+def _sight_each(clients: Sequence[Client], keyspace: Keyspace) -> list[Sighting]:
+    if len(clients) == 1:
+        return [sight(clients[0], keyspace)]
+    found, errors = [], []
+    for future in [threads.start(sight, client, keyspace) for client in clients]:
+        try:
+            found.append(future.result())
+        except Error as error:
+            errors.append(error)
+    if not found:
+        raise errors[0]
+    return found

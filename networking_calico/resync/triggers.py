@@ -1,0 +1,206 @@
+"""What a worker's resync and ``calico-resync`` share: how each is built, and what it records.
+
+The full resyncs that Neutron runs by itself: when it starts, and when etcd has lost writes.
+
+A resync that an operator runs.
+"""
+
+import dataclasses
+import functools
+import json
+import logging
+import threading
+from collections.abc import Callable
+
+from oslo_log import log
+
+from networking_calico.db import tables
+from networking_calico.etcd.client import UnpairedError
+from networking_calico.mirror.object_type import Backends
+from networking_calico.model.plan import Notice, Scope
+from networking_calico.pairing import monitor
+from networking_calico.pairing.commands import Clearance
+from networking_calico.pairing.marker import Marker
+from networking_calico.pairing.monitor import find_deaf_hosts
+from networking_calico.pairing.state import Side, State
+from networking_calico.pairing.verdicts import (
+    NEEDS_TAKE_OVER,
+    Finding,
+    Verdict,
+    describe_loss,
+    describe_unrepaired,
+    restart_felix,
+)
+from networking_calico.pending.revocations import UNLIMITED, RevocationsFirst
+from networking_calico.pending.table import PendingTable, new_row
+from networking_calico.reconciler.outcome import ChangeLog, Outcome
+from networking_calico.resync import guard
+from networking_calico.resync.report import Report, Request
+from networking_calico.resync.run import Resync
+from networking_calico.resync.scan import Progress
+from networking_calico.util import threads
+from networking_calico.util.errors import Error, StoppedError
+from networking_calico.util.threads import repeat, until_done
+
+LOG = log.getLogger(__name__)
+
+_RENEW_LEASE_SECONDS = 20
+
+
+_TO_ACCEPT = (Verdict.DATABASE_RESTORED, *NEEDS_TAKE_OVER)
+
+
+def new_resync(
+    backends: Backends,
+    request: Request,
+    stop: threading.Event,
+    latest_state: Callable[[], State],
+    progress: Progress = lambda *_: None,
+    *,
+    may_fork: bool = False,
+) -> Resync:
+    """``latest_state`` is first called after the resync's first request to etcd."""
+    precedence = RevocationsFirst(backends, UNLIMITED)
+
+    def before_opening(gaining: Scope, in_hand: Scope) -> Outcome:
+        # Older tables don't say what closes traffic, and a backup's rows are not to be written.
+        state = latest_state()
+        has_rows = state.now and not state.is_format_2 and state.unrepaired is not Side.DATABASE
+        return precedence(gaining, in_hand) if has_rows else Outcome()
+
+    keep = functools.partial(guard.why_keep_leftovers, backends.database, backends.store.client)
+    return Resync(
+        backends, request, stop, keep, progress, may_fork=may_fork, before_opening=before_opening
+    )
+
+
+def record_resync(
+    backends: Backends, marker: Marker, occasion: str, before: State, report: Report
+) -> State:
+    """``before`` must have been read before the resync began. Returns the state afterwards.
+
+    Every run is recorded, unless it was interrupted. One that ran to its end clears the resets
+    that were known at its start, and the targets that it could not finish become pending rows.
+    """
+    database, keyspace = backends.database, backends.keyspace
+    if isinstance(report.error, StoppedError):
+        return before
+    guard.record_last_resync(database, keyspace, occasion, report.writes, report.error)
+    # Where no driver of ours has ever run, nothing would take the rows or follow the marker.
+    if not (report.ran_to_its_end and before.is_in_use):
+        return before
+    PendingTable(database).add([new_row(target) for target in report.retry])
+    return marker.note_repaired(before.resets)
+
+
+class AutoResyncs:
+    """Each step raises if its resync should be tried again."""
+
+    def __init__(self, backends: Backends, marker: Marker, stopping: threading.Event) -> None:
+        self._backends = backends
+        self._marker = marker
+        self._stopping = stopping
+        # Resets, by their numbers.
+        self._last_leased = self._last_ended = 0
+
+    def run(self) -> None:
+        settings, wait = self._backends.settings, self._stopping.wait
+        if settings.startup_resync:
+            until_done("startup resync", self._start_up, wait)
+        if settings.recovery_resync:
+            repeat("recovery resync", self._recover, monitor.STEP_SECONDS, wait)
+
+    def _start_up(self) -> None:
+        state = self._marker.require().state
+        if state.unrepaired is Side.DATABASE:
+            LOG.error("Startup resync skipped: %s. %s", *describe_unrepaired(state))
+        else:
+            self._lease_recovery(state)
+            self._resync("Startup", state)
+
+    def _recover(self) -> None:
+        state = self._marker.require().state
+        # Run one resync to its end for each reset. If the guard refused it, it would refuse again.
+        if state.resets != self._last_ended and self._lease_recovery(state):
+            self._resync("Recovery", state)
+
+    def _lease_recovery(self, state: State) -> bool:
+        """Whether etcd has lost writes, and this server is the one to repair that."""
+        if state.unrepaired is not Side.ETCD:
+            return False
+        if state.resets != self._last_leased and self._marker.lease_recovery():
+            self._last_leased = state.resets
+            LOG.error("%s. Running a full resync", describe_loss(state))
+        return state.resets == self._last_leased
+
+    def _resync(self, occasion: str, before: State) -> None:
+        has_ended = threading.Event()
+        if before.unrepaired is Side.ETCD:
+            # From here on a second loss is noticed, even while this resync runs.
+            self._marker.advance()
+            renewal = ("lease on the recovery", self._marker.renew_lease, _RENEW_LEASE_SECONDS)
+            threads.start(repeat, *renewal, has_ended.wait)
+        try:
+            report = new_resync(self._backends, Request(), self._stopping, lambda: before).run()
+        finally:
+            has_ended.set()
+        record_resync(self._backends, self._marker, occasion.lower(), before, report)
+        is_final = report.ran_to_its_end or report.refused or isinstance(report.error, StoppedError)
+        if report.error and not is_final:
+            raise report.error
+        self._last_ended = before.resets
+        level = logging.ERROR if report.error else logging.INFO
+        LOG.log(level, "%s resync result: %s", occasion, json.dumps(report.as_json()))
+
+
+def resync_by_hand(
+    backends: Backends, marker: Marker, clearance: Clearance, resync: Resync
+) -> Report:
+    """A full resync is recorded in our tables, or the workers would go on reporting a reset.
+
+    The command also runs where those tables don't exist, and as a user who may not write to them.
+    """
+    report = resync.run()
+    for reason in filter(
+        None, (_deaf_hosts_warning(backends, clearance, report), clearance.warning)
+    ):
+        warning = Notice("region", backends.keyspace.namespace, reason)
+        ChangeLog(backends.keyspace).warning(warning)
+        report = dataclasses.replace(report, warnings=(warning, *report.warnings))
+
+    request, verdicts = report.request, {each.verdict for each in clearance.findings}
+    is_another_etcd = Verdict.KEPT_ELSEWHERE in verdicts or isinstance(report.error, UnpairedError)
+    if request.dry_run or not request.selection.everything or is_another_etcd:
+        return report
+    try:
+        after = _record(backends, marker, clearance.findings, report)
+    except Error as error:
+        if not report.error:
+            LOG.warning("The resync is done, but can't be recorded for the workers: %s", error)
+    else:
+        if after.rewound_at and report.ran_to_its_end:
+            LOG.error(restart_felix(after))
+    return report
+
+
+def _deaf_hosts_warning(backends: Backends, clearance: Clearance, report: Report) -> str:
+    """A clean preview would otherwise pass for a healthy cloud."""
+    if report.error or not report.request.dry_run or not clearance.findings:
+        return ""
+    state = clearance.findings[-1].state
+    try:
+        deaf = find_deaf_hosts(backends.database, backends.store, backends.keyspace, state)
+    except Error as error:
+        return f"it is not known whether a Felix is deaf: {error}"
+    return restart_felix(state, deaf) if deaf else ""
+
+
+def _record(backends: Backends, marker: Marker, findings: list[Finding], report: Report) -> State:
+    before = State()  # With this, only the run itself is recorded.
+    if not backends.database.has_tables(tables.OF_FORMAT_2):
+        return before
+    if findings and not findings[0].state.is_format_2:
+        before = findings[0].expected_state
+        if report.ran_to_its_end and findings[-1].verdict in _TO_ACCEPT:
+            before = marker.accept(findings[-1])
+    return record_resync(backends, marker, "command", before, report)

@@ -1,0 +1,1 @@
+"""Errors, threads and text: what every layer may use."""
