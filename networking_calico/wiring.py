@@ -95,11 +95,16 @@ class Wiring:
         return backends
 
     def command_work(
-        self, stop: threading.Event, *, only_reads: bool, take_over: bool = False
+        self,
+        stop: threading.Event,
+        *,
+        only_reads: bool,
+        take_over: bool = False,
+        timeouts: Timeouts = FOR_RESYNC,
     ) -> CommandWork:
-        backends = self.backends(FOR_RESYNC, stop)
+        backends = self.backends(timeouts, stop)
         database = backends.database
-        marker = self._marker(database, FOR_RESYNC, stop)
+        marker = self._marker(database, timeouts, stop)
         clearance = Clearance(marker, database, stop, only_reads=only_reads, take_over=take_over)
         backends.store.client.gate = Gate(clearance.permit)
         return CommandWork(backends, marker, clearance)

@@ -18,7 +18,8 @@ from networking_calico.commands import configuration, console
 from networking_calico.commands.resync import EXIT_DRIFT, EXIT_FAILED, EXIT_OK, Arguments
 from networking_calico.resync import guard
 from networking_calico.resync.report import Report, Request, as_text
-from networking_calico.resync.triggers import new_resync, resync_by_hand
+from networking_calico.resync.run import Resync
+from networking_calico.resync.triggers import resync_by_hand
 from networking_calico.util.text import printable
 from networking_calico.wiring import Wiring
 
@@ -73,9 +74,7 @@ def _resync(conf: cfg.ConfigOpts, arguments: Arguments, stop: threading.Event) -
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     request = Request(arguments.selection, arguments.dry_run, arguments.as_text)
     with contextlib.closing(ProgressLine(sys.stderr)) as progress:
-        resync = new_resync(
-            backends, request, stop, clearance.latest_state, progress.note, may_fork=True
-        )
+        resync = Resync(backends, marker, request, stop, progress.note, may_fork=True)
         return resync_by_hand(backends, marker, clearance, resync)
 
 

@@ -150,10 +150,8 @@ class Inspector:
         self._inspect(Work.of(scope_of(KEY, some_keys), self._backends.keyspace))
 
     def inspect_everything(self) -> None:
-        scanner = Scanner(
-            self._backends, Stopwatch(), self._stop, lambda *_: None, _keep, may_fork=False
-        )
-        found = scanner.scan()
+        scanner = Scanner(self._backends, Stopwatch(), self._stop, lambda *_: None, may_fork=False)
+        found = scanner.scan(with_leftovers=False)
         # A repair would create every key, which the guard keeps a resync from doing.
         if refusal := guard.wrong_region(found.totals):
             LOG.error("Calico driver ignores what its scan found: %s", refusal)
@@ -197,10 +195,6 @@ class Inspector:
                     known = relations.existing(snapshot, object_type.table, ids)
                 orphans.update(each.key for each in own if each.owner not in known)
         return orphans
-
-
-def _keep() -> str:
-    return "keys from before regions are not watched"
 
 
 class Watcher:

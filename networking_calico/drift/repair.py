@@ -19,12 +19,14 @@ from networking_calico.drift.table import (
 from networking_calico.mirror.object_type import Backends
 from networking_calico.model import felix, keys
 from networking_calico.model.keys import Kind
-from networking_calico.model.plan import KEY, Code, Scope, ids_in, scope_of
+from networking_calico.model.plan import KEY, Code, Outcome, Scope, ids_in, scope_of
 from networking_calico.pairing.marker import Marker
 from networking_calico.pairing.state import Side
-from networking_calico.pending.revocations import FOR_LARGE_WORK, RevocationsFirst
-from networking_calico.reconciler.outcome import ChangeLog, Outcome
-from networking_calico.reconciler.reconciler import Reconciliation, isolate
+from networking_calico.pending.revocations import (
+    FOR_LARGE_WORK,
+    BackgroundReconciliation,
+)
+from networking_calico.reconciler.outcome import ChangeLog
 from networking_calico.reconciler.scope import PAGE_SIZE, Work, object_of
 from networking_calico.resync import guard
 from networking_calico.util.text import printable
@@ -98,11 +100,7 @@ class Repairer:
         )
 
     def _repair(self, page: Scope, wrong: Sequence[WrongKey]) -> None:
-        def reconcile(scope: Scope) -> Outcome:
-            before_opening = RevocationsFirst(self._backends, FOR_LARGE_WORK)
-            return Reconciliation(self._backends, scope, before_opening).finish()
-
-        outcome = isolate(reconcile(page), reconcile, self._keyspace)
+        outcome = BackgroundReconciliation(self._backends, page, FOR_LARGE_WORK).finish()
         left = (
             each
             for each in (*outcome.retry, *outcome.held)

@@ -10,12 +10,11 @@ from networking_calico.inspect.describe import Coverage, rule_in_words
 from networking_calico.model import addresses, bindings, felix
 from networking_calico.model.felix import BoundPort
 from networking_calico.model.keys import Kind
-from networking_calico.model.plan import Action, Change, Code
+from networking_calico.model.plan import Action, Change, Code, Outcome
 from networking_calico.model.records import Port, SecurityGroup, Subnet
 from networking_calico.pairing.verdicts import TYPHA_FIRST
 from networking_calico.pending.table import Row
 from networking_calico.policy.rules import DIRECTIONS
-from networking_calico.reconciler.outcome import Outcome
 from networking_calico.resync.warnings import routes_pair
 from networking_calico.sources.statuses import FelixReport
 from networking_calico.util.text import some_of

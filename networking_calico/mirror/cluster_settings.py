@@ -13,11 +13,11 @@ import sqlalchemy as sa
 from networking_calico.mirror.object_type import ForScan, ObjectType
 from networking_calico.model import compare, resources
 from networking_calico.model.keys import Keyspace, Kind
-from networking_calico.model.plan import Action, Change, Plan, Sides
+from networking_calico.model.plan import Action, Change, Counts, Outcome, Sides
 from networking_calico.model.resources import Json, Resource
 
 
-def plan_settings(sides: Sides, keyspace: Keyspace) -> Plan:
+def plan_settings(sides: Sides, keyspace: Keyspace) -> Outcome:
     """Merge what we need into the settings in ``sides.keys``, keeping all their other fields."""
     now = datetime.datetime.now(datetime.timezone.utc)
     changes = []
@@ -36,7 +36,8 @@ def plan_settings(sides: Sides, keyspace: Keyspace) -> Plan:
             changes.append(Change(Action.CREATE, etcd_key, None, new))
         elif differences:
             changes.append(Change(Action.UPDATE, etcd_key, old, new, differences))
-    return Plan(tuple(changes))
+    counts = Counts(neutron_items=len(changes))
+    return Outcome({CLUSTER_SETTINGS.name: counts}, changes=tuple(changes))
 
 
 def _merged_spec(kind: Kind, spec: Json) -> Json:

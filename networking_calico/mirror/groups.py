@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from networking_calico.mirror.object_type import Backends, ForScan, ObjectType, Records, following
 from networking_calico.model import compare, policies
 from networking_calico.model.keys import Kind
-from networking_calico.model.plan import Plan, Sides, Target, Translate, plan_objects, scope_of
+from networking_calico.model.plan import Outcome, Sides, Target, Translate, plan_objects, scope_of
 from networking_calico.model.policies import PolicyTranslator
 from networking_calico.model.records import SecurityGroup
 from networking_calico.model.resources import Resource
@@ -37,7 +37,7 @@ def _set_translator(backends: Backends, groups: Records) -> Translate:
     return functools.partial(policies.translate_address_group, backends.keyspace, limit)
 
 
-def _plan_sets(backends: Backends, sides: Sides) -> Plan:
+def _plan_sets(backends: Backends, sides: Sides) -> Outcome:
     translate = _set_translator(backends, sides.records)
     return plan_objects(ADDRESS_GROUPS.name, sides, translate, backends.keyspace)
 
@@ -94,7 +94,7 @@ def _translator_within_etcds_limit(backends: Backends, sides: Sides) -> Translat
     return translate
 
 
-def _plan_policies(backends: Backends, sides: Sides) -> Plan:
+def _plan_policies(backends: Backends, sides: Sides) -> Outcome:
     translate = _translator_within_etcds_limit(backends, sides)
     return plan_objects(SECURITY_GROUPS.name, sides, translate, backends.keyspace)
 

@@ -11,7 +11,7 @@ from networking_calico.config.settings import Settings
 from networking_calico.db.database import Database, IdRange, Ids, Query, Snapshot
 from networking_calico.etcd.store import Store
 from networking_calico.model.keys import Keyspace, Kind
-from networking_calico.model.plan import Plan, Sides, Target, Translate
+from networking_calico.model.plan import Outcome, Sides, Target, Translate
 from networking_calico.sources import relations
 from networking_calico.sources.keystone import ProjectDirectory
 
@@ -61,7 +61,7 @@ class ObjectType:
     read: Callable[[Snapshot, Ids], Records]
     # The keys that an object may have now. The record is None if the object is gone.
     keys_of: Callable[[Keyspace, str, Any], Collection[str]]
-    plan: Callable[[Backends, Sides], Plan]
+    plan: Callable[[Backends, Sides], Outcome]
     for_scan: Callable[[Backends, Records], ForScan]
 
     # The tables that a record is read from, each with (target kind, ID column): a change to a row

@@ -9,7 +9,15 @@ from networking_calico.mirror.object_type import Backends, ForScan, ObjectType, 
 from networking_calico.model import bindings, labels
 from networking_calico.model.endpoints import ALLOW_ALL_PROFILE, Carryover, EndpointTranslator
 from networking_calico.model.keys import Keyspace, Kind
-from networking_calico.model.plan import Code, Notice, Plan, Sides, Target, plan_objects, scope_of
+from networking_calico.model.plan import (
+    Code,
+    Notice,
+    Outcome,
+    Sides,
+    Target,
+    plan_objects,
+    scope_of,
+)
 from networking_calico.model.records import Port
 from networking_calico.model.resources import Resource
 from networking_calico.sources import objects, relations, rivals
@@ -40,7 +48,7 @@ def _keys_of(keyspace: Keyspace, _port_id: str, port: Port | None) -> Collection
     return keyspace.port_keys(port.id, port.device_id, *port.hosts) if port else ()
 
 
-def _plan(backends: Backends, sides: Sides) -> Plan:
+def _plan(backends: Backends, sides: Sides) -> Outcome:
     project_ids = _projects_of(sides.records)
     lookup = backends.projects.lookup(project_ids)
     plan = _plan_with(lookup, backends, sides)
@@ -54,7 +62,7 @@ def _plan(backends: Backends, sides: Sides) -> Plan:
     return plan
 
 
-def _plan_with(lookup: Lookup, backends: Backends, sides: Sides) -> Plan:
+def _plan_with(lookup: Lookup, backends: Backends, sides: Sides) -> Outcome:
     translator = _translator(backends, lookup)
     # A command may not have been given the config file that turns the dns driver on.
     keep_fqdns = backends.settings.dns_domain is None and not backends.inside_neutron
@@ -81,7 +89,7 @@ def _plan_with(lookup: Lookup, backends: Backends, sides: Sides) -> Plan:
     return dataclasses.replace(plan, notices=plan.notices + notices, retry=retry)
 
 
-def _newly_open(plan: Plan) -> list[Notice]:
+def _newly_open(plan: Outcome) -> list[Notice]:
     reason = "its port security is off, so its endpoint now allows all traffic"
     return [
         Notice(PORTS.name, change.etcd_key.owner, reason)

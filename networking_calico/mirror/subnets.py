@@ -4,7 +4,7 @@ import functools
 
 from networking_calico.mirror.object_type import Backends, ForScan, ObjectType
 from networking_calico.model.keys import Kind
-from networking_calico.model.plan import Plan, Sides, Translate, plan_objects
+from networking_calico.model.plan import Outcome, Sides, Translate, plan_objects
 from networking_calico.model.subnets import translate_subnet
 from networking_calico.sources import objects
 from networking_calico.sources import schema as s
@@ -16,7 +16,7 @@ def _translator(backends: Backends) -> Translate:
     return functools.partial(translate_subnet, backends.keyspace)
 
 
-def _plan(backends: Backends, sides: Sides) -> Plan:
+def _plan(backends: Backends, sides: Sides) -> Outcome:
     return plan_objects(SUBNETS.name, sides, _translator(backends), backends.keyspace)
 
 

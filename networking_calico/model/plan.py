@@ -12,6 +12,7 @@ from networking_calico.model import compare, resources
 from networking_calico.model.compare import Difference
 from networking_calico.model.keys import EtcdKey, Keyspace
 from networking_calico.model.resources import Resource, Stored
+from networking_calico.util.errors import Error
 
 # An endpoint's key begins with its host, so a port's ID alone doesn't find its old keys. A target
 # of this kind names a key, and brings that key's object into scope too.
@@ -105,23 +106,50 @@ class Sides(NamedTuple):
     keys: Collection[str] = ()  # that were looked for, whether or not they exist
 
 
+class Miss(enum.Enum):
+    """Why a change was not written."""
+
+    LOST_RACE = enum.auto()  # another writer got to the key first
+    FAILED = enum.auto()  # etcd answered with the outcome's error
+    NOT_SENT = enum.auto()  # the work had stopped by then
+
+
 @dataclasses.dataclass(frozen=True)
-class Plan:
-    """What the objects of one type in a scope need."""
+class Outcome:
+    """What was found and done in one scope.
 
-    changes: tuple[Change, ...] = ()
-    correct: tuple[str, ...] = ()  # keys
+    Once the changes are written, each target that is in neither ``retry`` nor ``held`` is right.
+    """
+
+    # By the name of the object type, as first read. Empty if that read failed.
+    counts: Mapping[str, Counts] = dataclasses.field(default_factory=dict)
+    correct: tuple[str, ...] = ()  # the keys that needed no write
+    changes: tuple[Change, ...] = ()  # written; or, in a preview, to be written
+    missed: tuple[tuple[Change, Miss], ...] = ()
     notices: tuple[Notice, ...] = ()
-    etcd_items: int = 0
     retry: Mapping[Target, str] = dataclasses.field(default_factory=dict)  # with the reason
+    held: Scope = frozenset()  # has lost what it is to lose, but may not gain yet
+    error: Error | None = None  # what stopped the work
 
-    @property
-    def counts(self) -> Counts:
-        wanted = len(self.correct) + sum(change.new is not None for change in self.changes)
-        return Counts(self.etcd_items, wanted, len(self.correct))
+    def followed_by(self, later: "Outcome") -> "Outcome":
+        """Merge in the outcome of a later round over some of the same objects."""
+        said = {notice.reason for notice in self.notices if notice.code is Code.SHARED_CAUSE}
+        news = (notice for notice in later.notices if notice.reason not in said)
+        return Outcome(
+            counts=self.counts or later.counts,
+            correct=self.correct if self.counts else later.correct,
+            changes=self.changes + later.changes,
+            missed=self.missed + later.missed,
+            notices=tuple(dict.fromkeys([*self.notices, *news])),
+            retry={**self.retry, **later.retry},
+            held=self.held | later.held,
+            error=later.error,
+        )
 
 
-def plan_objects(object_type: str, sides: Sides, translate: Translate, keyspace: Keyspace) -> Plan:
+def plan_objects(
+    object_type: str, sides: Sides, translate: Translate, keyspace: Keyspace
+) -> Outcome:
     """Compare the objects of one type with the keys that were read for them."""
     now = datetime.datetime.now(datetime.timezone.utc)
     changes, correct, buggy = [], [], set()
@@ -150,7 +178,9 @@ def plan_objects(object_type: str, sides: Sides, translate: Translate, keyspace:
     for key, old in unmatched.items():
         if (etcd_key := keyspace.parse(key)).owner not in buggy:
             changes.append(Change(Action.DELETE, etcd_key, old, None))
-    return Plan(tuple(changes), tuple(correct), tuple(notices), len(sides.stored))
+    wanted = len(correct) + sum(change.new is not None for change in changes)
+    counts = {object_type: Counts(len(sides.stored), wanted, len(correct))}
+    return Outcome(counts, tuple(correct), tuple(changes), notices=tuple(notices))
 
 
 def _change(resource: Resource, old: Stored | None, now: datetime.datetime) -> Change | None:

@@ -7,7 +7,7 @@ import time
 from networking_calico.db.database import Database
 from networking_calico.etcd.client import Permit, UnpairedError
 from networking_calico.pairing.marker import Marker
-from networking_calico.pairing.state import Relation, Side, State
+from networking_calico.pairing.state import Relation, Side
 from networking_calico.pairing.verdicts import (
     FILLING,
     NEEDS_TAKE_OVER,
@@ -64,9 +64,6 @@ class Clearance:
             self.warning = self.warning or UNRECORDED_LOSS
         permit = self._marker.permit_for(finding)
         return permit._replace(marker_may_move=True) if self._only_reads else permit
-
-    def latest_state(self) -> State:
-        return self.findings[-1].expected_state
 
     def _refusal(self, finding: Finding) -> str:
         verdict = finding.verdict

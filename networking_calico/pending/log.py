@@ -11,9 +11,9 @@ from oslo_log import log
 
 from networking_calico.mirror import ports
 from networking_calico.model.keys import Keyspace
-from networking_calico.model.plan import KEY, Code, Target
+from networking_calico.model.plan import KEY, Code, Outcome, Target
 from networking_calico.pending.table import STUCK_SECONDS, Caller, Row, Summary
-from networking_calico.reconciler.outcome import ChangeLog, Outcome
+from networking_calico.reconciler.outcome import ChangeLog
 from networking_calico.reconciler.scope import object_of
 from networking_calico.util.text import printable
 from networking_calico.util.threads import Throttle

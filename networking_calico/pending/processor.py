@@ -17,13 +17,17 @@ import cachetools
 from networking_calico import mirror
 from networking_calico.etcd.client import UnpairedError
 from networking_calico.mirror.object_type import Backends
-from networking_calico.model.plan import KEY, Scope, Target, scope_of
+from networking_calico.model.plan import KEY, Outcome, Scope, Target, scope_of
 from networking_calico.pending.log import BacklogLog, RequestChangeLog
-from networking_calico.pending.revocations import FOR_LARGE_WORK, FOR_SMALL_WORK, RevocationsFirst
+from networking_calico.pending.revocations import (
+    FOR_LARGE_WORK,
+    FOR_SMALL_WORK,
+    BackgroundReconciliation,
+)
 from networking_calico.pending.sizing import Triage
 from networking_calico.pending.table import Lane, PendingTable, Row, new_row
-from networking_calico.reconciler.outcome import HELD, Outcome, as_error
-from networking_calico.reconciler.reconciler import Reconciliation, failure, isolate
+from networking_calico.reconciler.outcome import HELD, as_error
+from networking_calico.reconciler.reconciler import failure
 from networking_calico.reconciler.scope import PAGE_SIZE, find_keys_of_ports, object_of
 from networking_calico.util import threads
 from networking_calico.util.errors import Error
@@ -51,7 +55,7 @@ class Batch(NamedTuple):
     """Rows whose writes have been made, but not yet checked."""
 
     rows: Sequence[Row]
-    reconciliation: Reconciliation | Error  # or the fault that came before it
+    reconciliation: BackgroundReconciliation | Error  # or the fault that came before it
 
 
 class Processor:
@@ -83,7 +87,9 @@ class Processor:
             scope = Scope(row.target for row in own) | self._handover.take_over(own)
         except Exception as fault:  # noqa: BLE001 - a bug is retried like any other fault
             return Batch(rows, self.as_error(fault, rows))
-        reconciliation = self._reconciliation(rows, scope)
+        limits = FOR_LARGE_WORK if rows and rows[0].large else FOR_SMALL_WORK
+        as_error = functools.partial(self.as_error, rows=rows)
+        reconciliation = BackgroundReconciliation(self.backends, scope, limits, as_error)
         reconciliation.write()
         return Batch(rows, reconciliation)
 
@@ -93,11 +99,7 @@ class Processor:
         try:
             if isinstance(reconciliation, Error):
                 raise reconciliation
-            outcome = isolate(
-                reconciliation.finish(),
-                lambda part: self._reconciliation(rows, part).finish(),
-                self.backends.keyspace,
-            )
+            outcome = reconciliation.finish()
             self._account_for(_without_fan_outs(rows), outcome)
             # Every key that this attempt or an earlier one may have left is now right, or retried.
             rows = [row._replace(accounted=row.attempts + 1) for row in rows]
@@ -136,13 +138,6 @@ class Processor:
     def as_error(self, fault: Exception, rows: Collection[Row]) -> Error:
         is_repeat = all(row.last_error for row in rows)
         return as_error(fault, RequestChangeLog.actor, is_repeat=is_repeat)
-
-    def _reconciliation(self, rows: Sequence[Row], scope: Scope) -> Reconciliation:
-        limits = FOR_LARGE_WORK if rows and rows[0].large else FOR_SMALL_WORK
-        as_error = functools.partial(self.as_error, rows=rows)
-        return Reconciliation(
-            self.backends, scope, RevocationsFirst(self.backends, limits), as_error
-        )
 
     def _rows_for(self, targets: Collection[Target], rows: Sequence[Row]) -> list[Row]:
         """The reconciler may have found targets of its own, such as keys that it tried to write."""

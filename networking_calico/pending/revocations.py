@@ -5,20 +5,21 @@ The table is read after Neutron, so a revocation that is older than that read is
 already, or has a row.
 """
 
+import dataclasses
 import math
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import NamedTuple
 
 from networking_calico import mirror
+from networking_calico.etcd.errors import FullError
 from networking_calico.mirror.object_type import Backends
-from networking_calico.model.plan import KEY, Scope, Target
+from networking_calico.model.plan import KEY, Outcome, Scope, Target
 from networking_calico.pending.sizing import MOST_BYTES_WHEN_SMALL
 from networking_calico.pending.table import NO_PROJECT, PendingTable, Row, smallest_within
-from networking_calico.reconciler.outcome import Outcome
-from networking_calico.reconciler.reconciler import Reconciliation, hold_everything
-from networking_calico.reconciler.scope import Work, estimate_sizes, expand, neighbours
-from networking_calico.util.errors import UnavailableError
+from networking_calico.reconciler.reconciler import Reconciliation, hold_everything, reraise_bug
+from networking_calico.reconciler.scope import Work, estimate_sizes, expand, neighbours, object_of
+from networking_calico.util.errors import Error, StoppedError, UnavailableError
 
 
 class Limits(NamedTuple):
@@ -32,6 +33,10 @@ class Limits(NamedTuple):
 FOR_SMALL_WORK = Limits(1500, MOST_BYTES_WHEN_SMALL)
 FOR_LARGE_WORK = Limits(1500, math.inf)
 UNLIMITED = Limits(math.inf, math.inf)
+
+# Enough to find two bad objects in a page. With more failures, the cause is probably a general one.
+_MOST_FAILURES = 20
+_GENERAL_FAULTS = (UnavailableError, FullError, StoppedError)
 
 
 class RevocationsFirst:
@@ -93,3 +98,60 @@ class RevocationsFirst:
             if (outcome := outcome.followed_by(closing.finish())).error:
                 break
         return outcome
+
+
+class BackgroundReconciliation:
+    """The way in which hooks, workers and drift repair reconcile a scope.
+
+    Pending revocations are written before anything gains. If etcd refuses the scope, it is bisected
+    so that only the objects at fault are left to retry.
+    """
+
+    def __init__(
+        self,
+        backends: Backends,
+        scope: Scope,
+        limits: Limits,
+        as_error: Callable[[Exception], Error] = reraise_bug,
+    ) -> None:
+        self._backends = backends
+        self._limits = limits
+        self._as_error = as_error
+        self._whole = self._reconciliation(scope)
+
+    def write(self) -> None:
+        self._whole.write()
+
+    def finish(self) -> Outcome:
+        """The outcome has an error only if the fault is a general one, such as an outage."""
+        outcome = self._whole.finish()
+        if outcome.error is None or isinstance(outcome.error, _GENERAL_FAULTS):
+            return outcome
+        return self._bisect(dataclasses.replace(outcome, error=None))
+
+    def _reconciliation(self, scope: Scope) -> Reconciliation:
+        revocations = RevocationsFirst(self._backends, self._limits)
+        return Reconciliation(self._backends, scope, revocations, self._as_error)
+
+    def _bisect(self, outcome: Outcome) -> Outcome:
+        by_object: dict[tuple[str, str], list[Target]] = defaultdict(list)
+        for target in outcome.retry:
+            if target.kind not in mirror.FAN_OUT_KINDS:
+                object_type, object_id = object_of(target, self._backends.keyspace)
+                by_object[object_type.name, object_id].append(target)
+
+        suspects, failures = [sorted(by_object)], 0
+        while suspects:
+            objects = suspects.pop()
+            middle = len(objects) // 2
+            for half in (objects[:middle], objects[middle:]) if middle else ():
+                scope = Scope(target for each in half for target in by_object[each])
+                tried = self._reconciliation(scope).finish()
+                others = {each: why for each, why in outcome.retry.items() if each not in scope}
+                outcome = dataclasses.replace(outcome, retry=others).followed_by(tried)
+                if tried.error:
+                    failures += 1
+                    if isinstance(tried.error, _GENERAL_FAULTS) or failures == _MOST_FAILURES:
+                        return outcome
+                    suspects.append(half)
+        return dataclasses.replace(outcome, error=None)

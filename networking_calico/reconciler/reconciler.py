@@ -12,34 +12,28 @@ from typing import NamedTuple
 import tenacity
 
 from networking_calico import mirror
-from networking_calico.etcd.errors import FullError, RevisionGoneError, WrongEtcdError
+from networking_calico.etcd.errors import RevisionGoneError, WrongEtcdError
 from networking_calico.etcd.store import Store, Write
 from networking_calico.mirror.object_type import Backends, ObjectType, Readable, Records
-from networking_calico.model.keys import EtcdKey, Keyspace
+from networking_calico.model.keys import EtcdKey
 from networking_calico.model.plan import (
     KEY,
     Action,
     Change,
     Code,
+    Miss,
     Notice,
+    Outcome,
     Scope,
     Sides,
     Target,
     scope_of,
 )
 from networking_calico.model.write_order import WriteOrder, WriteStep
-from networking_calico.reconciler.outcome import (
-    COMPARE,
-    ETCD_READ,
-    NEUTRON_READ,
-    WRITE,
-    Miss,
-    Outcome,
-    Stopwatch,
-)
+from networking_calico.reconciler.outcome import COMPARE, ETCD_READ, NEUTRON_READ, WRITE, Stopwatch
 from networking_calico.reconciler.scope import object_of
 from networking_calico.util import threads
-from networking_calico.util.errors import Error, StoppedError, UnavailableError
+from networking_calico.util.errors import Error, StoppedError
 
 MAX_ROUNDS = 8
 
@@ -67,11 +61,6 @@ _LIST_MIGRATIONS_ABOVE_KEYS = 64
 _BATCHES_UNDER_WAY = 2
 
 
-# Enough to find two objects in a page. With more failures, the cause is probably a general one.
-_MOST_FAILURES = 20
-_GENERAL_FAULTS = (UnavailableError, FullError, StoppedError)
-
-
 class _BothSides(NamedTuple):
     """Neutron's and etcd's data for a scope. A stored key's object is gone if it has no record."""
 
@@ -89,7 +78,7 @@ def hold_everything(gaining: Scope, _scope: Scope) -> Outcome:
     return Outcome(held=gaining)
 
 
-def _reraise_bug(fault: Exception) -> Error:
+def reraise_bug(fault: Exception) -> Error:
     if isinstance(fault, Error):
         return fault
     raise fault
@@ -107,7 +96,7 @@ class Reconciliation:
         backends: Backends,
         scope: Scope,
         before_opening: BeforeOpening = hold_nothing,
-        as_error: Callable[[Exception], Error] = _reraise_bug,
+        as_error: Callable[[Exception], Error] = reraise_bug,
         timed: Stopwatch | None = None,
     ) -> None:
         self._backends = backends
@@ -221,19 +210,19 @@ def _plan(backends: Backends, scope: Scope, timed: Stopwatch) -> tuple[_BothSide
         scope |= reading.lacking
         reading = _read_both_sides(backends, scope, timed)
 
-    plans = {}
+    planned = Outcome(notices=reading.unreadable)
     for object_type, sides in reading.sides.items():
         with timed(object_type, COMPARE):
-            plans[object_type] = object_type.plan(backends, sides)
-    notices = (*reading.unreadable, *(each for plan in plans.values() for each in plan.notices))
-    retry = {target: why for plan in plans.values() for target, why in plan.retry.items()}
-    return reading, Outcome(
-        counts={object_type: plan.counts for object_type, plan in plans.items()},
-        correct=tuple(key for plan in plans.values() for key in plan.correct),
-        changes=tuple(change for plan in plans.values() for change in plan.changes),
-        notices=notices,
-        retry={**retry, **_retries_after_bugs(backends, scope, notices)},
-    )
+            own = object_type.plan(backends, sides)
+        planned = Outcome(
+            counts={**planned.counts, **own.counts},
+            correct=planned.correct + own.correct,
+            changes=planned.changes + own.changes,
+            notices=planned.notices + own.notices,
+            retry={**planned.retry, **own.retry},
+        )
+    after_bugs = _retries_after_bugs(backends, scope, planned.notices)
+    return reading, dataclasses.replace(planned, retry={**planned.retry, **after_bugs})
 
 
 def _retries_after_bugs(
@@ -354,31 +343,3 @@ def write_steps(
         missed=tuple((change, miss) for change, miss in results if miss),
         error=errors[0] if errors else None,
     )
-
-
-def isolate(failed: Outcome, reconcile: Callable[[Scope], Outcome], keyspace: Keyspace) -> Outcome:
-    """Bisect what is to be retried. The result has an error only if the fault is a general one."""
-    if failed.error is None or isinstance(failed.error, _GENERAL_FAULTS):
-        return failed
-    by_object: dict[tuple[str, str], list[Target]] = defaultdict(list)
-    for target in failed.retry:
-        if target.kind not in mirror.FAN_OUT_KINDS:
-            object_type, object_id = object_of(target, keyspace)
-            by_object[object_type.name, object_id].append(target)
-
-    outcome, failures = dataclasses.replace(failed, error=None), 0
-    suspects = [sorted(by_object)]
-    while suspects:
-        objects = suspects.pop()
-        middle = len(objects) // 2
-        for half in (objects[:middle], objects[middle:]) if middle else ():
-            scope = Scope(target for each in half for target in by_object[each])
-            tried = reconcile(scope)
-            others = {target: why for target, why in outcome.retry.items() if target not in scope}
-            outcome = dataclasses.replace(outcome, retry=others).followed_by(tried)
-            if tried.error:
-                failures += 1
-                if isinstance(tried.error, _GENERAL_FAULTS) or failures == _MOST_FAILURES:
-                    return outcome
-                suspects.append(half)
-    return dataclasses.replace(outcome, error=None)

@@ -10,8 +10,8 @@ import sqlalchemy as sa
 from networking_calico.db import tables
 from networking_calico.db.database import Database
 from networking_calico.db.tables import Now, resyncs
-from networking_calico.etcd.client import Client
 from networking_calico.etcd.errors import DeniedError
+from networking_calico.mirror.object_type import Backends
 from networking_calico.model.keys import Keyspace
 from networking_calico.pairing.state import MarkerRow, Relation, read_both_sides, relate
 from networking_calico.util.errors import Error
@@ -106,8 +106,12 @@ def record_last_resync(
             connection.execute(resyncs.insert().values(namespace=keyspace.namespace, **values))
 
 
-def why_keep_leftovers(database: Database, client: Client) -> str:
-    """Empty if they may go. A copy of a database has the same IDs, so those prove nothing."""
+def objection_to_leftovers(backends: Backends) -> str:
+    """Why the keys with no region must not be deleted, or ``""`` if they may be.
+
+    That our database has their objects proves nothing: it may be a copy of their owner's.
+    """
+    database, client = backends.database, backends.store.client
     no_region = Keyspace()
     try:
         state, [etcd] = read_both_sides(MarkerRow(database, no_region), [client], no_region)

@@ -11,9 +11,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from networking_calico import mirror
 from networking_calico.mirror.object_type import ObjectType
 from networking_calico.model.compare import Difference
-from networking_calico.model.plan import Action, Change, Code, Counts, Notice, Target
+from networking_calico.model.plan import Action, Change, Code, Counts, Miss, Notice, Outcome, Target
 from networking_calico.model.resources import Json
-from networking_calico.reconciler.outcome import HELD, TIMERS, Miss, Outcome, Stopwatch
+from networking_calico.reconciler.outcome import HELD, TIMERS, Stopwatch
 from networking_calico.reconciler.reconciler import MAX_ROUNDS
 from networking_calico.resync.guard import RefusedError
 from networking_calico.resync.selection import Selection
@@ -125,7 +125,7 @@ def _change_as_json(change: Change) -> Json:
 class Tally:
     def __init__(self, lists_changes: bool) -> None:
         self._lists_changes = lists_changes
-        self._counts = dict.fromkeys(mirror.TYPES_AND_SETTINGS, Counts())
+        self._counts = {each.name: Counts() for each in mirror.TYPES_AND_SETTINGS}
         self._actions: Counter[tuple[ObjectType, Action]] = Counter()
         self._changes: list[Change] = []
         self._notices: dict[Notice, None] = {}  # an ordered set
@@ -136,8 +136,8 @@ class Tally:
         self._has_sent_writes = False
 
     def add(self, outcome: Outcome) -> None:
-        for object_type, counts in outcome.counts.items():
-            self._counts[object_type] = self._counts[object_type].plus(counts)
+        for name, counts in outcome.counts.items():
+            self._counts[name] = self._counts[name].plus(counts)
         whole = [change for change in outcome.changes if not change.is_partial]
         self._actions.update((_type_of(change), change.action) for change in whole)
         self.list_changes(whole)
@@ -215,13 +215,15 @@ class Tally:
             return []
         finished = list(itertools.takewhile(lambda t: t not in self._unfinished, mirror.TYPES))
         usual = [each for each in finished if each in _USUAL_TYPES]
-        return usual + [each for each in finished if each not in usual and any(self._counts[each])]
+        return usual + [
+            each for each in finished if each not in usual and any(self._counts[each.name])
+        ]
 
     def _fields(self, object_type: ObjectType, timed: Stopwatch) -> dict[str, int]:
         return {
             "total_ms": timed.milliseconds(object_type, TIMERS),
             **{timer: timed.milliseconds(object_type, [timer]) for timer in TIMERS},
-            **self._counts[object_type]._asdict(),
+            **self._counts[object_type.name]._asdict(),
             "updated": self._actions[object_type, Action.UPDATE],
             "deleted": self._actions[object_type, Action.DELETE],
             "created": self._actions[object_type, Action.CREATE],

@@ -4,13 +4,16 @@ import dataclasses
 import itertools
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
 from networking_calico import mirror
 from networking_calico.mirror.object_type import Backends
 from networking_calico.model import keys
-from networking_calico.model.plan import KEY, Change, Code, Counts, Scope, Target, scope_of
-from networking_calico.reconciler.outcome import ChangeLog, Outcome, Stopwatch, as_error
+from networking_calico.model.plan import KEY, Change, Code, Counts, Outcome, Scope, Target, scope_of
+from networking_calico.pairing.marker import Marker
+from networking_calico.pairing.state import Side
+from networking_calico.pending.revocations import UNLIMITED, RevocationsFirst
+from networking_calico.reconciler.outcome import ChangeLog, Stopwatch, as_error
 from networking_calico.reconciler.reconciler import (
     BeforeOpening,
     Reconciliation,
@@ -36,32 +39,27 @@ _SETTINGS = scope_of(KEY, keys.SETTINGS)
 
 
 class Resync:
-    """``stop`` ends the work between two requests.
-
-    ``Scanner`` and ``Reconciliation`` explain the later arguments.
-    """
+    """One run. Setting ``stop`` ends it between two requests to etcd."""
 
     def __init__(
         self,
         backends: Backends,
+        marker: Marker,
         request: Request,
         stop: threading.Event,
-        why_keep_leftovers: Callable[[], str],
         progress: Progress = lambda *_: None,
         *,
         may_fork: bool = False,
-        before_opening: BeforeOpening = hold_nothing,
     ) -> None:
-        self._before_opening = before_opening
+        self._marker = marker
+        self._before_opening: BeforeOpening = hold_nothing
         self._failed = threading.Event()
         self._backends = backends
         self._request = request
         self._stop = stop
         self._progress = progress
         self._timed = Stopwatch()
-        self._scanner = Scanner(
-            backends, self._timed, stop, progress, why_keep_leftovers, may_fork=may_fork
-        )
+        self._scanner = Scanner(backends, self._timed, stop, progress, may_fork=may_fork)
         self._log = ChangeLog(backends.keyspace)
         self._tally = Tally(request.lists_changes)
         self._targets_done = self._targets_in_all = 0
@@ -84,7 +82,7 @@ class Resync:
         return report
 
     def _scan(self) -> Work:
-        drift = self._scanner.scan()
+        drift = self._scanner.scan(with_leftovers=True)
         if refusal := guard.refusal(drift.totals, self._backends.settings.max_delete_percent):
             if self._request.lists_changes:
                 for page in self._all_pages(drift.work):
@@ -115,6 +113,8 @@ class Resync:
     def _repair(self, work: Work) -> None:
         """Rule 7 across pages: sets and ports lose, policies change, and sets and ports gain."""
         backends = self._backends
+        if len(work) and self._may_use_pending_rows():
+            self._before_opening = RevocationsFirst(backends, UNLIMITED)
         if len(work) <= PAGE_SIZE and len(pages := list(work.sized_pages(backends))) == 1:
             self._reconcile(pages)
         else:
@@ -125,16 +125,25 @@ class Resync:
             self._reconcile(rest.sized_pages(backends))
         self._reconcile(self._last_pages())
 
+    def _may_use_pending_rows(self) -> bool:
+        """Not if the table is too old to mark revocations, or if it came back with a backup."""
+        state = self._marker.peek()
+        return bool(state.now) and not state.is_format_2 and state.unrepaired is not Side.DATABASE
+
     def _reconcile(
         self, pages: Iterable[Scope], *, only_closes: bool = False, is_repeat: bool = False
     ) -> set[Target]:
         """Returns what has yet to gain, if it ``only_closes``. No page is begun after an error."""
-        before_opening = hold_everything if only_closes else self._before_opening
 
         def reconcile(page: Scope) -> Outcome:
             if self._failed.is_set():
                 return Outcome()
-            work = Reconciliation(self._backends, page, before_opening, timed=self._timed)
+            work = Reconciliation(
+                self._backends,
+                page,
+                hold_everything if only_closes else self._before_opening,
+                timed=self._timed,
+            )
             if (outcome := work.finish()).error:
                 self._failed.set()
             return outcome
@@ -150,7 +159,8 @@ class Resync:
                 if only_closes:
                     held |= outcome.held
                     # What the page only depends on is counted with its own page.
-                    counts = {each: own for each, own in outcome.counts.items() if each in types}
+                    names = {each.name for each in types}.intersection(outcome.counts)
+                    counts = {name: outcome.counts[name] for name in names}
                     outcome = dataclasses.replace(outcome, counts=counts, held=Scope())
                 if is_repeat:
                     self._note(Scope(), _without_findings(outcome))
@@ -204,6 +214,6 @@ def _without_changes_in_flight(outcome: Outcome, seen: set[tuple[str, int]]) -> 
         if _key_and_revision(change) in seen:
             drift.append(change)
         elif change.new is not None:
-            object_type = mirror.TYPE_OF_KIND[change.etcd_key.kind]
-            counts[object_type] = counts[object_type].plus(Counts(correct=1))
+            name = mirror.TYPE_OF_KIND[change.etcd_key.kind].name
+            counts[name] = counts[name].plus(Counts(correct=1))
     return dataclasses.replace(outcome, counts=counts, changes=tuple(drift))

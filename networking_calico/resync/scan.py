@@ -35,16 +35,11 @@ from networking_calico.etcd.store import Store
 from networking_calico.mirror.object_type import Backends, ObjectType, Records
 from networking_calico.model import compare, keys
 from networking_calico.model.keys import EtcdKey, Keyspace, Kind
-from networking_calico.model.plan import Counts, Notice
-from networking_calico.reconciler.outcome import (
-    COMPARE,
-    ETCD_READ,
-    NEUTRON_READ,
-    Outcome,
-    Stopwatch,
-)
+from networking_calico.model.plan import Counts, Notice, Outcome
+from networking_calico.reconciler.outcome import COMPARE, ETCD_READ, NEUTRON_READ, Stopwatch
 from networking_calico.reconciler.reconciler import again_if_etcd_moved_on
 from networking_calico.reconciler.scope import Work
+from networking_calico.resync import guard
 from networking_calico.resync.guard import Totals
 from networking_calico.sources import relations
 from networking_calico.util import threads
@@ -117,7 +112,6 @@ class _Wanted:
 class Scanner:
     """``stop`` ends a scan between two pages.
 
-    ``why_keep_leftovers`` gives a reason to leave the keys from before regions, or "".
     ``may_fork`` lets a child process read etcd's side. The caller must have started no thread.
     """
 
@@ -127,7 +121,6 @@ class Scanner:
         timed: Stopwatch,
         stop: threading.Event,
         progress: Progress,
-        why_keep_leftovers: Callable[[], str],
         *,
         may_fork: bool,
     ) -> None:
@@ -136,12 +129,14 @@ class Scanner:
         self._timed = timed
         self._stop = stop
         self._progress = progress
-        self._why_keep_leftovers = why_keep_leftovers
         self._may_fork = may_fork
 
     @again_if_etcd_moved_on
-    def scan(self) -> Drift:
-        """Note etcd's revision. Then read Neutron and, meanwhile, etcd as of that revision."""
+    def scan(self, *, with_leftovers: bool) -> Drift:
+        """Note etcd's revision. Then read Neutron and, meanwhile, etcd as of that revision.
+
+        Leftovers are the keys that this cloud wrote before it had a region.
+        """
         revision = self._store.revision()
         pages = read_digests(self._store, self._keyspace, revision)
         with contextlib.ExitStack() as child:
@@ -150,7 +145,7 @@ class Scanner:
                 pages = child.enter_context(from_child(pages, self._store.client))
             self._progress("Reading", 0, None)
             wanted, stored = self._read_both(revision, pages)
-        return self._compare(revision, wanted, stored)
+        return self._compare(revision, wanted, stored, with_leftovers)
 
     def keys_in_sync(self, drift: Drift) -> Iterator[str]:
         """The keys that the scan found correct. It kept none, so this lists them again."""
@@ -244,7 +239,11 @@ class Scanner:
                     wanted.warnings += (Notice(object_type.name, object_id, p) for p in problems)
 
     def _compare(
-        self, revision: int, wanted: Mapping[ObjectType, _Wanted], stored: Digests
+        self,
+        revision: int,
+        wanted: Mapping[ObjectType, _Wanted],
+        stored: Digests,
+        with_leftovers: bool,
     ) -> Drift:
         owned = sum(map(len, stored.values()))
         counts, missing = {}, {}
@@ -255,8 +254,8 @@ class Scanner:
             with self._timed(object_type, COMPARE):
                 missing[object_type] = own.match(unmatched)
             with self._timed(object_type, ETCD_READ):
-                leftovers = list(self._leftovers(object_type, revision))
-                if leftovers and (reason := self._why_keep_leftovers()):
+                leftovers = list(self._leftovers(object_type, revision)) if with_leftovers else []
+                if leftovers and (reason := guard.objection_to_leftovers(self._backends)):
                     warnings.append(Notice("region", "openstack", f"its keys stay: {reason}"))
                     leftovers = []
                 found = (*self._stale_keys(object_type, unmatched, revision), *leftovers)
@@ -271,7 +270,7 @@ class Scanner:
                 warned = (each.id for each in own.warnings)
                 own.suspects |= with_stale_key.intersection(itertools.chain(own.owners, warned))
             correct = sum(owner not in own.suspects for owner in own.owners)
-            counts[object_type] = Counts(correct, correct, correct)
+            counts[object_type.name] = Counts(correct, correct, correct)
             warnings += (each for each in own.warnings if each.id not in own.suspects)
             self._between_pages()
 

@@ -6,18 +6,16 @@ A resync that an operator runs.
 """
 
 import dataclasses
-import functools
 import json
 import logging
 import threading
-from collections.abc import Callable
 
 from oslo_log import log
 
 from networking_calico.db import tables
 from networking_calico.etcd.client import UnpairedError
 from networking_calico.mirror.object_type import Backends
-from networking_calico.model.plan import Notice, Scope
+from networking_calico.model.plan import Notice
 from networking_calico.pairing import monitor
 from networking_calico.pairing.commands import Clearance
 from networking_calico.pairing.marker import Marker
@@ -31,13 +29,11 @@ from networking_calico.pairing.verdicts import (
     describe_unrepaired,
     restart_felix,
 )
-from networking_calico.pending.revocations import UNLIMITED, RevocationsFirst
 from networking_calico.pending.table import PendingTable, new_row
-from networking_calico.reconciler.outcome import ChangeLog, Outcome
+from networking_calico.reconciler.outcome import ChangeLog
 from networking_calico.resync import guard
 from networking_calico.resync.report import Report, Request
 from networking_calico.resync.run import Resync
-from networking_calico.resync.scan import Progress
 from networking_calico.util import threads
 from networking_calico.util.errors import Error, StoppedError
 from networking_calico.util.threads import repeat, until_done
@@ -48,30 +44,6 @@ _RENEW_LEASE_SECONDS = 20
 
 
 _TO_ACCEPT = (Verdict.DATABASE_RESTORED, *NEEDS_TAKE_OVER)
-
-
-def new_resync(
-    backends: Backends,
-    request: Request,
-    stop: threading.Event,
-    latest_state: Callable[[], State],
-    progress: Progress = lambda *_: None,
-    *,
-    may_fork: bool = False,
-) -> Resync:
-    """``latest_state`` is first called after the resync's first request to etcd."""
-    precedence = RevocationsFirst(backends, UNLIMITED)
-
-    def before_opening(gaining: Scope, in_hand: Scope) -> Outcome:
-        # Older tables don't say what closes traffic, and a backup's rows are not to be written.
-        state = latest_state()
-        has_rows = state.now and not state.is_format_2 and state.unrepaired is not Side.DATABASE
-        return precedence(gaining, in_hand) if has_rows else Outcome()
-
-    keep = functools.partial(guard.why_keep_leftovers, backends.database, backends.store.client)
-    return Resync(
-        backends, request, stop, keep, progress, may_fork=may_fork, before_opening=before_opening
-    )
 
 
 def record_resync(
@@ -141,7 +113,7 @@ class AutoResyncs:
             renewal = ("lease on the recovery", self._marker.renew_lease, _RENEW_LEASE_SECONDS)
             threads.start(repeat, *renewal, has_ended.wait)
         try:
-            report = new_resync(self._backends, Request(), self._stopping, lambda: before).run()
+            report = Resync(self._backends, self._marker, Request(), self._stopping).run()
         finally:
             has_ended.set()
         record_resync(self._backends, self._marker, occasion.lower(), before, report)

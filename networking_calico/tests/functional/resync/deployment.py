@@ -9,9 +9,9 @@ from networking_calico import wiring
 from networking_calico.commands import configuration
 from networking_calico.commands.resync import parse
 from networking_calico.commands.resync_run import wire
-from networking_calico.pairing.state import MarkerRow
 from networking_calico.resync.report import Request
-from networking_calico.resync.triggers import new_resync
+from networking_calico.resync.run import Resync
+from networking_calico.resync.triggers import resync_by_hand
 from networking_calico.tests.rig.command import calico_resync, resync_command
 from networking_calico.tests.rig.conf import merge_sections, write_conf
 from networking_calico.tests.rig.keys import ENDPOINTS, endpoint_name
@@ -144,7 +144,13 @@ class Run:
         self.wiring = wire(configuration.load_conf(self._arguments.sources), self._arguments)
         self.stop = threading.Event()
         timeouts = wiring.FOR_RESYNC._replace(etcd_retries=retry_seconds, keystone=keystone_timeout)
-        self.backends = self.wiring.backends(timeouts, self.stop)
+        self._work = self.wiring.command_work(
+            self.stop,
+            only_reads=self._arguments.dry_run,
+            take_over=self._arguments.take_over,
+            timeouts=timeouts,
+        )
+        self.backends, self.marker = self._work.backends, self._work.marker
         self.database, self.store = self.backends.database, self.backends.store
         self.engine, self.client = self.database.engine, self.store.client
 
@@ -152,9 +158,10 @@ class Run:
         """Return the ResyncResult. `pause` is called before a preview looks again."""
         self.stop.wait = pause
         request = Request(self._arguments.selection, self._arguments.dry_run)
-        row = MarkerRow(self.database, self.backends.keyspace)
         try:
-            report = new_resync(self.backends, request, self.stop, row.read).run()
+            report = resync_by_hand(
+                *self._work, Resync(self.backends, self.marker, request, self.stop)
+            )
         finally:
             self.engine.dispose()
         return json.loads(json.dumps(report.as_json()))

@@ -7,7 +7,8 @@ import threading
 from networking_calico.db.database import Database
 from networking_calico.etcd.store import Store
 from networking_calico.mirror.object_type import Backends
-from networking_calico.reconciler.outcome import Outcome
+from networking_calico.model.plan import Outcome
+from networking_calico.pairing.marker import Marker
 from networking_calico.reconciler.reconciler import Reconciliation
 from networking_calico.resync.report import Request
 from networking_calico.resync.run import Resync
@@ -44,6 +45,7 @@ class Actor:
         self._go, self._stopped = threading.Semaphore(0), threading.Semaphore(0)
         database, projects = _SteppedDatabase(engine, self), ProjectDirectory(None, timeout=0)
         self.backends = Backends(settings, database, self.store(client), projects, True)
+        self._marker = Marker(Database(engine), client, settings.keyspace)
 
     def store(self, client):
         return _SteppedStore(client, self)
@@ -65,7 +67,7 @@ class Actor:
 
     def work(self, scope):
         if scope is EVERYTHING:
-            return Resync(self.backends, Request(), threading.Event(), lambda: "").run()
+            return Resync(self.backends, self._marker, Request(), threading.Event()).run()
         return Reconciliation(self.backends, scope).finish()
 
     def _run(self, scope):

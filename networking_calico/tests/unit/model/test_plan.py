@@ -7,7 +7,7 @@ from networking_calico.mirror.cluster_settings import plan_settings
 from networking_calico.model import plan
 from networking_calico.model.endpoints import EndpointTranslator
 from networking_calico.model.keys import SETTINGS
-from networking_calico.model.plan import Action, Code, Plan, Sides
+from networking_calico.model.plan import Action, Code, Outcome, Sides
 from networking_calico.model.qos import QosOptions
 from networking_calico.model.resources import Stored
 from networking_calico.tests.rig.keys import CLUSTER_INFORMATION, FELIX_CONFIGURATION
@@ -39,7 +39,7 @@ def test_what_is_missing_is_created_and_what_neutron_lacks_is_deleted():
         (Action.CREATE, endpoint_of(OTHER).etcd_key.key),
         (Action.DELETE, gone.etcd_key.key),
     ]
-    assert planned.counts == plan.Counts(etcd_items=2, neutron_items=2, correct=1)
+    assert planned.counts["port"] == plan.Counts(etcd_items=2, neutron_items=2, correct=1)
 
 
 def test_an_update_names_its_fields_and_keeps_the_uid():
@@ -61,7 +61,7 @@ def test_junk_is_repaired_in_one_go(junk):
 
 @pytest.mark.parametrize("change", [{"host": ""}, {"fixed_ips": ()}], ids=str)
 def test_a_port_without_an_endpoint_is_no_drift(change):
-    assert plan_ports([PORT._replace(**change)], {}) == Plan()
+    assert plan_ports([PORT._replace(**change)], {}) == Outcome({"port": plan.Counts()})
 
 
 def test_a_port_that_can_no_longer_be_named_loses_its_endpoint_and_is_reported():

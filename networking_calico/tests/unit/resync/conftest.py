@@ -4,9 +4,9 @@ import pytest
 
 from networking_calico.mirror.ports import PORTS
 from networking_calico.model.compare import Difference
-from networking_calico.model.plan import Action, Change, Counts, Notice
+from networking_calico.model.plan import Action, Change, Counts, Notice, Outcome
 from networking_calico.model.resources import Stored
-from networking_calico.reconciler.outcome import Outcome, Stopwatch
+from networking_calico.reconciler.outcome import Stopwatch
 from networking_calico.resync.report import Request, Tally
 from networking_calico.tests.unit.samples import KEYSPACE
 
@@ -27,7 +27,7 @@ def changes():
 def outcome(changes):
     """A pass that made those changes, with one warning."""
     return Outcome(
-        counts={PORTS: Counts(etcd_items=20, neutron_items=30, correct=10)},
+        counts={PORTS.name: Counts(etcd_items=20, neutron_items=30, correct=10)},
         changes=tuple(changes),
         notices=(Notice("security_group", "g2", "it is odd"),),
     )

@@ -2,9 +2,9 @@ import logging
 
 import pytest
 
-from networking_calico.model.plan import Notice
+from networking_calico.model.plan import Miss, Notice, Outcome
 from networking_calico.model.resources import Stored
-from networking_calico.reconciler.outcome import ChangeLog, Miss, Outcome
+from networking_calico.reconciler.outcome import ChangeLog
 from networking_calico.tests.unit.samples import KEYSPACE, PORT, endpoint_of, stored
 from networking_calico.util.errors import Error
 

@@ -5,8 +5,8 @@ import json
 import pytest
 
 from networking_calico.mirror.groups import SECURITY_GROUPS
-from networking_calico.model.plan import Code, Notice
-from networking_calico.reconciler.outcome import ETCD_READ, NEUTRON_READ, Miss, Outcome, Stopwatch
+from networking_calico.model.plan import Code, Miss, Notice, Outcome
+from networking_calico.reconciler.outcome import ETCD_READ, NEUTRON_READ, Stopwatch
 from networking_calico.resync.selection import Selection
 from networking_calico.util.errors import Error
 

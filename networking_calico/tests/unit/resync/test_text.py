@@ -4,8 +4,7 @@ import re
 import pytest
 
 from networking_calico.model.compare import Difference
-from networking_calico.model.plan import Notice
-from networking_calico.reconciler.outcome import Outcome
+from networking_calico.model.plan import Notice, Outcome
 from networking_calico.resync.guard import RefusedError
 from networking_calico.resync.report import as_text
 from networking_calico.tests.unit.samples import KEYSPACE
