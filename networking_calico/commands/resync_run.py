@@ -15,6 +15,7 @@ from oslo_config import cfg
 from oslo_log import log
 
 from networking_calico.commands import configuration, console
+from networking_calico.commands.forked_reader import ForkedReader
 from networking_calico.commands.resync import EXIT_DRIFT, EXIT_FAILED, EXIT_OK, Arguments
 from networking_calico.resync import guard
 from networking_calico.resync.report import Report, Request, as_text
@@ -74,7 +75,7 @@ def _resync(conf: cfg.ConfigOpts, arguments: Arguments, stop: threading.Event) -
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     request = Request(arguments.selection, arguments.dry_run, arguments.as_text)
     with contextlib.closing(ProgressLine(sys.stderr)) as progress:
-        resync = Resync(backends, marker, request, stop, progress.note, may_fork=True)
+        resync = Resync(backends, marker, request, stop, progress.note, ForkedReader())
         return resync_by_hand(backends, marker, clearance, resync)
 
 
@@ -89,7 +90,7 @@ def wire(conf: cfg.ConfigOpts, arguments: Arguments) -> Wiring:
 class ProgressLine:
     """Shows nothing unless the stream is a terminal.
 
-    Its thread starts with the first ``note``, so the process can safely fork until then.
+    Its thread starts with the first ``note``, which comes after ``ForkedReader`` has forked.
     """
 
     def __init__(self, stream: TextIO) -> None:

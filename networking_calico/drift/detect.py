@@ -150,7 +150,7 @@ class Inspector:
         self._inspect(Work.of(scope_of(KEY, some_keys), self._backends.keyspace))
 
     def inspect_everything(self) -> None:
-        scanner = Scanner(self._backends, Stopwatch(), self._stop, lambda *_: None, may_fork=False)
+        scanner = Scanner(self._backends, Stopwatch(), self._stop)
         found = scanner.scan(with_leftovers=False)
         # A repair would create every key, which the guard keeps a resync from doing.
         if refusal := guard.wrong_region(found.totals):

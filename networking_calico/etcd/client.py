@@ -1,5 +1,6 @@
 """Requests to an etcd cluster: failover, login, retries, and the check that it is the right one."""
 
+import copy
 import dataclasses
 import functools
 import json
@@ -101,14 +102,9 @@ class Gate:
         self._latest = permit, expires_at
         return permit
 
-    def frozen(self) -> "Gate":
-        """One that never asks again, for a child that must not use its parent's connections."""
-        permit = self.permit()
-        return Gate(lambda: permit)
-
 
 class Client:
-    """Safe to share between threads, and across a fork only just after ``disconnect``.
+    """Safe to share between threads.
 
     A request may be sent more than once, so every write must be conditional or harmless to repeat.
     Each member is tried once. If etcd has answered this client before, they are then tried again
@@ -209,10 +205,14 @@ class Client:
         """The preferred member's own metrics, in Prometheus's text format."""
         return self._members[self._preferred].metrics()
 
-    def disconnect(self) -> None:
-        """Close the idle connections. The next call makes a new one, and needs no new login."""
-        for member in self._members:
-            member.disconnect()
+    def detached(self) -> "Client":
+        """A copy that shares no connection with this one, and keeps today's permit for good."""
+        other = copy.copy(self)
+        other._members = [Member(url, self._settings) for url in self.urls]
+        if self.gate:
+            permit = self.gate.permit()
+            other.gate = Gate(lambda: permit)
+        return other
 
     def _check(self, member: Member, token: str) -> None:
         """An empty transaction, to go before a request that can't carry a permit's conditions."""

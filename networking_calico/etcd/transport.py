@@ -103,9 +103,6 @@ class Member:
             raise self._unreachable(error) from None
         return str(reply.content.decode(errors="replace"))
 
-    def disconnect(self) -> None:
-        self._gateway.session.close()
-
     def _receive(self, response: requests.Response, **options: Any) -> None:
         """Raise on a bad HTTP status before etcd3gw can, because its errors omit the status."""
         if response.status_code != 200:

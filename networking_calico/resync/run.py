@@ -25,7 +25,7 @@ from networking_calico.reconciler.scope import PAGE_SIZE, Work, types_in
 from networking_calico.resync import guard
 from networking_calico.resync.locator import Locator
 from networking_calico.resync.report import Report, Request, Tally
-from networking_calico.resync.scan import Progress, Scanner
+from networking_calico.resync.scan import EtcdReader, Progress, Scanner, read_in_process
 from networking_calico.resync.warnings import find_warnings, ports_without_endpoint
 from networking_calico.util import threads
 from networking_calico.util.errors import InputError
@@ -48,8 +48,7 @@ class Resync:
         request: Request,
         stop: threading.Event,
         progress: Progress = lambda *_: None,
-        *,
-        may_fork: bool = False,
+        reader: EtcdReader = read_in_process,
     ) -> None:
         self._marker = marker
         self._before_opening: BeforeOpening = hold_nothing
@@ -59,7 +58,7 @@ class Resync:
         self._stop = stop
         self._progress = progress
         self._timed = Stopwatch()
-        self._scanner = Scanner(backends, self._timed, stop, progress, may_fork=may_fork)
+        self._scanner = Scanner(backends, self._timed, stop, progress, reader)
         self._log = ChangeLog(backends.keyspace)
         self._tally = Tally(request.lists_changes)
         self._targets_done = self._targets_in_all = 0

@@ -1,15 +1,8 @@
-"""etcd's side of a scan: for each key, a hash of it and a digest of its value's meaning.
-
-Compare the whole cloud in bulk, and keep only counts and what differs.
+"""Compare the whole cloud in bulk, and keep only counts and what differs.
 
 Each side is read a page at a time, and each resource is reduced to two numbers: a hash of its key,
-and a digest of its meaning. A scan only says where to look. The reconciler reads again whatever
-seems to differ, so a false alarm costs time and nothing else.
-
-Read etcd's side of a scan in a child process.
-
-Decoding is CPU-bound, so two threads would only take turns on the GIL. The child has to be a fork:
-digests use Python's hash(), whose seed differs between unrelated processes.
+and a digest of its meaning. A scan only says where to look. The reconciler rereads whatever seems
+to differ, so a false alarm costs time and nothing else.
 """
 
 import array
@@ -17,19 +10,14 @@ import concurrent.futures
 import contextlib
 import dataclasses
 import itertools
-import multiprocessing
-import signal
 import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
-from multiprocessing.connection import Connection
-from multiprocessing.process import BaseProcess
 from typing import NamedTuple, TypeVar
 
 from networking_calico import mirror
 from networking_calico.db.database import IdRange, Snapshot
-from networking_calico.etcd.client import Client
 from networking_calico.etcd.errors import DeniedError
 from networking_calico.etcd.store import Store
 from networking_calico.mirror.object_type import Backends, ObjectType, Records
@@ -54,6 +42,19 @@ class DigestPage(NamedTuple):
     kind: Kind
     digests: dict[int, int]  # by the hash of the key
     span: tuple[float, float]  # when it was read, by the monotonic clock
+
+
+# Gives etcd's side as of a revision. The scan takes its pages on a thread.
+EtcdReader = Callable[
+    [Store, Keyspace, int], contextlib.AbstractContextManager[Iterator[DigestPage]]
+]
+
+
+@contextlib.contextmanager
+def read_in_process(
+    store: Store, keyspace: Keyspace, revision: int
+) -> Iterator[Iterator[DigestPage]]:
+    yield read_digests(store, keyspace, revision)
 
 
 def read_digests(store: Store, keyspace: Keyspace, revision: int) -> Iterator[DigestPage]:
@@ -110,26 +111,22 @@ class _Wanted:
 
 
 class Scanner:
-    """``stop`` ends a scan between two pages.
-
-    ``may_fork`` lets a child process read etcd's side. The caller must have started no thread.
-    """
+    """Setting ``stop`` ends a scan between two pages."""
 
     def __init__(
         self,
         backends: Backends,
         timed: Stopwatch,
         stop: threading.Event,
-        progress: Progress,
-        *,
-        may_fork: bool,
+        progress: Progress = lambda *_: None,
+        reader: EtcdReader = read_in_process,
     ) -> None:
         self._backends = backends
         self._keyspace, self._store = backends.keyspace, backends.store
         self._timed = timed
         self._stop = stop
         self._progress = progress
-        self._may_fork = may_fork
+        self._reader = reader
 
     @again_if_etcd_moved_on
     def scan(self, *, with_leftovers: bool) -> Drift:
@@ -138,11 +135,7 @@ class Scanner:
         Leftovers are the keys that this cloud wrote before it had a region.
         """
         revision = self._store.revision()
-        pages = read_digests(self._store, self._keyspace, revision)
-        with contextlib.ExitStack() as child:
-            if self._may_fork:
-                self._may_fork = False  # From here on, this process has threads.
-                pages = child.enter_context(from_child(pages, self._store.client))
+        with self._reader(self._store, self._keyspace, revision) as pages:
             self._progress("Reading", 0, None)
             wanted, stored = self._read_both(revision, pages)
         return self._compare(revision, wanted, stored, with_leftovers)
@@ -321,56 +314,3 @@ class Scanner:
 
 def _port_ids(snapshot: Snapshot, ids: IdRange) -> set[str]:
     return relations.existing(snapshot, mirror.PORTS.table, ids)
-
-
-@contextlib.contextmanager
-def from_child(pages: Iterator[DigestPage], client: Client) -> Iterator[Iterator[DigestPage]]:
-    """Iterate ``pages``, which uses ``client``, in a child. Enter before any thread is started."""
-    frozen = client.gate and client.gate.frozen()
-    client.disconnect()  # The two processes must not share a socket.
-    receiver, sender = multiprocessing.Pipe(duplex=False)
-
-    def in_child() -> None:
-        client.gate = frozen
-        _send(pages, sender, receiver)
-
-    child = multiprocessing.get_context("fork").Process(target=in_child, daemon=True)
-    try:
-        with sender:
-            child.start()
-    except OSError as error:
-        raise Error(f"can't start a process to read etcd: {error.strerror}") from None
-    try:
-        yield _received(receiver, child)
-    finally:
-        child.kill()
-        child.join()
-
-
-def _send(pages: Iterator[DigestPage], sender: Connection, receiver: Connection) -> None:
-    """In the child: send each page, then None or the error. Exit quietly if the parent has died."""
-    # Ctrl-C and service managers signal both processes. Leave the response to the parent.
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, signal.SIG_IGN)
-    receiver.close()
-    with contextlib.suppress(BrokenPipeError):
-        try:
-            for page in pages:
-                sender.send(page)
-        except Error as error:
-            sender.send(error)
-        else:
-            sender.send(None)
-
-
-def _received(receiver: Connection, child: BaseProcess) -> Iterator[DigestPage]:
-    try:
-        while isinstance(message := receiver.recv(), DigestPage):
-            yield message
-    except (EOFError, OSError):
-        raise Error(
-            f"process {child.pid}, which was reading etcd, has died; if stderr has no traceback, "
-            "check that the machine has not run out of memory"
-        ) from None
-    if message is not None:
-        raise message
