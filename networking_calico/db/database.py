@@ -1,6 +1,7 @@
 """Neutron's database: an engine of our own, consistent snapshots, and writes to our tables."""
 
 import contextlib
+import functools
 import os
 import urllib.parse
 from collections import defaultdict
@@ -14,6 +15,7 @@ from oslo_db import options
 from oslo_db.sqlalchemy import engines
 
 from networking_calico.config.settings import read_option
+from networking_calico.db import tables
 from networking_calico.util.errors import Error, InputError, UnavailableError
 
 # From 1000 values on, MariaDB turns IN into a subquery, and old SQLite refuses it.
@@ -136,9 +138,11 @@ class Database:
         with self.snapshot() as snapshot:
             return bool(snapshot.fetch(sa.text(question))[0][0])
 
-    def has_tables(self, names: Iterable[str]) -> bool:
+    @functools.cached_property
+    def installed(self) -> tables.Installed:
+        """Asked once. Inside Neutron, that is after the tables have been upgraded."""
         with self._connected("read") as connection:
-            return all(map(sa.inspect(connection).has_table, names))
+            return tables.installed_in(connection)
 
     @contextlib.contextmanager
     def _connected(self, purpose: str) -> Iterator["sa.Connection"]:

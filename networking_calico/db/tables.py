@@ -6,7 +6,7 @@ Times are seconds since the epoch by the database's clock, the one clock that al
 
 import contextlib
 import urllib.parse
-from typing import Any
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 from oslo_db import exception as db_exception
@@ -92,8 +92,30 @@ turns = _table(
     sa.Column("name", sa.String(32), primary_key=True, server_default=""),
     sa.Column("turn", sa.BigInteger, nullable=False, server_default="0"),
 )
-# What the commands use. They also run before an upgrade, on the tables of an earlier format.
-OF_FORMAT_2 = (pending.name, markers.name, resyncs.name)
+
+
+class Installed(NamedTuple):
+    """Which of our tables a database has. The commands also run before an upgrade has made them."""
+
+    missing: tuple[str, ...] = ()  # of those that its format should have
+    is_current: bool = True  # false for the tables of format 2, and for none at all
+
+    @property
+    def has_basics(self) -> bool:
+        """Whether it has the tables that every format since 2 has."""
+        return not set(self.missing).intersection(each.name for each in _OF_FORMAT_2)
+
+
+_OF_FORMAT_2 = (pending, markers, resyncs)
+
+
+def installed_in(connection: "sa.Connection") -> Installed:
+    inspector = sa.inspect(connection)
+    present = inspector.get_table_names()
+    columns = inspector.get_columns(markers.name) if markers.name in present else []
+    is_current = any(each["name"] == markers.c.pair_id.name for each in columns)
+    expected = (*_OF_FORMAT_2, drift, turns) if is_current else _OF_FORMAT_2
+    return Installed(tuple(each.name for each in expected if each.name not in present), is_current)
 
 
 def storable(message: str) -> str:

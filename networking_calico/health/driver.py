@@ -297,10 +297,7 @@ def read_neutron_side(database: Database, keyspace: Keyspace) -> InNeutron:
         ports = statuses.count_vm_ports(snapshot), statuses.count_failed_vm_ports(snapshot)
         heartbeats = statuses.read_heartbeats(snapshot)
     state = MarkerRow(database, keyspace).read()
-    needed = list(tables.OF_FORMAT_2)
-    if state.now and not state.is_format_2:
-        needed += [tables.drift.name, tables.turns.name]
-    missing = [name for name in needed if not database.has_tables([name])]
+    missing = list(database.installed.missing)
     found = InNeutron(*ports, heartbeats, database.is_read_only(), missing)
     if missing:
         return found

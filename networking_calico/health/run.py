@@ -129,7 +129,7 @@ def examine_both(
         figures["unrepaired_reset"] = expected.unrepaired is not Side.NEITHER
         if expected.unrepaired is not Side.NEITHER:
             seen_causes.append(UNREPAIRED_RESET)
-    if in_neutron.work is not None and state.now and not state.is_format_2:
+    if in_neutron.work is not None and state.now and database.installed.is_current:
         problems = DriftTable(database, keyspace).problems()
         may_compact = bool(settings.compaction_period)
         found.append(driver.drift(problems, state))

@@ -7,7 +7,6 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from networking_calico import mirror
-from networking_calico.db import tables
 from networking_calico.etcd.errors import DeniedError
 from networking_calico.health import calico, driver
 from networking_calico.inspect import links, stored
@@ -78,12 +77,11 @@ class Explainer:
     def _chains(
         self, port_ids: Collection[str], stored_keys: Collection[str], datastore: Datastore | None
     ) -> list[Chain]:
-        has_tables = self._database.has_tables(tables.OF_FORMAT_2)
-        deaf = self._deaf_hosts() if has_tables else set()
+        deaf = self._deaf_hosts()
         chains = []
         for port_id in port_ids:
             own = (key for key in stored_keys if self._keyspace.parse(key).owner == port_id)
-            facts = self._facts(port_id, scope_of(KEY, own), deaf, datastore, has_tables)
+            facts = self._facts(port_id, scope_of(KEY, own), deaf, datastore)
             first = [links.unpaired(self._pair_warning)] if self._pair_warning else []
             chains.append(Chain(port_id, (*first, *links.chain_of(facts)), facts.coverage))
         return chains
@@ -94,7 +92,6 @@ class Explainer:
         stored_keys: Scope,
         deaf: set[str],
         datastore: Datastore | None,
-        has_tables: bool,
     ) -> Facts:
         with self._database.snapshot() as snapshot:
             port = mirror.PORTS.read_each(snapshot, {port_id}).records.get(port_id)
@@ -148,7 +145,9 @@ class Explainer:
             bad_settings=calico.read_faults(self._store, [host]) if host else [],
             may_be_deaf=host in deaf,
             reports=read_reports(self._store, self._keyspace, report_keys),
-            pending=PendingTable(self._database).rows_of(waited_for) if has_tables else [],
+            pending=PendingTable(self._database).rows_of(waited_for)
+            if self._database.installed.has_basics
+            else [],
             own_policies=sum(not each.group_id for each in datastore.policies)
             if datastore
             else None,

@@ -133,7 +133,6 @@ class State(NamedTuple):
     history_bytes: int = 0
 
     now: int = 0  # the database's clock as the row was read; 0 if there is no row
-    is_format_2: bool = False  # a command may run before the table has been upgraded
 
     @property
     def point(self) -> Point:
@@ -166,11 +165,9 @@ class MarkerRow:
         self._database = database
         self._namespace = keyspace.namespace
         self._is_ours = markers.c.namespace == keyspace.namespace
-        self._has_table = False
 
     def read(self) -> State:
-        self._has_table = self._has_table or self._database.has_tables([markers.name])
-        if not self._has_table:
+        if markers.name in self._database.installed.missing:
             return State()
         # Each format adds its columns at the end, so this reads any of them.
         statement = sa.select(Now(), sa.text(f"{markers.name}.*")).select_from(markers)
@@ -182,7 +179,7 @@ class MarkerRow:
         found = dict(zip(markers.c.keys(), values, strict=False))
         del found["namespace"]
         found["unrepaired"] = Side(found["unrepaired"])
-        return State(**found, now=now, is_format_2="pair_id" not in found)
+        return State(**found, now=now)
 
     def insert(self) -> None:
         blank = {each.name: 0 for each in markers.c if each.server_default is None}

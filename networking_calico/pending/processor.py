@@ -16,15 +16,16 @@ import cachetools
 
 from networking_calico import mirror
 from networking_calico.etcd.client import UnpairedError
+from networking_calico.mirror import ports
 from networking_calico.mirror.object_type import Backends
-from networking_calico.model.plan import KEY, Outcome, Scope, Target, scope_of
+from networking_calico.model.plan import KEY, Outcome, Scope, Target, ids_in, scope_of
 from networking_calico.pending.log import BacklogLog, RequestChangeLog
 from networking_calico.pending.revocations import (
     FOR_LARGE_WORK,
     FOR_SMALL_WORK,
     BackgroundReconciliation,
 )
-from networking_calico.pending.sizing import Triage
+from networking_calico.pending.sizing import Rewrites, classify
 from networking_calico.pending.table import Lane, PendingTable, Row, new_row
 from networking_calico.reconciler.outcome import HELD, as_error
 from networking_calico.reconciler.reconciler import failure
@@ -69,7 +70,7 @@ class Processor:
         self.table = PendingTable(backends.database)
         self.backlog_log = BacklogLog()
         self._advance_marker = advance_marker
-        self._triage = Triage(backends, self.table, self.backlog_log, self.settle)
+        self._rewrites = Rewrites()
         self._handover = Handover(backends, self.table)
 
     def process(self, rows: Sequence[Row]) -> Error | None:
@@ -82,7 +83,7 @@ class Processor:
             # Ask first: classifying merges rows, and those from a backup are about to be dropped.
             if gate := self.backends.store.client.gate:
                 gate.permit()
-            rows = self._triage.for_now(rows)
+            rows = self._rows_for_now(rows)
             own = _without_fan_outs(rows)
             scope = Scope(row.target for row in own) | self._handover.take_over(own)
         except Exception as fault:  # noqa: BLE001 - a bug is retried like any other fault
@@ -139,6 +140,31 @@ class Processor:
         is_repeat = all(row.last_error for row in rows)
         return as_error(fault, RequestChangeLog.actor, is_repeat=is_repeat)
 
+    def _rows_for_now(self, rows: Sequence[Row]) -> list[Row]:
+        """Expand the fan-outs, and put back in the table what this batch should not wait for."""
+        rows = self._unless_waiting_for_keystone(self._of_this_region(rows))
+        classified = classify(self.backends, rows, self._rewrites)
+        self.table.add(classified.new_for_now)
+        self.table.replace(classified.replaced, classified.new_for_later)
+        return [*classified.new_for_now, *classified.kept]
+
+    def _of_this_region(self, rows: Sequence[Row]) -> Sequence[Row]:
+        """Drop keys that were recorded under another ``openstack_region``. They are not ours."""
+        keys = (row for row in rows if row.target.kind == KEY)
+        if foreign := {row for row in keys if not self.backends.keyspace.owns(row.target.id)}:
+            self.backlog_log.dropped_foreign_key(min(foreign).target.id)
+            self.table.replace(foreign, ())
+        return [row for row in rows if row not in foreign]
+
+    def _unless_waiting_for_keystone(self, rows: Sequence[Row]) -> Sequence[Row]:
+        """Put back a project's fan-out until Keystone has answered: its name is all it is for."""
+        project_ids = ids_in((row.target for row in rows), ports.OF_PROJECT)
+        waiting = scope_of(ports.OF_PROJECT, self.backends.projects.lookup(project_ids).waiting)
+        if waiting:
+            own_rows = [row for row in rows if row.target in waiting]
+            self.settle(own_rows, dict.fromkeys(waiting, ports.NO_KEYSTONE))
+        return [row for row in rows if row.target not in waiting]
+
     def _rows_for(self, targets: Collection[Target], rows: Sequence[Row]) -> list[Row]:
         """The reconciler may have found targets of its own, such as keys that it tried to write."""
         own = [row for row in rows if row.target in targets]
@@ -164,7 +190,7 @@ class Processor:
 
     def _account_for(self, rows: Sequence[Row], outcome: Outcome) -> None:
         self.backlog_log.outcome(self.backends.keyspace, rows, outcome)
-        self._triage.note_written(outcome.changes)
+        self._rewrites.note(outcome.changes)
         is_any_done = any(row.target not in outcome.retry for row in rows)
         has_written = outcome.changes or any(row.attempts for row in rows)
         if has_written and (is_any_done or not outcome.retry):

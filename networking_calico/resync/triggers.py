@@ -12,7 +12,6 @@ import threading
 
 from oslo_log import log
 
-from networking_calico.db import tables
 from networking_calico.etcd.client import UnpairedError
 from networking_calico.mirror.object_type import Backends
 from networking_calico.model.plan import Notice
@@ -169,9 +168,9 @@ def _deaf_hosts_warning(backends: Backends, clearance: Clearance, report: Report
 
 def _record(backends: Backends, marker: Marker, findings: list[Finding], report: Report) -> State:
     before = State()  # With this, only the run itself is recorded.
-    if not backends.database.has_tables(tables.OF_FORMAT_2):
+    if not backends.database.installed.has_basics:
         return before
-    if findings and not findings[0].state.is_format_2:
+    if findings and backends.database.installed.is_current:
         before = findings[0].expected_state
         if report.ran_to_its_end and findings[-1].verdict in _TO_ACCEPT:
             before = marker.accept(findings[-1])
