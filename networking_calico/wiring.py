@@ -16,7 +16,7 @@ from networking_calico.db.database import Database, engine_from
 from networking_calico.etcd.client import Client, Gate
 from networking_calico.etcd.store import Store
 from networking_calico.mirror.object_type import Backends
-from networking_calico.pairing.commands import Clearance
+from networking_calico.pairing.commands import CommandGate
 from networking_calico.pairing.marker import DebouncedAdvance, Marker
 from networking_calico.pending.processor import Hooks, Processor
 from networking_calico.sources.keystone import ProjectDirectory, keystone_from
@@ -50,11 +50,11 @@ class PendingWork(NamedTuple):
 
 
 class CommandWork(NamedTuple):
-    """What a command works with. Its first request to etcd asks ``clearance`` for a permit."""
+    """What a command works with. Its first request to etcd has to pass the ``gate``."""
 
     backends: Backends
     marker: Marker
-    clearance: Clearance
+    gate: CommandGate
 
 
 class Wiring:
@@ -73,26 +73,20 @@ class Wiring:
         return Database(engine_from(self._conf, timeout))
 
     def client(
-        self, timeout: float, retries: float = 0, stop: threading.Event | None = None
+        self,
+        gate: Gate | None,
+        timeout: float,
+        retries: float = 0,
+        stop: threading.Event | None = None,
     ) -> Client:
         etcd = self.settings.etcd
-        return Client(dataclasses.replace(etcd, timeout=min(etcd.timeout, timeout)), retries, stop)
+        bounded = dataclasses.replace(etcd, timeout=min(etcd.timeout, timeout))
+        return Client(bounded, gate=gate, retry_seconds=retries, stop=stop)
 
-    def backends(self, timeouts: Timeouts, stop: threading.Event | None = None) -> Backends:
-        return Backends(
-            self.settings,
-            self.database(timeouts.database),
-            Store(self.client(timeouts.etcd, timeouts.etcd_retries, stop)),
-            ProjectDirectory(keystone_from(self._keystone_conf), timeouts.keystone),
-            self._inside_neutron,
-        )
-
-    def gated_backends(
-        self, timeouts: Timeouts, gate: Gate, stop: threading.Event | None = None
+    def backends(
+        self, gate: Gate, timeouts: Timeouts, stop: threading.Event | None = None
     ) -> Backends:
-        backends = self.backends(timeouts, stop)
-        backends.store.client.gate = gate
-        return backends
+        return self._backends(self.database(timeouts.database), gate, timeouts, stop)
 
     def command_work(
         self,
@@ -102,25 +96,36 @@ class Wiring:
         take_over: bool = False,
         timeouts: Timeouts = FOR_RESYNC,
     ) -> CommandWork:
-        backends = self.backends(timeouts, stop)
-        database = backends.database
+        database, keyspace = self.database(timeouts.database), self.settings.keyspace
         marker = self._marker(database, timeouts, stop)
-        clearance = Clearance(marker, database, stop, only_reads=only_reads, take_over=take_over)
-        backends.store.client.gate = Gate(clearance.permit)
-        return CommandWork(backends, marker, clearance)
+        gate = CommandGate(
+            marker, database, keyspace, stop, only_reads=only_reads, take_over=take_over
+        )
+        return CommandWork(self._backends(database, gate, timeouts, stop), marker, gate)
 
     def pending_work(self, timeouts: Timeouts = FOR_PENDING_WORK) -> PendingWork:
-        unfenced = self.backends(timeouts)
-        database, client = unfenced.database, unfenced.store.client
-        backends = unfenced._replace(store=Store(client, self.settings.keyspace.fence_key))
+        database = self.database(timeouts.database)
         marker = self._marker(database, timeouts)
-        client.gate = Gate(marker.permit, PERMIT_SECONDS)
+        gate, fence_key = Gate(marker.permit, PERMIT_SECONDS), self.settings.keyspace.fence_key
+        backends = self._backends(database, gate, timeouts, fence_key=fence_key)
         processor = Processor(backends, DebouncedAdvance(marker).wait_for_advance)
         return PendingWork(processor, Hooks(processor), marker)
+
+    def _backends(
+        self,
+        database: Database,
+        gate: Gate,
+        timeouts: Timeouts,
+        stop: threading.Event | None = None,
+        fence_key: str = "",
+    ) -> Backends:
+        store = Store(self.client(gate, timeouts.etcd, timeouts.etcd_retries, stop), fence_key)
+        projects = ProjectDirectory(keystone_from(self._keystone_conf), timeouts.keystone)
+        return Backends(self.settings, database, store, projects, self._inside_neutron)
 
     def _marker(
         self, database: Database, timeouts: Timeouts, stop: threading.Event | None = None
     ) -> Marker:
-        """It has its own client, with no gate, whose timeouts don't count as the reconciler's."""
-        client = self.client(timeouts.etcd, timeouts.etcd_retries, stop)
+        """It has a client of its own, whose timeouts don't count as the reconciler's."""
+        client = self.client(None, timeouts.etcd, timeouts.etcd_retries, stop)
         return Marker(database, client, self.settings.keyspace)

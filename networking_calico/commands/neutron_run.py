@@ -25,7 +25,7 @@ from networking_calico.inspect.lookup import NoSingleEndError, find_ports
 from networking_calico.inspect.trace import Question, Tracer
 from networking_calico.mirror.object_type import Backends
 from networking_calico.model.keys import Keyspace
-from networking_calico.pairing.commands import Clearance
+from networking_calico.pairing.commands import CommandGate
 from networking_calico.policy.evaluate import PacketVerdict
 from networking_calico.policy.rules import WITH_PORTS
 from networking_calico.policy.selectors import Selector
@@ -81,11 +81,11 @@ def _status(conf: cfg.ConfigOpts, parsed: argparse.Namespace) -> tuple[str, int]
 
 
 def _explain(wired: Wiring, parsed: argparse.Namespace) -> tuple[str, int]:
-    what, (backends, clearance) = parsed.what, _gated(wired, only_reads=True)
+    what, (backends, gate) = parsed.what, _gated(wired, only_reads=True)
     port_ids = find_ports(what, backends.database, backends.store, backends.keyspace)
     if len(port_ids) > explain.MOST_PORTS:
         raise Error(f"{len(port_ids)} ports match {what!r}; give an ID, such as {port_ids[0]}")
-    chains = Explainer(backends, clearance.warning).explain(port_ids)
+    chains = Explainer(backends, gate.warning).explain(port_ids)
     if parsed.format == "json":
         text = _as_json(explain.as_json(what, chains))
     else:
@@ -98,10 +98,10 @@ def _explain(wired: Wiring, parsed: argparse.Namespace) -> tuple[str, int]:
 def _trace(wired: Wiring, parsed: argparse.Namespace) -> tuple[str, int]:
     if parsed.port and parsed.protocol not in WITH_PORTS:
         raise InputError("--port needs the protocol tcp, udp or sctp")
-    backends, clearance = _gated(wired, only_reads=True)
+    backends, gate = _gated(wired, only_reads=True)
     question = Question(parsed.source, parsed.destination, parsed.protocol, parsed.port)
     try:
-        trace = Tracer(backends, clearance.warning).trace(question)
+        trace = Tracer(backends, gate.warning).trace(question)
     except NoSingleEndError as error:
         if parsed.format == "json":
             return _as_json(trace_output.refusal_as_json(error)), _EXIT_NO_MATCH
@@ -132,14 +132,14 @@ def _review(wired: Wiring, parsed: argparse.Namespace) -> tuple[str, int]:
 def _forget(wired: Wiring, parsed: argparse.Namespace) -> tuple[str, int]:
     if parsed.region:
         check_region(parsed.region, "--region")
-    backends, clearance = _gated(wired, only_reads=not parsed.delete)
+    backends, gate = _gated(wired, only_reads=not parsed.delete)
     if parsed.host:
         keys = forget.keys_of_host(backends, parsed.host)
     else:
         keys = forget.keys_of_region(backends, Keyspace(parsed.region))
     # A database that is older, or not this etcd's, can't tell what is still in use.
-    if clearance.warning:
-        raise Error(f"{clearance.warning}. Mend that first: see 'calico-neutron status'")
+    if gate.warning:
+        raise Error(f"{gate.warning}. Mend that first: see 'calico-neutron status'")
     if parsed.delete:
         forget.delete(backends.store, keys)
 
@@ -154,12 +154,11 @@ def _forget(wired: Wiring, parsed: argparse.Namespace) -> tuple[str, int]:
     return "\n".join([*lines, "", f"These {len(keys)} keys {ending}.\n"]), code
 
 
-def _gated(wired: Wiring, *, only_reads: bool) -> tuple[Backends, Clearance]:
+def _gated(wired: Wiring, *, only_reads: bool) -> tuple[Backends, CommandGate]:
     """Asks for the permit at once, so a refusal comes before anything else is read."""
-    backends, _, clearance = wired.command_work(threading.Event(), only_reads=only_reads)
-    if gate := backends.store.client.gate:
-        gate.permit()
-    return backends, clearance
+    backends, _, gate = wired.command_work(threading.Event(), only_reads=only_reads)
+    gate.permit()
+    return backends, gate
 
 
 def _as_json(document: object) -> str:

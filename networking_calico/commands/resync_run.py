@@ -67,7 +67,7 @@ def run(arguments: Arguments, stop: threading.Event) -> int:
 
 
 def _resync(conf: cfg.ConfigOpts, arguments: Arguments, stop: threading.Event) -> Report:
-    backends, marker, clearance = wire(conf, arguments).command_work(
+    backends, marker, gate = wire(conf, arguments).command_work(
         stop, only_reads=arguments.dry_run, take_over=arguments.take_over
     )
     # Collect garbage rarely: a resync makes millions of objects, but almost no reference cycles.
@@ -76,7 +76,7 @@ def _resync(conf: cfg.ConfigOpts, arguments: Arguments, stop: threading.Event) -
     request = Request(arguments.selection, arguments.dry_run, arguments.as_text)
     with contextlib.closing(ProgressLine(sys.stderr)) as progress:
         resync = Resync(backends, marker, request, stop, progress.note, ForkedReader())
-        return resync_by_hand(backends, marker, clearance, resync)
+        return resync_by_hand(backends, marker, gate, resync)
 
 
 def wire(conf: cfg.ConfigOpts, arguments: Arguments) -> Wiring:

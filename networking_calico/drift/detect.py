@@ -27,7 +27,7 @@ from networking_calico.model import keys
 from networking_calico.model.keys import EtcdKey, Keyspace
 from networking_calico.model.plan import KEY, Action, Change, Scope, Target, ids_in, scope_of
 from networking_calico.pairing.marker import Marker
-from networking_calico.pairing.state import Side, State
+from networking_calico.pairing.state import DatabaseState, Side
 from networking_calico.pending.table import PendingTable
 from networking_calico.reconciler.outcome import Stopwatch
 from networking_calico.reconciler.reconciler import preview
@@ -233,14 +233,14 @@ class Watcher:
 
     def follow_renames(self) -> None:
         """A step of its own, because Keystone may be slow."""
-        if self._marker.peek().unrepaired is not Side.DATABASE:
+        if self._marker.compare().expected_state.unrepaired is not Side.DATABASE:
             self._renames.step()
 
     def _look_at_next(self, feed: Feed) -> bool:
         """Returns whether there was something to look at."""
         gaps, due = feed.gaps, feed.take_due(PAGE_SIZE)
         has_gap = gaps != self._gaps_covered
-        if not ((due or has_gap) and self._is_judgeable(self._marker.peek())):
+        if not ((due or has_gap) and self._is_judgeable(self._marker.compare().expected_state)):
             return False
         if has_gap:
             LOG.info("Calico driver checks all keys: etcd's changes were compacted, or too many")
@@ -250,17 +250,17 @@ class Watcher:
         feed.done()
         return True
 
-    def _is_judgeable(self, state: State) -> bool:
+    def _is_judgeable(self, state: DatabaseState) -> bool:
         """After a reset, one side is known to be old. A full resync has to come first."""
         return state.unrepaired is Side.NEITHER and state.resets == self._resets
 
     def _do_chores(self) -> None:
-        state = self._marker.read()
+        state = self._marker.row.read()
         feed = self._feed if self._feed and state.resets == self._resets else self._start(state)
         self._compactor.compact_if_large(self._history)
         checkpoint = feed.checkpoint(self._gaps_covered)
         if checkpoint and (checkpoint != state.checked_revision or not state.checked_at):
-            self._marker.note_checked(state, checkpoint, self._history.size)
+            self._marker.row.note_checked(state, checkpoint, self._history.size)
         if not self._is_judgeable(state):
             return
         self._table.forget_old()
@@ -270,7 +270,7 @@ class Watcher:
                 if self._reminders.is_due(cure):
                     LOG.error("Calico driver found drift: %s. To cure it, %s", problem, cure)
 
-    def _start(self, state: State) -> Feed:
+    def _start(self, state: DatabaseState) -> Feed:
         """Go on from the checkpoint. With none, what came before is the startup resync's."""
         revision = state.checked_revision or state.revision or self._watch_store.revision()
         self._history = History(revision, state.history_bytes)

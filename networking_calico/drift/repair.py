@@ -57,7 +57,7 @@ class Repairer:
         """Work until nothing is due. Raises a fault that would stop the next page too."""
         while not self._is_over() and (taken := self._table.take_due(PAGE_SIZE)):
             # A database that is behind repairs nothing, and a wiped etcd gets a full resync.
-            if self._marker.require().state.unrepaired is not Side.NEITHER:
+            if self._marker.check().for_writing().state.unrepaired is not Side.NEITHER:
                 return
             spared = self._protect_orphans({each.key for each in taken if each.is_orphan})
             wrong = {each.key: each for each in taken if each.key not in spared}

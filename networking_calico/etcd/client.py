@@ -113,11 +113,17 @@ class Client:
     ``unanswered`` counts the requests whose outcome is unknown: sent, but not answered. It goes up
     even if another member then answers, because the first request may still be applied later.
 
-    With a ``gate``, a member that is not of the paired etcd counts as unavailable.
+    With a ``gate``, a member that is not of the paired etcd counts as unavailable. Only code that
+    inspects an etcd, and changes none of Calico's resources, may do without one.
     """
 
     def __init__(
-        self, settings: EtcdSettings, retry_seconds: float = 0, stop: threading.Event | None = None
+        self,
+        settings: EtcdSettings,
+        *,
+        gate: Gate | None,
+        retry_seconds: float = 0,
+        stop: threading.Event | None = None,
     ) -> None:
         self._settings = settings
         self._retry_seconds = retry_seconds
@@ -130,7 +136,7 @@ class Client:
         self._count_lock = threading.Lock()
         self.unanswered = 0
         self.urls = settings.urls
-        self.gate: Gate | None = None
+        self.gate = gate
 
     def call(self, method: str, request: Json) -> Json:
         """Call a gateway method such as ``kv/range``."""
@@ -146,7 +152,11 @@ class Client:
         """Clients of one member each, with no gate and a short timeout."""
         timeout = min(self._settings.timeout, _LONE_MEMBERS_SECONDS)
         return [
-            Client(dataclasses.replace(self._settings, urls=(url,), timeout=timeout), 0, self._stop)
+            Client(
+                dataclasses.replace(self._settings, urls=(url,), timeout=timeout),
+                gate=None,
+                stop=self._stop,
+            )
             for url in self.urls
         ]
 

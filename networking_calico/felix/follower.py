@@ -17,7 +17,7 @@ from networking_calico.felix.work_queue import WorkQueue
 from networking_calico.model import felix
 from networking_calico.model.felix import Heartbeat
 from networking_calico.model.resources import Stored
-from networking_calico.pairing.state import State
+from networking_calico.pairing.marker import Marker
 from networking_calico.sources import statuses
 
 LOG = log.getLogger(__name__)
@@ -36,7 +36,7 @@ class Follower:
         settings: Settings,
         database: Database,
         store: Store,
-        read_state: Callable[[], State],
+        marker: Marker,
         neutron: NeutronApi,
         is_over: Callable[[], bool],
     ) -> None:
@@ -44,9 +44,9 @@ class Follower:
         self._watch = Watch(store, keyspace.felix_prefix)
         self._agents = AgentStatuses(database, neutron, is_over)
         self._ports = PortStatuses(
-            database, store, keyspace, read_state, neutron, settings.status_threads, is_over
+            database, store, keyspace, marker, neutron, settings.status_threads, is_over
         )
-        self._read_state = read_state
+        self._marker = marker
         self._is_over = is_over
         self._resets = 0  # as of the last snapshot
         self._is_caught_up = False
@@ -71,11 +71,11 @@ class Follower:
             self._is_caught_up = True
 
     def _has_been_reset(self) -> bool:
-        return self._read_state().resets != self._resets
+        return self._marker.compare().expected_state.resets != self._resets
 
     def _absorb_snapshot(self) -> None:
         started, self._is_caught_up = time.monotonic(), False
-        resets_before = self._read_state().resets
+        resets_before = self._marker.compare().expected_state.resets
         heartbeats, reports = {}, {}
         self._heartbeat_revisions = {}
         parse_status = functools.cache(felix.parse_status)
@@ -89,7 +89,7 @@ class Follower:
                 self._heartbeat_revisions[key.host] = stored.revision
         # Felix writes all its reports only when it starts. So after etcd has lost data, a host's
         # reports are complete only if its Felix has restarted since.
-        lost_at = self._read_state().lost_at
+        lost_at = self._marker.compare().expected_state.lost_at
         complete = {
             host
             for host, each in heartbeats.items()

@@ -25,7 +25,7 @@ from networking_calico.model.felix import (
 )
 from networking_calico.model.keys import Keyspace
 from networking_calico.model.plan import Target
-from networking_calico.pairing.state import State
+from networking_calico.pairing.marker import Marker
 from networking_calico.pending.processor import Processor
 from networking_calico.pending.table import Lane, Row
 from networking_calico.sources import statuses
@@ -81,7 +81,7 @@ class PortStatuses:
         database: Database,
         store: Store,
         keyspace: Keyspace,
-        read_state: Callable[[], State],
+        marker: Marker,
         neutron: NeutronApi,
         threads: int = 1,
         is_over: Callable[[], bool] = lambda: False,
@@ -89,7 +89,7 @@ class PortStatuses:
         self._database = database
         self._store = store
         self._keyspace = keyspace
-        self._read_state = read_state
+        self._marker = marker
         self._neutron = neutron
         self._is_over = is_over
         self._queue = WorkQueue(
@@ -209,7 +209,10 @@ class PortStatuses:
         reports = {key: each.status if each.counts else None for key, each in found.items()}
         # Ignore a DOWN or an ERROR from before a restore of etcd: it may be long out of date.
         is_bad_news = reports.get(port.own_key) in (DOWN, ERROR)
-        if is_bad_news and found[port.own_key].revision <= self._read_state().lost_revision:
+        if (
+            is_bad_news
+            and found[port.own_key].revision <= self._marker.compare().expected_state.lost_revision
+        ):
             reports[port.own_key] = None
         target = found.get(port.target_key)
         return _Reading(port, reports, target.since if target else 0)

@@ -16,12 +16,10 @@ from networking_calico.etcd.compaction import LARGE_HISTORY_BYTES
 from networking_calico.model import felix
 from networking_calico.model.felix import Heartbeat
 from networking_calico.model.keys import Keyspace
-from networking_calico.pairing.state import MarkerRow, Side, State
+from networking_calico.pairing.state import DatabaseState, MarkerRow, Side
 from networking_calico.pairing.verdicts import (
     TYPHA_FIRST,
-    Finding,
-    Verdict,
-    describe_unpaired,
+    Comparison,
     describe_unrepaired,
     format_time,
 )
@@ -176,25 +174,20 @@ def no_tables(missing: Collection[str]) -> Check:
     return Check("pending", Level.CRITICAL, summary, cure)
 
 
-def pair(finding: Finding) -> Check:
+def pair(comparison: Comparison) -> Check:
     """The check ``reset`` speaks for a side that has gone back."""
-    if finding.verdict is Verdict.IN_STEP:
-        return Check("pair", Level.OK, "the database and etcd are in step")
-    if finding.verdict is Verdict.WATCHING_ETCD:
-        leader = finding.etcd.leader or "nobody"
-        return Check("pair", Level.OK, f"not known until a worker has watched etcd; {leader} leads")
-    if finding.verdict in (Verdict.ETCD_RESET, Verdict.DATABASE_RESTORED):
-        return Check("pair", Level.OK, "one side has gone back, and no other Neutron is at work")
-    return Check("pair", Level.CRITICAL, *describe_unpaired(finding))
+    if all_clear := comparison.ruling.all_clear:
+        return Check("pair", Level.OK, comparison.in_words(all_clear))
+    return Check("pair", Level.CRITICAL, comparison.problem, comparison.ruling.cure)
 
 
-def reset(state: State) -> Check:
+def reset(state: DatabaseState) -> Check:
     if state.unrepaired is Side.NEITHER:
         return Check("reset", Level.OK, "none is unrepaired")
     return Check("reset", Level.CRITICAL, *describe_unrepaired(state))
 
 
-def drift(problems: Problems, state: State) -> Check:
+def drift(problems: Problems, state: DatabaseState) -> Check:
     """What the leader has recorded of keys that something else changed in etcd."""
     found = describe_wrong_keys(problems)
     level = Level.CRITICAL if found else Level.WARNING

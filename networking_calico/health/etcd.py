@@ -114,7 +114,8 @@ def open_urls(etcd: EtcdSettings) -> set[str]:
     setting of the whole cluster, so the answer also holds for each member's plain http URLs.
     """
     anonymous = Client(
-        dataclasses.replace(etcd, username=None, password=None, cert_file=None, key_file=None)
+        dataclasses.replace(etcd, username=None, password=None, cert_file=None, key_file=None),
+        gate=None,
     )
     try:
         Store(anonymous).revision()

@@ -34,7 +34,7 @@ from networking_calico.health.etcd import (
 )
 from networking_calico.pairing.monitor import deaf_hosts_among, read_heartbeats
 from networking_calico.pairing.state import MarkerRow, Relation, Side, read_both_sides, relate
-from networking_calico.pairing.verdicts import WRITABLE, Judge
+from networking_calico.pairing.verdicts import Judge
 from networking_calico.util import threads
 from networking_calico.util.errors import Error, UnavailableError
 
@@ -88,14 +88,14 @@ def examine_both(
 ) -> InBoth:
     keyspace = settings.keyspace
     state, seen = read_both_sides(MarkerRow(database, keyspace), clients, keyspace)
-    finding = Judge(len(settings.etcd.urls)).judge(state, seen)
+    comparison = Judge(len(settings.etcd.urls)).judge(state, seen)
     strays = [
         each.client.urls[0]
         for each in seen
-        if finding.relation is Relation.IN_STEP
+        if comparison.relation is Relation.IN_STEP
         and relate(state.point, each.point) is not Relation.IN_STEP
     ]
-    store, leader = Store(finding.etcd.client), finding.etcd.leader or None
+    store, leader = Store(comparison.etcd.client), comparison.etcd.leader or None
     hosts = {*in_neutron.ports_by_host, *in_neutron.heartbeats}
     heartbeats = read_heartbeats(store, keyspace, hosts)
     alarms = read_alarms(store.client)
@@ -108,14 +108,14 @@ def examine_both(
     figures: dict[str, float] = {"silent_hosts": len(in_neutron.ports_by_host.keys() - heartbeats)}
     is_wrong_etcd = False
     if in_neutron.work is not None:
-        pair = driver.pair(finding)
+        pair = driver.pair(comparison)
         is_wrong_etcd = pair.level is Level.CRITICAL
         if is_wrong_etcd:
             seen_causes.append(WRONG_ETCD)
         # With a wrong etcd, the difference between the two sides is no reset.
-        expected = state if is_wrong_etcd else finding.expected_state
+        expected = state if is_wrong_etcd else comparison.expected_state
         deaf = None
-        if finding.verdict in WRITABLE:
+        if comparison.ruling.driver_writes:
             deaf = deaf_hosts_among(in_neutron.heartbeats, heartbeats, state)
             figures["deaf_hosts"] = len(deaf)
         work = driver.pending(
@@ -276,6 +276,6 @@ def _fault_of(result: object) -> str | None:
 
 def _connect(etcd: EtcdSettings) -> Client:
     """A client that has just served a read."""
-    client = Client(etcd)
+    client = Client(etcd, gate=None)
     Store(client).revision()
     return client

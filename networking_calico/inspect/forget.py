@@ -7,7 +7,7 @@ from networking_calico.etcd.store import Store, Write
 from networking_calico.mirror.object_type import Backends
 from networking_calico.model import felix
 from networking_calico.model.keys import Keyspace
-from networking_calico.pairing.state import sight
+from networking_calico.pairing.state import read_etcd_state
 from networking_calico.sources import relations, statuses
 from networking_calico.util.errors import Error
 from networking_calico.util.text import some_of
@@ -38,7 +38,7 @@ def keys_of_region(backends: Backends, region: Keyspace) -> Keys:
     areas = region.own_areas(mirror.KINDS)
     prefixes = (*(area.prefix for area in areas), region.felix_prefix, region.drivers_prefix)
     keys = _keys_under(store, prefixes)
-    if (etcd := sight(store.client, region)).election:
+    if (etcd := read_etcd_state(store.client, region)).election:
         raise Error(f"a Neutron, on {etcd.leader}, leads that region; stop it first")
     reports = (felix.parse_key(region, key) for key in keys if key.startswith(region.felix_prefix))
     if alive := {each.host for each in reports if each and not each.port_id}:

@@ -1,103 +1,119 @@
-"""Whether a command may write to the etcd that its config names."""
+"""The gate of a command: decide whether it may write to the etcd that its config names."""
 
 import contextlib
 import threading
 import time
 
 from networking_calico.db.database import Database
-from networking_calico.etcd.client import Permit, UnpairedError
+from networking_calico.etcd.client import Gate, Permit, UnpairedError
+from networking_calico.model.keys import Keyspace
 from networking_calico.pairing.marker import Marker
-from networking_calico.pairing.state import Relation, Side
+from networking_calico.pairing.state import Side
 from networking_calico.pairing.verdicts import (
-    FILLING,
-    NEEDS_TAKE_OVER,
-    READ_ONLY,
-    UNDECIDED,
-    UNRECORDED_LOSS,
     WATCH_SECONDS,
-    Finding,
+    Comparison,
+    Needs,
     Verdict,
-    describe_unpaired,
     describe_unrepaired,
     still_alive,
 )
 from networking_calico.util.errors import Error, StoppedError
 
 _POLL_SECONDS = 0.5
-_NEVER_CLEARED = (Verdict.STRAY, Verdict.LED_BY_ANOTHER)
+
+_READ_ONLY = (
+    "[database] connection names a read-only server, such as a replica, whose data may be old. "
+    "Name the primary"
+)
+_FILLING = (
+    "Neutron's workers are keeping another etcd in step, so this one gets no later changes until "
+    "all of them have been moved to it"
+)
+_UNRECORDED_LOSS = (
+    "etcd has lost writes, and no worker has recorded that yet, so it is not known whether Felix "
+    "must be restarted"
+)
 
 
-class Clearance:
-    """``permit`` suits a ``Gate``. It may take ``WATCH_SECONDS`` or twice that."""
+class CommandGate(Gate):
+    """Decides whether a command may write to this etcd. It may watch etcd for 20 s first.
+
+    A command that ``only_reads`` is always let through, and gets the objection as a ``warning``.
+    """
 
     def __init__(
         self,
         marker: Marker,
         database: Database,
+        keyspace: Keyspace,
         stop: threading.Event,
         *,
         only_reads: bool,
         take_over: bool = False,
     ) -> None:
+        super().__init__(self._decide)
         self._marker = marker
         self._database = database
+        self._keyspace = keyspace
         self._stop = stop
         self._only_reads = only_reads
         self._take_over = take_over
-        self.findings: list[Finding] = []  # one for each permit that was given
+        self.comparisons: list[Comparison] = []  # one for each permit that was given
         self.warning = ""  # what is amiss, although a permit was given
 
-    def permit(self) -> Permit:
-        finding = self._marker.look()
-        while finding.verdict in UNDECIDED:
-            finding = self._look_again()
-        refusal = self._refusal(finding)
+    def _decide(self) -> Permit:
+        comparison = self._marker.compare()
+        while comparison.ruling.command_needs is Needs.TIME:
+            comparison = self._compare_again()
+        refusal = self._refusal(comparison)
         if refusal and not self._only_reads:
-            if finding.verdict is Verdict.COPY:
+            if comparison.verdict is Verdict.COPY:
                 # The database may be read-only, or lack our tables. The refusal matters more.
                 with contextlib.suppress(Error):
-                    self._marker.remember_copy(finding)
+                    self._marker.remember_copy(comparison)
             raise UnpairedError(refusal)
-        self.findings.append(finding)
-        self.warning = refusal or _warning(finding) or self.warning
-        if self._only_reads and finding.verdict is Verdict.ETCD_RESET and finding.state.revision:
-            self.warning = self.warning or UNRECORDED_LOSS
-        permit = self._marker.permit_for(finding)
-        return permit._replace(marker_may_move=True) if self._only_reads else permit
+        self.comparisons.append(comparison)
+        self.warning = refusal or _warning(comparison) or self.warning
+        permit = comparison.permit(self._keyspace)
+        if not self._only_reads:
+            return permit
+        if comparison.verdict is Verdict.ETCD_RESET and comparison.state.revision:
+            self.warning = self.warning or _UNRECORDED_LOSS
+        return permit._replace(marker_may_move=True)
 
-    def _refusal(self, finding: Finding) -> str:
-        verdict = finding.verdict
-        if verdict in NEEDS_TAKE_OVER and self._take_over:
-            if alive := self._live_neutron(finding):
-                return still_alive(alive)
-        elif verdict in (*NEEDS_TAKE_OVER, *_NEVER_CLEARED) or (
-            verdict is Verdict.KEPT_ELSEWHERE and finding.relation is not Relation.ETCD_BEHIND
-        ):
-            return ". ".join(describe_unpaired(finding))
-        return READ_ONLY if self._database.is_read_only() else ""
+    def _refusal(self, comparison: Comparison) -> str:
+        needs = comparison.ruling.command_needs
+        if needs is Needs.CURE or (needs is Needs.TAKE_OVER and not self._take_over):
+            return comparison.refusal
+        if needs is Needs.TAKE_OVER and (alive := self._live_neutron(comparison)):
+            return still_alive(alive)
+        return _READ_ONLY if self._database.is_read_only() else ""
 
-    def _live_neutron(self, first: Finding) -> str:
-        """Who advances the marker or holds the lead. Our own workers do neither."""
+    def _live_neutron(self, first: Comparison) -> str:
+        """Watch etcd, and name any Neutron that advances its marker or renews the lead there.
+
+        It can't be one of our own workers: under this verdict they do neither.
+        """
         if not (first.etcd.point.revision or first.etcd.election):
             return ""
         until = time.monotonic() + WATCH_SECONDS
         while time.monotonic() < until:
-            now = self._look_again()
+            now = self._compare_again()
             has_renewed = now.etcd.election not in (None, first.etcd.election)
             if has_renewed or now.etcd.point != first.etcd.point:
                 return now.etcd.leader or now.other_neutron
         return ""
 
-    def _look_again(self) -> Finding:
+    def _compare_again(self) -> Comparison:
         if self._stop.wait(_POLL_SECONDS):
             raise StoppedError
-        return self._marker.look()
+        return self._marker.compare()
 
 
-def _warning(finding: Finding) -> str:
-    if finding.verdict is Verdict.KEPT_ELSEWHERE:
-        return FILLING
-    if finding.verdict in NEEDS_TAKE_OVER:
-        return describe_unpaired(finding)[0]
-    state = finding.expected_state
+def _warning(comparison: Comparison) -> str:
+    if comparison.verdict is Verdict.MOVING_HERE:
+        return _FILLING
+    if comparison.ruling.command_needs is Needs.TAKE_OVER:
+        return comparison.problem
+    state = comparison.expected_state
     return describe_unrepaired(state)[0] if state.unrepaired is Side.DATABASE else ""

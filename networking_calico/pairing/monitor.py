@@ -13,12 +13,10 @@ from networking_calico.model import felix
 from networking_calico.model.felix import Heartbeat
 from networking_calico.model.keys import Keyspace
 from networking_calico.pairing.marker import ADVANCE_SECONDS, Marker
-from networking_calico.pairing.state import Side, State
+from networking_calico.pairing.state import DatabaseState, Side
 from networking_calico.pairing.verdicts import (
-    UNDECIDED,
-    WRITABLE,
+    Needs,
     Verdict,
-    describe_unpaired,
     describe_unrepaired,
     not_restarted,
     restart_felix,
@@ -60,30 +58,31 @@ class Monitor:
         repeat("check for resets", self.step, STEP_SECONDS, wait)
 
     def step(self) -> None:
-        finding = self._marker.check()
-        verdict, state = finding.verdict, finding.state
-        self.may_write = verdict in WRITABLE
+        comparison = self._marker.check()
+        verdict, state = comparison.verdict, comparison.state
+        self.may_write = comparison.ruling.driver_writes
         if verdict is not Verdict.IN_STEP:
-            self._marker.note_worker_is_up()
+            self._marker.row.note_worker_is_up()
         elif abs(state.now - state.advanced_at) >= ADVANCE_SECONDS:  # The clock may step back.
             self._marker.advance(as_worker=True)
 
         if not self.may_write:
-            if verdict not in UNDECIDED and self._reminders.is_due(verdict, state.pair_id):
-                LOG.error("Calico driver writes nothing: %s. %s", *describe_unpaired(finding))
+            is_decided = comparison.ruling.command_needs is not Needs.TIME
+            if is_decided and self._reminders.is_due(verdict, state.pair_id):
+                LOG.error("Calico driver writes nothing: %s", comparison.refusal)
             return
         if self._needs_an_operator(state) and self._reminders.is_due("unrepaired", state.resets):
             LOG.error("%s. %s", *describe_unrepaired(state))
         if state.rewound_at or self._late_hosts.is_due():
             self._follow_restarts(state)
 
-    def _needs_an_operator(self, state: State) -> bool:
+    def _needs_an_operator(self, state: DatabaseState) -> bool:
         if state.unrepaired is not Side.ETCD:
             return state.unrepaired is Side.DATABASE
         is_unleased = state.claimed_until < state.now
         return is_unleased and state.now - state.noticed_at >= _LEASE_WAIT_SECONDS
 
-    def _follow_restarts(self, state: State) -> None:
+    def _follow_restarts(self, state: DatabaseState) -> None:
         backends = self._backends
         deaf = find_deaf_hosts(backends.database, backends.store, backends.keyspace, state)
         is_late_news = not state.rewound_at and deaf > self._deaf
@@ -95,13 +94,15 @@ class Monitor:
         elif deaf and deaf < self._deaf:
             LOG.warning("Of the hosts that must restart Felix, %s", not_restarted(deaf))
         if state.rewound_at and not deaf:
-            self._marker.note_felix_restarted(state)
+            self._marker.row.note_felix_restarted(state)
         if self._deaf and not deaf:
             LOG.warning("Every Felix has restarted since etcd's history was rewound")
         self._deaf = deaf
 
 
-def find_deaf_hosts(database: Database, store: Store, keyspace: Keyspace, state: State) -> set[str]:
+def find_deaf_hosts(
+    database: Database, store: Store, keyspace: Keyspace, state: DatabaseState
+) -> set[str]:
     if not state.latest_rewind:
         return set()
     with database.snapshot() as snapshot:
@@ -110,7 +111,9 @@ def find_deaf_hosts(database: Database, store: Store, keyspace: Keyspace, state:
 
 
 def deaf_hosts_among(
-    last_heard: Mapping[str, datetime.datetime], heartbeats: Mapping[str, Heartbeat], state: State
+    last_heard: Mapping[str, datetime.datetime],
+    heartbeats: Mapping[str, Heartbeat],
+    state: DatabaseState,
 ) -> set[str]:
     """A Felix that started before the rewind is deaf, however much later it is heard from.
 

@@ -1,8 +1,15 @@
-"""The identity that a database and an etcd share, and how two sides' histories relate.
+"""The two sides of a pair: what the database and etcd each hold, and how their histories relate.
 
-The database's side of the marker: one row for each region.
+A database and the etcd that it mirrors into are a *pair*. Both store the same random ID, and a
+counter, the *marker*, which is advanced first in etcd and then in the database. So:
 
-Read etcd's side of the marker, from one member or from each.
+- if the counts are equal, or etcd's is one ahead, the sides are in step;
+- if etcd's is lower, etcd has been wiped or restored;
+- if etcd's is higher still, the database is old. It is a restore or a copy, and only watching etcd
+  can tell which: see ``verdicts.py``.
+
+The ID changes whenever a database adopts an etcd that is out of step, so two histories that have
+forked never look alike, whatever their counts.
 """
 
 import enum
@@ -15,7 +22,7 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 
 from networking_calico.db.database import Database
-from networking_calico.db.tables import Now, markers, unless_another_wins
+from networking_calico.db.tables import Now, is_due, markers, unless_another_wins
 from networking_calico.etcd import wire
 from networking_calico.etcd.client import Client
 from networking_calico.model import resources
@@ -24,18 +31,22 @@ from networking_calico.model.resources import Stored
 from networking_calico.util import threads
 from networking_calico.util.errors import Error
 
-# So that they fit in their column. An etcd from further back looks like another pair's.
+# As many as fit in their column. An etcd whose ID is older than these looks like another cloud's.
 _MOST_EARLIER_IDS = 40
 
 
 _STALE_SECONDS = 60
+# One server leases the recovery resync for this long, and renews the lease while it runs.
+_LEASE_SECONDS = 60
 
 
 _MARKER = re.compile(rb"(\d{1,18}) (\d{1,18})")
 _TRIES = 3
 
 
-class Pair(NamedTuple):
+class PairId(NamedTuple):
+    """A pair's present ID, with those that it had before."""
+
     id: str = ""  # "" before format 3, or before the first advance
     earlier: Mapping[str, int] = {}  # each earlier ID, oldest first, and its highest possible count
     host: str = ""  # where the ID was written into etcd
@@ -48,8 +59,8 @@ class Pair(NamedTuple):
         return json.dumps(self._asdict()).encode()
 
     @classmethod
-    def decode(cls, value: bytes) -> "Pair":
-        """Junk counts as absent."""
+    def decode(cls, value: bytes) -> "PairId":
+        """A malformed value gives the empty ID."""
         match resources.decode(value):
             case {"id": str(pair_id), "earlier": dict(earlier), "host": str(host)}:
                 counts = {each: n for each, n in earlier.items() if isinstance(n, int)}
@@ -58,23 +69,24 @@ class Pair(NamedTuple):
 
 
 class Point(NamedTuple):
-    """Where one side stands."""
+    """Where one side stands in the pair's history."""
 
-    pair: Pair
+    pair: PairId
     serial: int  # the marker's count
-    # The revision at which etcd stored that count. The database has 0 while it waits to write one.
+    # The revision at which etcd stored that count. In the database it is 0 from when a new ID is
+    # made until etcd has been given that ID.
     revision: int
 
 
 class Relation(enum.Enum):
     IN_STEP = enum.auto()
     ETCD_BEHIND = enum.auto()  # it holds nothing, or an earlier point of the database's history
-    DATABASE_BEHIND = enum.auto()  # or it has forked
+    DATABASE_BEHIND = enum.auto()  # etcd has a later point, or a history that has forked from ours
     UNRELATED = enum.auto()
 
 
 def relate(database: Point, etcd: Point) -> Relation:
-    """``etcd`` must have been read after ``database``."""
+    """Compare the two sides' histories. ``etcd`` must have been read after ``database``."""
     ours, theirs = database.pair, etcd.pair
     if ours.id and theirs.id and ours.all_ids.isdisjoint(theirs.all_ids):
         return Relation.UNRELATED
@@ -91,25 +103,25 @@ def relate(database: Point, etcd: Point) -> Relation:
     return Relation.DATABASE_BEHIND
 
 
-def mint(*ancestors: Point) -> Pair:
-    """A new ID that descends from each of these points."""
+def mint(*ancestors: Point) -> PairId:
+    """Make a new ID, whose history includes each of these points."""
     earlier: dict[str, int] = {}
     for point in ancestors:
         for pair_id, count in (*point.pair.earlier.items(), (point.pair.id, point.serial)):
             earlier[pair_id] = max(count, earlier.pop(pair_id, 0))
-    return Pair(secrets.token_hex(8), dict(list(earlier.items())[-_MOST_EARLIER_IDS:]))
+    return PairId(secrets.token_hex(8), dict(list(earlier.items())[-_MOST_EARLIER_IDS:]))
 
 
 class Side(str, enum.Enum):
-    """The side that has gone back."""
+    """Which side has gone back in time, and has not been resynced since."""
 
     NEITHER = ""
     ETCD = "etcd"
     DATABASE = "database"
 
 
-class State(NamedTuple):
-    """The row. docs/formats.rst describes each column."""
+class DatabaseState(NamedTuple):
+    """The database's side: a region's row of ``calico_markers``, as in docs/formats.rst."""
 
     unrepaired: Side = Side.NEITHER
     serial: int = 0
@@ -136,7 +148,9 @@ class State(NamedTuple):
 
     @property
     def point(self) -> Point:
-        return Point(Pair(self.pair_id, json.loads(self.pair_earlier)), self.serial, self.revision)
+        return Point(
+            PairId(self.pair_id, json.loads(self.pair_earlier)), self.serial, self.revision
+        )
 
     @property
     def has_live_worker(self) -> bool:
@@ -154,32 +168,32 @@ class State(NamedTuple):
         return self.rewound_at or self.last_rewind_at
 
 
-def pair_columns(pair: Pair) -> dict[str, str]:
+def pair_columns(pair: PairId) -> dict[str, str]:
     return {"pair_id": pair.id, "pair_earlier": json.dumps(pair.earlier)}
 
 
 class MarkerRow:
-    """Each write is one conditional statement, and returns whether its condition held."""
+    """Reads and writes the database's side. Each write is one statement, so it needs no lock."""
 
     def __init__(self, database: Database, keyspace: Keyspace) -> None:
         self._database = database
         self._namespace = keyspace.namespace
         self._is_ours = markers.c.namespace == keyspace.namespace
 
-    def read(self) -> State:
+    def read(self) -> DatabaseState:
         if markers.name in self._database.installed.missing:
-            return State()
+            return DatabaseState()
         # Each format adds its columns at the end, so this reads any of them.
         statement = sa.select(Now(), sa.text(f"{markers.name}.*")).select_from(markers)
         with self._database.snapshot() as snapshot:
             rows = snapshot.fetch(statement.where(self._is_ours))
         if not rows:
-            return State()
+            return DatabaseState()
         now, *values = rows[0]
         found = dict(zip(markers.c.keys(), values, strict=False))
         del found["namespace"]
         found["unrepaired"] = Side(found["unrepaired"])
-        return State(**found, now=now)
+        return DatabaseState(**found, now=now)
 
     def insert(self) -> None:
         blank = {each.name: 0 for each in markers.c if each.server_default is None}
@@ -187,10 +201,32 @@ class MarkerRow:
         with self._database.autocommit() as connection, unless_another_wins():
             connection.execute(markers.insert().values(**values))
 
-    def update(self, state: State, **values: Any) -> bool:
-        """Only if nobody has advanced the row, recorded a reset or minted an ID since ``state``."""
+    def update(self, state: DatabaseState, **values: Any) -> bool:
+        """Write unless the count, the resets or the ID have changed since ``state`` was read.
+
+        Returns whether it wrote.
+        """
         names = ("serial", "resets", "pair_id")
         return self.set(*(markers.c[name] == getattr(state, name) for name in names), **values)
+
+    def note_worker_is_up(self) -> None:
+        self.set(worker_seen_at=Now())
+
+    def note_checked(self, state: DatabaseState, revision: int, history_bytes: int) -> None:
+        """Store the checkpoint of the watch for drift, unless a reset has since moved it."""
+        values = {"checked_revision": revision, "checked_at": Now(), "history_bytes": history_bytes}
+        self.set(markers.c.resets == state.resets, **values)
+
+    def note_felix_restarted(self, state: DatabaseState) -> None:
+        self.set(markers.c.resets == state.resets, rewound_at=0, last_rewind_at=state.rewound_at)
+
+    def lease_recovery(self) -> bool:
+        """Become the one server that runs the recovery resync, unless another already is."""
+        is_free = is_due(markers.c.claimed_until, _LEASE_SECONDS)
+        return self.set(is_free, claimed_until=Now() + _LEASE_SECONDS)
+
+    def renew_lease(self) -> None:
+        self.set(claimed_until=Now() + _LEASE_SECONDS)
 
     def set(self, *conditions: Any, **values: Any) -> bool:
         statement = markers.update().where(self._is_ours, *conditions).values(**values)
@@ -199,8 +235,8 @@ class MarkerRow:
         return False
 
 
-class Sighting(NamedTuple):
-    """What one etcd holds."""
+class EtcdState(NamedTuple):
+    """etcd's side, as read through one client."""
 
     client: Client
     cluster_id: str
@@ -215,57 +251,64 @@ class Sighting(NamedTuple):
         return self.election.value.decode(errors="replace") if self.election else ""
 
 
-def sight(client: Client, keyspace: Keyspace) -> Sighting:
+def read_etcd_state(client: Client, keyspace: Keyspace) -> EtcdState:
     keys = (keyspace.pair_key, keyspace.marker_key, keyspace.election_key)
     reply = client.call("kv/txn", {"success": [wire.get(key, 0, False) for key in keys]})
     pair, marker, election = map(wire.only_value, reply["responses"])
     serial, advanced_at = parse_marker(marker)
     point = Point(
-        Pair.decode(pair.value) if pair else Pair(), serial, marker.revision if marker else 0
+        PairId.decode(pair.value) if pair else PairId(), serial, marker.revision if marker else 0
     )
     cluster_id = reply["header"].get("cluster_id", "")
-    return Sighting(client, cluster_id, wire.revision_of(reply), point, advanced_at, pair, election)
+    return EtcdState(
+        client, cluster_id, wire.revision_of(reply), point, advanced_at, pair, election
+    )
 
 
 def parse_marker(stored: Stored | None) -> tuple[int, int]:
-    """The marker's count, and the database's time when that was written. Junk counts as absent."""
+    """The marker's count, and the database's time when it was written. Zeros if malformed."""
     match = _MARKER.fullmatch(stored.value) if stored else None
     return (int(match[1]), int(match[2])) if match else (0, 0)
 
 
 def read_both_sides(
     row: MarkerRow, clients: Sequence[Client], keyspace: Keyspace
-) -> tuple[State, list[Sighting]]:
-    """Leaves out the clients that fail, and raises if all do."""
+) -> tuple[DatabaseState, list[EtcdState]]:
+    """Read the row, and then etcd through each client. Skips clients that fail, unless all do."""
     state = row.read()
     for _ in range(_TRIES):
-        before, found = state, _sight_each(clients, keyspace)
+        before, found = state, _read_each(clients, keyspace)
         if _all_in_step(before, found):
             break
         # Others may have advanced both sides between our two reads.
         state = row.read()
-        found = [_wound_back(each, before, state) for each in found]
+        found = [_allowing_for_advances(each, before, state) for each in found]
         if state.point == before.point or _all_in_step(before, found):
             break
     return before, found
 
 
-def _all_in_step(state: State, found: Sequence[Sighting]) -> bool:
+def _all_in_step(state: DatabaseState, found: Sequence[EtcdState]) -> bool:
     return all(relate(state.point, each.point) is Relation.IN_STEP for each in found)
 
 
-def _wound_back(etcd: Sighting, before: State, after: State) -> Sighting:
-    """If the row has since reached etcd's count, then etcd stood where the row did before."""
+def _allowing_for_advances(
+    etcd: EtcdState, before: DatabaseState, after: DatabaseState
+) -> EtcdState:
+    """Treat etcd as in step if another process advanced both sides between our two reads.
+
+    ``before`` and ``after`` are the row as read before and after ``etcd``.
+    """
     has_same_id = etcd.point.pair.id == before.pair_id == after.pair_id
     has_followed = before.serial + 1 < etcd.point.serial <= after.serial + 1
     return etcd._replace(point=before.point) if has_same_id and has_followed else etcd
 
 
-def _sight_each(clients: Sequence[Client], keyspace: Keyspace) -> list[Sighting]:
+def _read_each(clients: Sequence[Client], keyspace: Keyspace) -> list[EtcdState]:
     if len(clients) == 1:
-        return [sight(clients[0], keyspace)]
+        return [read_etcd_state(clients[0], keyspace)]
     found, errors = [], []
-    for future in [threads.start(sight, client, keyspace) for client in clients]:
+    for future in [threads.start(read_etcd_state, client, keyspace) for client in clients]:
         try:
             found.append(future.result())
         except Error as error:

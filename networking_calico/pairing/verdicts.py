@@ -1,4 +1,12 @@
-"""Decide what a database may do with the etcd that it finds. docs/pairing.rst has the table."""
+"""Compare a database with the etcd that it finds, and decide whether it may write there.
+
+When the sides are out of step, their contents don't say why. A restored database and a copy of a
+live one are both just older than etcd. What differs is that a copy's original is still at work, and
+moves etcd's marker every few seconds. So ``Judge`` watches the marker: if it moves, this database
+is a copy, and if it stands still for ``WATCH_SECONDS``, a restore.
+
+``_RULINGS`` says what follows from each verdict. docs/pairing.rst has the same table for operators.
+"""
 
 import datetime
 import enum
@@ -8,31 +16,24 @@ import time
 from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
-from networking_calico.pairing.state import Relation, Side, Sighting, State, relate
+from networking_calico.etcd.client import Permit, UnpairedError
+from networking_calico.model.keys import Keyspace
+from networking_calico.pairing.state import DatabaseState, EtcdState, Relation, Side, relate
 from networking_calico.util.text import printable, some_of
 
-# A live worker advances the marker at least every 7 s.
+# Long enough to see any live worker advance the marker, which it does at least every 7 s.
 WATCH_SECONDS = 10
 
-
 TYPHA_FIRST = "If you run Typha, restart it first"
-READ_ONLY = (
-    "[database] connection names a read-only server, such as a replica, whose data may be old. "
-    "Name the primary"
-)
-FILLING = (
-    "Neutron's workers are keeping another etcd in step, so this one gets no later changes until "
-    "all of them have been moved to it"
-)
-UNRECORDED_LOSS = (
-    "etcd has lost writes, and no worker has recorded that yet, so it is not known whether Felix "
-    "must be restarted"
-)
 _CHECK_ENDPOINTS = "Check [calico] etcd_endpoints and [database] connection"
 _TAKE_OVER = (
     f"{_CHECK_ENDPOINTS}. If this etcd is to be this database's from now on, stop any other "
     "Neutron that uses it, and run 'calico-resync --take-over'"
 )
+_OUT_OF_STEP = "etcd at {where} is not in step with the database"
+_NOT_THE_WORKERS = "etcd at {where} is not the one that this database's workers are keeping in step"
+_GO_ON = "in a move to a new etcd, go on with the other servers"
+_ONE_WENT_BACK = "one side has gone back, and no other Neutron is at work"
 
 
 class Verdict(enum.Enum):
@@ -43,25 +44,130 @@ class Verdict(enum.Enum):
     # One side has gone back:
     ETCD_RESET = enum.auto()
     DATABASE_RESTORED = enum.auto()
+    # Our workers keep another etcd in step:
+    MOVING_HERE = enum.auto()  # and this one is empty or older, as when a cloud moves to it
+    KEPT_ELSEWHERE = enum.auto()  # and this one is newer, or unrelated
     # This etcd is not ours to write to:
-    KEPT_ELSEWHERE = enum.auto()  # our workers keep another etcd in step
     STRAY = enum.auto()  # it is out of step, but too few of the endpoints say so
     LED_BY_ANOTHER = enum.auto()  # its marker stands still, but another Neutron renews its lead
     COPY = enum.auto()  # another Neutron is, or was, at work on it
     FOREIGN = enum.auto()  # it belongs to an unrelated pair
 
 
-UNDECIDED = (Verdict.AWAITING_WORKERS, Verdict.WATCHING_ETCD)
-# A Neutron process writes only under these. It takes up a reset etcd first, which puts it in step.
-WRITABLE = (Verdict.IN_STEP, Verdict.DATABASE_RESTORED)
-NEEDS_TAKE_OVER = (Verdict.COPY, Verdict.FOREIGN)
+class Needs(enum.Enum):
+    """What a command needs if it is to write."""
+
+    NOTHING = enum.auto()
+    TIME = enum.auto()  # it waits for another verdict
+    ADOPTION = enum.auto()  # it writes, and a full resync then gives the pair a new ID
+    TAKE_OVER = enum.auto()  # the same, but only with --take-over
+    CURE = enum.auto()  # it refuses until the cause is mended
 
 
-class Finding(NamedTuple):
+class Ruling(NamedTuple):
+    """What follows from a verdict. ``Comparison.in_words`` fills in the texts."""
+
+    driver_writes: bool
+    command_needs: Needs
+    # Why the driver doesn't write, and what to do about that.
+    problem: str = _OUT_OF_STEP
+    cure: str = "Wait 15 s"
+    # What the check "pair" of status says if it is OK. Without this, the check is critical.
+    all_clear: str = ""
+
+
+_RULINGS = {
+    Verdict.IN_STEP: Ruling(True, Needs.NOTHING, all_clear="the database and etcd are in step"),
+    Verdict.AWAITING_WORKERS: Ruling(
+        False,
+        Needs.TIME,
+        f"{_OUT_OF_STEP}. Either one of them has just been wiped or restored, or this database's "
+        "workers are using another etcd",
+        f"Wait 15 s. {_CHECK_ENDPOINTS} if this lasts; {_GO_ON}",
+    ),
+    Verdict.WATCHING_ETCD: Ruling(
+        False,
+        Needs.TIME,
+        f"{_OUT_OF_STEP}. It is being watched, to tell a restore from another Neutron",
+        all_clear="not known until a worker has watched etcd; {leader} leads",
+    ),
+    # The driver first adopts a reset etcd, which puts it in step.
+    Verdict.ETCD_RESET: Ruling(False, Needs.NOTHING, all_clear=_ONE_WENT_BACK),
+    Verdict.DATABASE_RESTORED: Ruling(True, Needs.ADOPTION, all_clear=_ONE_WENT_BACK),
+    Verdict.MOVING_HERE: Ruling(
+        False, Needs.NOTHING, _NOT_THE_WORKERS, f"{_CHECK_ENDPOINTS}; {_GO_ON}"
+    ),
+    Verdict.KEPT_ELSEWHERE: Ruling(
+        False, Needs.CURE, _NOT_THE_WORKERS, f"{_CHECK_ENDPOINTS}; {_GO_ON}"
+    ),
+    Verdict.STRAY: Ruling(
+        False,
+        Needs.CURE,
+        f"{_OUT_OF_STEP}, and most endpoints don't confirm that. It may be a member that has "
+        "formed a cluster of its own",
+        "Bring the other members back, or take those that are gone out of etcd_endpoints",
+    ),
+    Verdict.LED_BY_ANOTHER: Ruling(
+        False,
+        Needs.CURE,
+        "another Neutron, on {leader}, leads on etcd at {where}, and this database is older than "
+        "that etcd",
+        f"{_CHECK_ENDPOINTS}. If this database is a restore, stop that Neutron",
+    ),
+    Verdict.COPY: Ruling(
+        False,
+        Needs.TAKE_OVER,
+        "another Neutron, on {other}, has been at work on this database's etcd. This database may "
+        "be an older or forked copy of that one's",
+        _TAKE_OVER,
+    ),
+    Verdict.FOREIGN: Ruling(
+        False,
+        Needs.TAKE_OVER,
+        "etcd at {where} belongs to another pair: an unrelated database took it up, through {host}",
+        _TAKE_OVER,
+    ),
+}
+
+
+class Comparison(NamedTuple):
+    """Both sides as they were just read, and the verdict on them."""
+
     verdict: Verdict
     relation: Relation
-    state: State
-    etcd: Sighting
+    state: DatabaseState
+    etcd: EtcdState
+
+    @property
+    def ruling(self) -> Ruling:
+        return _RULINGS[self.verdict]
+
+    @property
+    def problem(self) -> str:
+        return self.in_words(self.ruling.problem)
+
+    @property
+    def refusal(self) -> str:
+        return f"{self.problem}. {self.ruling.cure}"
+
+    def in_words(self, text: str) -> str:
+        return text.format(
+            where=", ".join(self.etcd.client.urls),
+            leader=printable(self.etcd.leader) or "nobody",
+            other=printable(self.other_neutron),
+            host=printable(self.etcd.point.pair.host),
+        )
+
+    def for_writing(self) -> "Comparison":
+        """Raises ``UnpairedError`` unless the driver may write."""
+        if not self.ruling.driver_writes:
+            raise UnpairedError(self.refusal)
+        return self
+
+    def permit(self, keyspace: Keyspace) -> Permit:
+        """Lets requests succeed on this etcd alone, and only while the verdict still holds."""
+        pair = self.etcd.pair.value if self.etcd.pair else None
+        return Permit(keyspace, pair, self.etcd.point.revision, self.verdict is Verdict.IN_STEP)
 
     @property
     def other_neutron(self) -> str:
@@ -70,15 +176,15 @@ class Finding(NamedTuple):
         return self.state.other_neutron or leader or self.etcd.point.pair.host or "an unknown host"
 
     @property
-    def expected_state(self) -> State:
-        """The state, as it will be once a reset that has yet to be recorded is."""
+    def expected_state(self) -> DatabaseState:
+        """The database's side, with any reset that no worker has recorded there yet."""
         state, now = self.state, self.state.now or int(time.time())
         noticed = state._replace(resets=state.resets + 1, noticed_at=now)
         if self.relation is Relation.DATABASE_BEHIND and not state.still_revision:
             return noticed._replace(unrepaired=Side.DATABASE)
         if self.relation is Relation.ETCD_BEHIND and state.revision:
             lost = noticed._replace(lost_at=now, lost_revision=self.etcd.etcd_revision)
-            # A database that is known to be old is no source to repair etcd from.
+            # If the database is known to be old, it must not be used to repair etcd unasked.
             return (
                 lost if state.unrepaired is Side.DATABASE else lost._replace(unrepaired=Side.ETCD)
             )
@@ -86,11 +192,11 @@ class Finding(NamedTuple):
 
 
 class _Watch(NamedTuple):
-    """What has moved in etcd while the row's count and the relation stayed the same."""
+    """What a judge has seen change in etcd. It starts again whenever its ``subject`` changes."""
 
-    subject: tuple[int, Relation]
-    revision: int
-    since: float
+    subject: tuple[int, Relation]  # the database's count, and how etcd relates to it
+    revision: int  # of etcd's marker
+    since: float  # when the marker last moved, or else when the watch began
     moves: int = 0
     election_revision: int = 0
     renewals: int = 0  # of the election key
@@ -98,7 +204,7 @@ class _Watch(NamedTuple):
 
 
 class Judge:
-    """Some verdicts need several looks, so use one judge throughout. Safe between threads."""
+    """Gives the verdict. Some need several readings, so keep one judge. Safe between threads."""
 
     def __init__(self, endpoints: int, clock: Callable[[], float] = time.monotonic) -> None:
         self._endpoints = endpoints
@@ -107,25 +213,25 @@ class Judge:
         self._advanced_at: int | None = None  # the row's, when the sides were first out of step
         self._watch: _Watch | None = None
 
-    def judge(self, state: State, sightings: Sequence[Sighting]) -> Finding:
-        """An endpoint that is in step is believed. Otherwise the commonest answer is."""
+    def judge(self, state: DatabaseState, members: Sequence[EtcdState]) -> Comparison:
+        """Judge by a member that is in step, if there is one, or else by the commonest answer."""
 
-        def relation_to(etcd: Sighting) -> Relation:
+        def relation_to(etcd: EtcdState) -> Relation:
             return relate(state.point, etcd.point)
 
-        def agreeing(etcd: Sighting) -> int:
-            members = (each for each in sightings if each.cluster_id == etcd.cluster_id)
-            return sum(relation_to(each) is relation_to(etcd) for each in members)
+        def agreeing(etcd: EtcdState) -> int:
+            peers = (each for each in members if each.cluster_id == etcd.cluster_id)
+            return sum(relation_to(each) is relation_to(etcd) for each in peers)
 
-        in_step = [each for each in sightings if relation_to(each) is Relation.IN_STEP]
-        etcd = max(in_step or sightings, key=agreeing)
+        in_step = [each for each in members if relation_to(each) is Relation.IN_STEP]
+        etcd = max(in_step or members, key=agreeing)
         relation, has_majority = relation_to(etcd), agreeing(etcd) * 2 > self._endpoints
         with self._lock:
             verdict = self._verdict(state, etcd, relation, has_majority=has_majority)
-        return Finding(verdict, relation, state, etcd)
+        return Comparison(verdict, relation, state, etcd)
 
     def _verdict(
-        self, state: State, etcd: Sighting, relation: Relation, *, has_majority: bool
+        self, state: DatabaseState, etcd: EtcdState, relation: Relation, *, has_majority: bool
     ) -> Verdict:
         if relation is Relation.IN_STEP:
             self._advanced_at = self._watch = None
@@ -133,9 +239,12 @@ class Judge:
         watch = self._watch = self._watched((state.serial, relation), etcd)
         if self._advanced_at is None:
             self._advanced_at = state.advanced_at
+        # Our own workers advanced the row a moment ago. If they do so again, it is on another etcd.
         if state.advanced_at and state.now - state.advanced_at < WATCH_SECONDS:
-            has_advanced = state.advanced_at != self._advanced_at
-            return Verdict.KEPT_ELSEWHERE if has_advanced else Verdict.AWAITING_WORKERS
+            if state.advanced_at == self._advanced_at:
+                return Verdict.AWAITING_WORKERS
+            is_older = relation is Relation.ETCD_BEHIND
+            return Verdict.MOVING_HERE if is_older else Verdict.KEPT_ELSEWHERE
         if not has_majority:
             return Verdict.STRAY
         if relation is Relation.UNRELATED:
@@ -146,7 +255,7 @@ class Judge:
             return _for_old_database(state, etcd, watch, self._clock())
         return _for_old_etcd(state, watch, self._clock())
 
-    def _watched(self, subject: tuple[int, Relation], etcd: Sighting) -> _Watch:
+    def _watched(self, subject: tuple[int, Relation], etcd: EtcdState) -> _Watch:
         watch, now, revision = self._watch, self._clock(), etcd.point.revision
         election = etcd.election.revision if etcd.election else 0
         if watch is None or watch.subject != subject or revision < watch.revision:
@@ -159,8 +268,15 @@ class Judge:
         return watch
 
 
-def _for_old_database(state: State, etcd: Sighting, watch: _Watch, now: float) -> Verdict:
-    # Under a newer ID, the move may be our own: this may be a dump from an earlier restore.
+def _for_old_database(state: DatabaseState, etcd: EtcdState, watch: _Watch, now: float) -> Verdict:
+    """Tell a restore from a copy, for a database that is older than etcd.
+
+    An old database never moves the marker, so any move is another Neutron's. We may see the move
+    ourselves, or find that the marker has left ``still_revision``, where it stood when this
+    database was taken for a restore.
+    """
+    # If etcd has an ID that is newer than ours, this may be a dump that was taken during an earlier
+    # restore. The move was then our own, when that restore was accepted.
     has_our_id = etcd.point.pair.id in state.point.pair.all_ids
     if watch.moves or (has_our_id and 0 < state.still_revision < watch.revision):
         return Verdict.COPY
@@ -173,55 +289,14 @@ def _for_old_database(state: State, etcd: Sighting, watch: _Watch, now: float) -
     return Verdict.LED_BY_ANOTHER if watch.renewals > 1 else Verdict.WATCHING_ETCD
 
 
-def _for_old_etcd(state: State, watch: _Watch, now: float) -> Verdict:
+def _for_old_etcd(state: DatabaseState, watch: _Watch, now: float) -> Verdict:
+    """Tell a wiped or restored etcd from one that a copy of an earlier database is using."""
     # One move may be an operator who restores a snapshot over an etcd that was empty.
     if watch.moves > 1:
         return Verdict.COPY
     is_still = now - watch.since >= WATCH_SECONDS
     is_empty, is_recorded = not watch.revision, not state.revision
     return Verdict.ETCD_RESET if is_still or is_empty or is_recorded else Verdict.WATCHING_ETCD
-
-
-def describe_unpaired(finding: Finding) -> tuple[str, str]:
-    """Why this database may not write to this etcd, and the cure."""
-    etcd, where = finding.etcd, ", ".join(finding.etcd.client.urls)
-    match finding.verdict:
-        case Verdict.COPY:
-            return (
-                f"another Neutron, on {printable(finding.other_neutron)}, has been at work on "
-                "this database's etcd. This database may be an older or forked copy of that one's"
-            ), _TAKE_OVER
-        case Verdict.LED_BY_ANOTHER:
-            return (
-                f"another Neutron, on {printable(etcd.leader)}, leads on etcd at {where}, and "
-                "this database is older than that etcd"
-            ), f"{_CHECK_ENDPOINTS}. If this database is a restore, stop that Neutron"
-        case Verdict.FOREIGN:
-            return (
-                f"etcd at {where} belongs to another pair: an unrelated database took it up, "
-                f"through {printable(etcd.point.pair.host)}"
-            ), _TAKE_OVER
-        case Verdict.STRAY:
-            return (
-                f"etcd at {where} is not in step with the database, and most endpoints don't "
-                "confirm that. It may be a member that has formed a cluster of its own"
-            ), "Bring the other members back, or take those that are gone out of etcd_endpoints"
-        case Verdict.KEPT_ELSEWHERE:
-            return (
-                f"etcd at {where} is not the one that this database's workers are keeping in step"
-            ), f"{_CHECK_ENDPOINTS}; in a move to a new etcd, go on with the other servers"
-        case Verdict.AWAITING_WORKERS:
-            return (
-                f"etcd at {where} is not in step with the database. Either one of them has just "
-                "been wiped or restored, or this database's workers are using another etcd"
-            ), (
-                f"Wait 15 s. {_CHECK_ENDPOINTS} if this lasts; in a move to a new etcd, go on with "
-                "the other servers"
-            )
-    return (
-        f"etcd at {where} is not in step with the database. It is being watched, to tell a "
-        "restore from another Neutron"
-    ), "Wait 15 s"
 
 
 def still_alive(other_neutron: str) -> str:
@@ -231,7 +306,7 @@ def still_alive(other_neutron: str) -> str:
     )
 
 
-def describe_unrepaired(state: State) -> tuple[str, str]:
+def describe_unrepaired(state: DatabaseState) -> tuple[str, str]:
     """What is wrong, and its cure."""
     if state.unrepaired is Side.DATABASE:
         problem = (
@@ -246,14 +321,14 @@ def describe_unrepaired(state: State) -> tuple[str, str]:
     return f"{describe_loss(state)}, and no resync has repaired it", "Run calico-resync"
 
 
-def describe_loss(state: State) -> str:
+def describe_loss(state: DatabaseState) -> str:
     return (
         f"etcd has lost writes that it had acknowledged, as was noticed at "
         f"{format_time(state.lost_at)}: it was wiped or restored"
     )
 
 
-def restart_felix(state: State, hosts: Collection[str] = ()) -> str:
+def restart_felix(state: DatabaseState, hosts: Collection[str] = ()) -> str:
     message = (
         f"etcd's history was rewound, as was noticed at {format_time(state.latest_rewind)}. A "
         "Felix that has run since before then misses changes, even after a resync. Restart Felix "

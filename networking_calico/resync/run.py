@@ -11,7 +11,7 @@ from networking_calico.mirror.object_type import Backends
 from networking_calico.model import keys
 from networking_calico.model.plan import KEY, Change, Code, Counts, Outcome, Scope, Target, scope_of
 from networking_calico.pairing.marker import Marker
-from networking_calico.pairing.state import Side, State
+from networking_calico.pairing.state import DatabaseState, Side
 from networking_calico.pending.revocations import UNLIMITED, RevocationsFirst
 from networking_calico.reconciler.outcome import ChangeLog, Stopwatch, as_error
 from networking_calico.reconciler.reconciler import (
@@ -126,7 +126,11 @@ class Resync:
 
     def _may_use_pending_rows(self) -> bool:
         """Not if the table is too old to mark revocations, or if it came back with a backup."""
-        state = self._marker.peek() if self._backends.database.installed.is_current else State()
+        state = (
+            self._marker.compare().expected_state
+            if self._backends.database.installed.is_current
+            else DatabaseState()
+        )
         return bool(state.now) and state.unrepaired is not Side.DATABASE
 
     def _reconcile(

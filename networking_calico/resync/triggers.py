@@ -16,13 +16,13 @@ from networking_calico.etcd.client import UnpairedError
 from networking_calico.mirror.object_type import Backends
 from networking_calico.model.plan import Notice
 from networking_calico.pairing import monitor
-from networking_calico.pairing.commands import Clearance
+from networking_calico.pairing.commands import CommandGate
 from networking_calico.pairing.marker import Marker
 from networking_calico.pairing.monitor import find_deaf_hosts
-from networking_calico.pairing.state import Side, State
+from networking_calico.pairing.state import DatabaseState, Side
 from networking_calico.pairing.verdicts import (
-    NEEDS_TAKE_OVER,
-    Finding,
+    Comparison,
+    Needs,
     Verdict,
     describe_loss,
     describe_unrepaired,
@@ -42,12 +42,9 @@ LOG = log.getLogger(__name__)
 _RENEW_LEASE_SECONDS = 20
 
 
-_TO_ACCEPT = (Verdict.DATABASE_RESTORED, *NEEDS_TAKE_OVER)
-
-
 def record_resync(
-    backends: Backends, marker: Marker, occasion: str, before: State, report: Report
-) -> State:
+    backends: Backends, marker: Marker, occasion: str, before: DatabaseState, report: Report
+) -> DatabaseState:
     """``before`` must have been read before the resync began. Returns the state afterwards.
 
     Every run is recorded, unless it was interrupted. One that ran to its end clears the resets
@@ -82,7 +79,7 @@ class AutoResyncs:
             repeat("recovery resync", self._recover, monitor.STEP_SECONDS, wait)
 
     def _start_up(self) -> None:
-        state = self._marker.require().state
+        state = self._marker.check().for_writing().state
         if state.unrepaired is Side.DATABASE:
             LOG.error("Startup resync skipped: %s. %s", *describe_unrepaired(state))
         else:
@@ -90,26 +87,26 @@ class AutoResyncs:
             self._resync("Startup", state)
 
     def _recover(self) -> None:
-        state = self._marker.require().state
+        state = self._marker.check().for_writing().state
         # Run one resync to its end for each reset. If the guard refused it, it would refuse again.
         if state.resets != self._last_ended and self._lease_recovery(state):
             self._resync("Recovery", state)
 
-    def _lease_recovery(self, state: State) -> bool:
+    def _lease_recovery(self, state: DatabaseState) -> bool:
         """Whether etcd has lost writes, and this server is the one to repair that."""
         if state.unrepaired is not Side.ETCD:
             return False
-        if state.resets != self._last_leased and self._marker.lease_recovery():
+        if state.resets != self._last_leased and self._marker.row.lease_recovery():
             self._last_leased = state.resets
             LOG.error("%s. Running a full resync", describe_loss(state))
         return state.resets == self._last_leased
 
-    def _resync(self, occasion: str, before: State) -> None:
+    def _resync(self, occasion: str, before: DatabaseState) -> None:
         has_ended = threading.Event()
         if before.unrepaired is Side.ETCD:
             # From here on a second loss is noticed, even while this resync runs.
             self._marker.advance()
-            renewal = ("lease on the recovery", self._marker.renew_lease, _RENEW_LEASE_SECONDS)
+            renewal = ("lease on the recovery", self._marker.row.renew_lease, _RENEW_LEASE_SECONDS)
             threads.start(repeat, *renewal, has_ended.wait)
         try:
             report = Resync(self._backends, self._marker, Request(), self._stopping).run()
@@ -124,27 +121,23 @@ class AutoResyncs:
         LOG.log(level, "%s resync result: %s", occasion, json.dumps(report.as_json()))
 
 
-def resync_by_hand(
-    backends: Backends, marker: Marker, clearance: Clearance, resync: Resync
-) -> Report:
+def resync_by_hand(backends: Backends, marker: Marker, gate: CommandGate, resync: Resync) -> Report:
     """A full resync is recorded in our tables, or the workers would go on reporting a reset.
 
     The command also runs where those tables don't exist, and as a user who may not write to them.
     """
     report = resync.run()
-    for reason in filter(
-        None, (_deaf_hosts_warning(backends, clearance, report), clearance.warning)
-    ):
+    for reason in filter(None, (_deaf_hosts_warning(backends, gate, report), gate.warning)):
         warning = Notice("region", backends.keyspace.namespace, reason)
         ChangeLog(backends.keyspace).warning(warning)
         report = dataclasses.replace(report, warnings=(warning, *report.warnings))
 
-    request, verdicts = report.request, {each.verdict for each in clearance.findings}
-    is_another_etcd = Verdict.KEPT_ELSEWHERE in verdicts or isinstance(report.error, UnpairedError)
+    request, verdicts = report.request, {each.verdict for each in gate.comparisons}
+    is_another_etcd = Verdict.MOVING_HERE in verdicts or isinstance(report.error, UnpairedError)
     if request.dry_run or not request.selection.everything or is_another_etcd:
         return report
     try:
-        after = _record(backends, marker, clearance.findings, report)
+        after = _record(backends, marker, gate.comparisons, report)
     except Error as error:
         if not report.error:
             LOG.warning("The resync is done, but can't be recorded for the workers: %s", error)
@@ -154,11 +147,11 @@ def resync_by_hand(
     return report
 
 
-def _deaf_hosts_warning(backends: Backends, clearance: Clearance, report: Report) -> str:
+def _deaf_hosts_warning(backends: Backends, gate: CommandGate, report: Report) -> str:
     """A clean preview would otherwise pass for a healthy cloud."""
-    if report.error or not report.request.dry_run or not clearance.findings:
+    if report.error or not report.request.dry_run or not gate.comparisons:
         return ""
-    state = clearance.findings[-1].state
+    state = gate.comparisons[-1].state
     try:
         deaf = find_deaf_hosts(backends.database, backends.store, backends.keyspace, state)
     except Error as error:
@@ -166,12 +159,15 @@ def _deaf_hosts_warning(backends: Backends, clearance: Clearance, report: Report
     return restart_felix(state, deaf) if deaf else ""
 
 
-def _record(backends: Backends, marker: Marker, findings: list[Finding], report: Report) -> State:
-    before = State()  # With this, only the run itself is recorded.
+def _record(
+    backends: Backends, marker: Marker, comparisons: list[Comparison], report: Report
+) -> DatabaseState:
+    before = DatabaseState()  # With this, only the run itself is recorded.
     if not backends.database.installed.has_basics:
         return before
-    if findings and backends.database.installed.is_current:
-        before = findings[0].expected_state
-        if report.ran_to_its_end and findings[-1].verdict in _TO_ACCEPT:
-            before = marker.accept(findings[-1])
+    if comparisons and backends.database.installed.is_current:
+        before = comparisons[0].expected_state
+        needs = comparisons[-1].ruling.command_needs
+        if report.ran_to_its_end and needs in (Needs.ADOPTION, Needs.TAKE_OVER):
+            before = marker.accept(comparisons[-1])
     return record_resync(backends, marker, "command", before, report)

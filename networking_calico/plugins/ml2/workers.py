@@ -118,7 +118,7 @@ class PendingWorker(_Worker):
                 return
         LOG.info("Calico driver takes pending work")
         neutron = StatusWrites()
-        statuses = PortStatuses(database, store, self._settings.keyspace, marker.peek, neutron)
+        statuses = PortStatuses(database, store, self._settings.keyspace, marker, neutron)
         steps = {
             Lane.SMALL: Taker(processor, Lane.SMALL, stopping.is_set).step,
             Lane.LARGE: Taker(processor, Lane.LARGE, stopping.is_set).step,
@@ -142,10 +142,10 @@ class ResyncWorker(_Worker):
         marker = self._pending_work().marker
         gate = Gate(marker.permit, wiring.PERMIT_SECONDS)
         if self._settings.recovery_resync:
-            backends = self._wiring.gated_backends(wiring.FOR_DRIFT, gate)
+            backends = self._wiring.backends(gate, wiring.FOR_DRIFT)
             step, wait = Repairer(backends, marker, stopping.is_set).step, promptly(stopping.wait)
             threads.start(repeat, "repair of drift", step, REPAIR_STEP_SECONDS, wait)
-        backends = self._wiring.gated_backends(wiring.FOR_RESYNC, gate, stopping)
+        backends = self._wiring.backends(gate, wiring.FOR_RESYNC, stopping)
         AutoResyncs(backends, marker, stopping).run()
 
 
@@ -154,10 +154,10 @@ class LeaderWorker(_Worker):
 
     def run(self, stopping: threading.Event) -> None:
         name = f"{self._settings.elector_name}:{os.getpid()}"
-        client = self._wiring.client(_ELECTION_TIMEOUT_SECONDS)
+        gate = Gate(self._pending_work().marker.permit)
+        client = self._wiring.client(gate, _ELECTION_TIMEOUT_SECONDS)
         election = Election(client, self._settings.keyspace.election_key, name)
         # Renewed on a thread of its own, so that a slow database can't cost the leader its lease.
-        client.gate = gate = Gate(self._pending_work().marker.permit)
 
         def renew() -> None:
             with contextlib.suppress(Error):  # The pending worker logs the same fault.
@@ -189,10 +189,9 @@ class LeaderWorker(_Worker):
     def _start_jobs(self, term: Term, gate: Gate, stopping: threading.Event) -> None:
         settings, (processor, _, marker) = self._settings, self._pending_work()
         database = processor.backends.database
-        store = Store(self._wiring.client(_WATCH_SILENCE_SECONDS))
-        store.client.gate = gate
+        store = Store(self._wiring.client(gate, _WATCH_SILENCE_SECONDS))
 
-        follower = Follower(settings, database, store, marker.peek, StatusWrites(), term.is_over)
+        follower = Follower(settings, database, store, marker, StatusWrites(), term.is_over)
         threads.start(repeat, "status watch", follower.step, 0.1, term.wait)
 
         correct = functools.partial(corrections.correct_old_rows, database)
@@ -203,7 +202,7 @@ class LeaderWorker(_Worker):
             check = compactor.check_if_due
             threads.start(repeat, "compaction", check, _COMPACTION_POLL_SECONDS, term.wait)
 
-        backends = self._wiring.gated_backends(wiring.FOR_DRIFT, gate)
+        backends = self._wiring.backends(gate, wiring.FOR_DRIFT)
         jobs = Watcher(backends, store, marker, compactor, term, stopping)
         for name, step, interval, wait in (
             ("check for drift", jobs.step, DETECT_STEP_SECONDS, promptly(term.wait)),

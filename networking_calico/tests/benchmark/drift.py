@@ -28,7 +28,7 @@ def watch(bench):
     for size in SIZES:
         with bench.site(ports=size) as site, drivers_work(site) as (wired, work):
             gate = Gate(work.marker.permit, wiring.PERMIT_SECONDS)
-            backends = wired.gated_backends(wiring.FOR_DRIFT, gate)
+            backends = wired.backends(gate, wiring.FOR_DRIFT)
             runs = [_rebuild_and_watch(site, backends) for _ in range(site.runs)]
             backends.database.engine.dispose()
         rebuild, feed, inspector = map(Cost.median, zip(*runs, strict=True))

@@ -6,10 +6,18 @@ import pytest
 
 from networking_calico.db.tables import markers
 from networking_calico.model.resources import Stored
-from networking_calico.pairing.state import Pair, Point, Relation, Sighting, State, mint, relate
+from networking_calico.pairing.state import (
+    DatabaseState,
+    EtcdState,
+    PairId,
+    Point,
+    Relation,
+    mint,
+    relate,
+)
 from networking_calico.pairing.verdicts import Judge, Verdict
 
-OURS = Pair("b", {"": 3, "a": 10})
+OURS = PairId("b", {"": 3, "a": 10})
 
 
 @pytest.mark.parametrize(
@@ -17,19 +25,19 @@ OURS = Pair("b", {"": 3, "a": 10})
     [
         (OURS, 20, 200, Relation.IN_STEP),
         (OURS, 21, 205, Relation.IN_STEP),
-        (Pair(), 20, 200, Relation.IN_STEP),
-        (Pair("a"), 20, 200, Relation.IN_STEP),
-        (Pair(), 0, 0, Relation.ETCD_BEHIND),
+        (PairId(), 20, 200, Relation.IN_STEP),
+        (PairId("a"), 20, 200, Relation.IN_STEP),
+        (PairId(), 0, 0, Relation.ETCD_BEHIND),
         (OURS, 19, 190, Relation.ETCD_BEHIND),
         (OURS, 20, 150, Relation.ETCD_BEHIND),
-        (Pair("a"), 10, 100, Relation.ETCD_BEHIND),
-        (Pair(), 3, 30, Relation.ETCD_BEHIND),
+        (PairId("a"), 10, 100, Relation.ETCD_BEHIND),
+        (PairId(), 3, 30, Relation.ETCD_BEHIND),
         (OURS, 22, 210, Relation.DATABASE_BEHIND),
-        (Pair("a"), 11, 110, Relation.DATABASE_BEHIND),
-        (Pair(), 4, 40, Relation.DATABASE_BEHIND),
-        (Pair("c", {"b": 20}), 21, 5, Relation.DATABASE_BEHIND),
-        (Pair("c", {"a": 10}), 11, 5, Relation.DATABASE_BEHIND),
-        (Pair("x", {"": 3}), 20, 200, Relation.UNRELATED),
+        (PairId("a"), 11, 110, Relation.DATABASE_BEHIND),
+        (PairId(), 4, 40, Relation.DATABASE_BEHIND),
+        (PairId("c", {"b": 20}), 21, 5, Relation.DATABASE_BEHIND),
+        (PairId("c", {"a": 10}), 11, 5, Relation.DATABASE_BEHIND),
+        (PairId("x", {"": 3}), 20, 200, Relation.UNRELATED),
     ],
 )
 def test_relations(theirs, serial, revision, expected):
@@ -37,14 +45,14 @@ def test_relations(theirs, serial, revision, expected):
 
 
 def test_a_row_with_no_id_is_behind_any_id_and_in_step_with_nothing():
-    blank = Point(Pair(), 0, 0)
+    blank = Point(PairId(), 0, 0)
 
-    assert relate(blank, Point(Pair("a"), 1, 2)) is Relation.DATABASE_BEHIND
+    assert relate(blank, Point(PairId("a"), 1, 2)) is Relation.DATABASE_BEHIND
     assert relate(blank, blank) is Relation.IN_STEP
 
 
 def test_a_long_history_keeps_its_newest_ids_and_fits_its_column():
-    pair = Pair()
+    pair = PairId()
     for _ in range(100):
         last, pair = pair, mint(Point(pair, 10**18, 1))
 
@@ -54,7 +62,7 @@ def test_a_long_history_keeps_its_newest_ids_and_fits_its_column():
 
 @pytest.mark.parametrize("junk", [b"", b"\xff", b"[]", b'{"id": 1, "earlier": {}, "host": ""}'])
 def test_junk_is_no_id(junk):
-    assert Pair.decode(junk) == Pair()
+    assert PairId.decode(junk) == PairId()
 
 
 def verdicts(*looks, endpoints=1):
@@ -62,9 +70,9 @@ def verdicts(*looks, endpoints=1):
     now, found = 0, []
     judge = Judge(endpoints, lambda: now)
     for now, advanced_at, *serials in looks:
-        state = State(serial=20, revision=200, pair_id="b", advanced_at=100 + advanced_at)
-        points = (Point(Pair("b") if each else Pair(), each, each * 10) for each in serials)
-        seen = [Sighting(None, "cluster", 999, point, 0, None, None) for point in points]
+        state = DatabaseState(serial=20, revision=200, pair_id="b", advanced_at=100 + advanced_at)
+        points = (Point(PairId("b") if each else PairId(), each, each * 10) for each in serials)
+        seen = [EtcdState(None, "cluster", 999, point, 0, None, None) for point in points]
         found.append(judge.judge(state._replace(now=100 + now), seen).verdict)
     return found
 
@@ -77,7 +85,7 @@ def verdicts(*looks, endpoints=1):
         ([(0, -20, 30), (5, -20, 31)], Verdict.COPY),
         ([(0, -1, 0), (8, -1, 0)], Verdict.AWAITING_WORKERS),
         ([(0, -1, 0), (9, -1, 0)], Verdict.ETCD_RESET),
-        ([(0, -1, 0), (5, 4, 0)], Verdict.KEPT_ELSEWHERE),
+        ([(0, -1, 0), (5, 4, 0)], Verdict.MOVING_HERE),
         ([(0, -1, 30), (5, 4, 31)], Verdict.KEPT_ELSEWHERE),
         ([(0, -20, 5), (9, -20, 5)], Verdict.WATCHING_ETCD),
         ([(0, -1, 0), (2, -1, 5), (12, -1, 5)], Verdict.ETCD_RESET),
@@ -114,12 +122,12 @@ def test_a_side_has_gone_back_only_on_the_word_of_most_endpoints(serials, expect
     ],
 )
 def test_a_still_marker_is_no_restore_while_a_leader_renews_its_key(renewals, expected):
-    now, state = 0, State(serial=20, revision=200, pair_id="b", now=100)
+    now, state = 0, DatabaseState(serial=20, revision=200, pair_id="b", now=100)
     judge = Judge(1, lambda: now)
 
     for now in range(13):
         election = Stored(b"production", 400 + sum(each <= now for each in renewals))
-        etcd = Sighting(None, "cluster", 999, Point(Pair("b"), 30, 300), 0, None, election)
+        etcd = EtcdState(None, "cluster", 999, Point(PairId("b"), 30, 300), 0, None, election)
         verdict = judge.judge(state, [etcd]).verdict
 
     assert verdict is expected

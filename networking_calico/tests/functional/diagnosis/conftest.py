@@ -8,8 +8,6 @@ import pytest
 from oslo_utils import timeutils
 
 from networking_calico.commands import neutron
-from networking_calico.model.keys import Keyspace
-from networking_calico.pairing.marker import Marker
 from networking_calico.tests.functional.resync.conftest import (
     site_with_own_etcd,  # noqa: F401
 )
@@ -42,8 +40,7 @@ class Healthy:
             )
         for number in range(len(self.cloud.ports)):
             self.felix[number % 2].report(self.port(number), "up")
-        run = deployment.prepare()
-        self.marker = Marker(run.database, run.client, Keyspace())
+        self.marker = deployment.prepare().marker
         self.marker.advance(as_worker=True)
 
     def port(self, number):

@@ -175,7 +175,7 @@ def test_the_metrics_suit_prometheus_and_our_alerts_and_dashboard_use_only_those
 
 def test_a_host_that_was_cut_off_during_a_rewind_is_named_by_every_command(healthy):
     healthy.rewind()
-    healthy.marker.note_felix_restarted(healthy.marker.peek())
+    healthy.marker.row.note_felix_restarted(healthy.marker.compare().expected_state)
 
     assert "compute-0, compute-1" in healthy.problems()[1]["deaf felix"]
     assert "may be deaf" in healthy.ask("explain", healthy.cloud.ports[0])[1]

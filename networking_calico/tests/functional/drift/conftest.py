@@ -30,9 +30,7 @@ class Watched:
         self.server, self.marker, self._capsys = server, server.marker, capsys
         self.marker.advance(as_worker=True)
         patient = wiring.FOR_RESYNC._replace(etcd_retries=0, keystone=60)
-        self.backends = deployment.drivers_wiring().gated_backends(
-            patient, Gate(self.marker.permit)
-        )
+        self.backends = deployment.drivers_wiring().backends(Gate(self.marker.permit), patient)
         self.table = DriftTable(self.backends.database, self.backends.keyspace)
         self._repairer = Repairer(self.backends, self.marker, lambda: False)
         self._term = Term(0, time.monotonic)

@@ -21,9 +21,9 @@ def write_and_await_checkpoint(cloud, megabytes):
     for _ in range(megabytes):
         cloud.etcd.put("/calico/anyones", bytes(MB))
     written = cloud.etcd.revision()
-    eventually(lambda: cloud.watcher.step() or cloud.marker.read().checked_revision >= written)
+    eventually(lambda: cloud.watcher.step() or cloud.marker.row.read().checked_revision >= written)
     cloud.marker.advance()
-    eventually(lambda: cloud.watcher.step() or cloud.marker.read().checked_revision > written)
+    eventually(lambda: cloud.watcher.step() or cloud.marker.row.read().checked_revision > written)
 
 
 def has_history_since(cloud, revision):

@@ -7,10 +7,9 @@ import pytest
 from oslo_config import cfg
 
 from networking_calico.drift import project_names
-from networking_calico.drift.project_names import Renames
+from networking_calico.drift.project_names import NAMES_STEP_SECONDS, Renames
 from networking_calico.etcd.watch import Event
 from networking_calico.mirror.ports import PORT
-from networking_calico.pairing.monitor import STEP_SECONDS
 from networking_calico.pending.processor import Processor, Taker
 from networking_calico.pending.table import Lane
 from networking_calico.sources.keystone import ProjectDirectory, keystone_from
@@ -49,7 +48,7 @@ class Story:
         """Returns the projects that have pending rows."""
         for _ in range(times):
             self.clock.now = self._next_step_at
-            self._next_step_at += STEP_SECONDS
+            self._next_step_at += NAMES_STEP_SECONDS
             self._hand_over_events()
             self.job.step()
         return [row["target"] for row in self.worker.rows()]
@@ -279,7 +278,7 @@ def test_a_forbidden_project_that_is_never_listed_is_asked_for_again_within_an_h
     steady.keystone.forbidden = set()
     steady.rename("new")
 
-    assert steady.project in steady.step(3600 // STEP_SECONDS)
+    assert steady.project in steady.step(3600 // NAMES_STEP_SECONDS)
 
 
 def test_without_a_login_nothing_is_changed(synced, server_on, said):

@@ -122,9 +122,11 @@ def test_the_checkpoint_does_not_pass_a_change_that_has_yet_to_be_looked_at(led,
     allow_all(led)
     led.marker.advance()
 
-    eventually(lambda: led.watcher.step() or led.marker.read().checked_revision >= before_the_edit)
+    eventually(
+        lambda: led.watcher.step() or led.marker.row.read().checked_revision >= before_the_edit
+    )
 
-    assert led.marker.read().checked_revision == before_the_edit
+    assert led.marker.row.read().checked_revision == before_the_edit
 
 
 def test_while_nobody_repairs_them_status_names_the_keys_until_they_are_right(led, caplog):

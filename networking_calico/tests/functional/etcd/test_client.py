@@ -27,7 +27,7 @@ def test_a_learner_that_is_listed_first_is_passed_over(folder, caplog):
     with Etcd(folder) as etcd:
         learner = etcd.add_learner()
 
-        Client(EtcdSettings((learner.url, *etcd.urls))).call("kv/put", PUT)
+        Client(EtcdSettings((learner.url, *etcd.urls)), gate=None).call("kv/put", PUT)
 
         assert etcd.get("key") == "value"
     assert "not supported for learner" in caplog.text
@@ -35,7 +35,7 @@ def test_a_learner_that_is_listed_first_is_passed_over(folder, caplog):
 
 def test_a_call_that_timed_out_is_unanswered_though_another_member_took_it(folder, etcd):
     with Etcd(folder) as silent:
-        client = Client(EtcdSettings((*silent.urls, *etcd.urls), timeout=2))
+        client = Client(EtcdSettings((*silent.urls, *etcd.urls), timeout=2), gate=None)
         silent.pause()
 
         client.call("kv/put", PUT)
@@ -46,7 +46,7 @@ def test_a_call_that_timed_out_is_unanswered_though_another_member_took_it(folde
 
 def test_a_call_that_a_member_without_a_quorum_failed_is_unanswered(folder):
     with Etcd(folder, members=2) as etcd:
-        client = Client(EtcdSettings((etcd.urls[0],)))
+        client = Client(EtcdSettings((etcd.urls[0],)), gate=None)
         etcd.members[1].kill()
 
         with pytest.raises(EtcdUnavailableError, match="quorum"):
@@ -56,7 +56,7 @@ def test_a_call_that_a_member_without_a_quorum_failed_is_unanswered(folder):
 
 
 def test_a_call_that_was_never_sent_or_was_refused_is_not_unanswered(etcd, closed_url):
-    client = Client(EtcdSettings((closed_url, *etcd.urls)))
+    client = Client(EtcdSettings((closed_url, *etcd.urls)), gate=None)
 
     client.call("kv/put", PUT)
     with pytest.raises(LeaseGoneError):

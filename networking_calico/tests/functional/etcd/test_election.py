@@ -1,7 +1,11 @@
 import pytest
 
-from networking_calico.etcd.election import LEASE_SECONDS, Election, granted_seconds
-from networking_calico.pairing.monitor import STEP_SECONDS
+from networking_calico.etcd.election import (
+    ELECTION_STEP_SECONDS,
+    LEASE_SECONDS,
+    Election,
+    granted_seconds,
+)
 from networking_calico.tests.rig.clock import Clock
 from networking_calico.tests.rig.keys import ELECTION_KEY
 from networking_calico.util.errors import UnavailableError
@@ -39,8 +43,8 @@ def test_the_key_is_kept_as_calicos_own_driver_expects(etcd, connect, one, clock
 
     for _ in range(3):
         written_at = etcd.revisions()[ELECTION_KEY]
-        for _ in range(int(10 / STEP_SECONDS)):
-            clock.now += STEP_SECONDS
+        for _ in range(int(10 / ELECTION_STEP_SECONDS)):
+            clock.now += ELECTION_STEP_SECONDS
             assert one.step() is None
         assert etcd.revisions()[ELECTION_KEY] > written_at
     assert not term.is_over()

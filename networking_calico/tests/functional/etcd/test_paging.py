@@ -11,7 +11,7 @@ def test_narrowed_ranges_give_every_key_once_as_of_the_revision(etcd):
     tails = itertools.product(b"\0a\xfe\xff", repeat=4)
     keys = [b"/p/" + bytes(tail) for tail in tails]
     etcd.put_many(dict.fromkeys([b"/p.", *keys, b"/p0"], "value"))
-    client = Client(EtcdSettings(tuple(etcd.urls)))
+    client = Client(EtcdSettings(tuple(etcd.urls)), gate=None)
     call, ends = client.call, set()
     client.call = lambda method, request: ends.add(request["range_end"]) or call(method, request)
 

@@ -131,7 +131,7 @@ def test_a_copy_is_remembered_until_it_takes_over_and_then_production_is_the_cop
 
     assert production.etcd.get(production.key_of(0)) is None
     assert marker.check().verdict is Verdict.IN_STEP
-    assert marker.peek().unrepaired is Side.NEITHER
+    assert marker.compare().expected_state.unrepaired is Side.NEITHER
     assert production.server.marker.check().verdict is Verdict.DATABASE_RESTORED
     marker.advance()
     assert production.server.marker.check().verdict is Verdict.COPY

@@ -43,8 +43,8 @@ def test_a_new_etcd_is_filled_with_no_alarm_and_taken_up_after_the_last_server_h
         old.marker.advance(as_worker=True)
     assert production.command().returncode == 0
     assert other_etcd.get(production.key_of(0))["spec"]["mac"] == "fa:16:3e:00:00:01"
-    assert moved.marker.peek().resets == 1
-    assert moved.marker.peek().unrepaired is Side.NEITHER
+    assert moved.marker.compare().expected_state.resets == 1
+    assert moved.marker.compare().expected_state.unrepaired is Side.NEITHER
 
 
 @pytest.mark.parametrize("holds", ["nothing", "a snapshot"])
@@ -71,7 +71,7 @@ def test_a_stray_member_is_named_and_never_written_to(
 
     assert production.etcd.get(production.key_of(0))["spec"]["mac"] == "fa:16:3e:00:00:01"
     assert other_etcd.revision() == before
-    assert server.marker.peek().resets == 0
+    assert server.marker.compare().expected_state.resets == 0
 
 
 def test_a_stray_member_is_neither_watched_nor_compacted(production, other_etcd, server_on):
@@ -113,7 +113,7 @@ def test_a_pair_of_format_2_gets_an_id_with_no_alarm(production):
 
     production.server.marker.advance()
 
-    state = production.server.marker.peek()
+    state = production.server.marker.compare().expected_state
     assert production.etcd.get(PAIR_KEY)["id"] == state.pair_id
     assert state.resets == 0
 

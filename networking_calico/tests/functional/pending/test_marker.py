@@ -128,7 +128,7 @@ def test_a_backup_restored_over_a_wiped_etcd_is_etcds_second_loss(site_with_own_
 def test_a_resync_that_began_before_a_loss_does_not_count_as_its_repair(site, marker_on):
     marker = marker_on(site)
     marker.advance()
-    resets = marker.peek().resets
+    resets = marker.compare().expected_state.resets
 
     site.etcd.wipe()
 
@@ -153,9 +153,10 @@ def test_an_old_database_drops_its_own_pending_rows_and_never_repairs_etcd(site,
 
 def test_advances_by_others_between_the_two_reads_are_no_old_database(site, marker_on):
     run, other = site.prepare(), marker_on(site)
-    slow = Marker(run.database, run.client, run.backends.keyspace)
+    client = run.wiring.client(None, timeout=60)
+    slow = Marker(run.database, client, run.backends.keyspace)
     other.advance()
-    before(run.client, "call", lambda: [other.advance() for _ in range(3)])
+    before(client, "call", lambda: [other.advance() for _ in range(3)])
 
     assert slow.check().state.resets == 0
 
@@ -213,8 +214,8 @@ def test_only_one_server_claims_a_recovery(site, marker_on):
     site.etcd.wipe()
     first.check()
 
-    assert first.lease_recovery()
-    assert not second.lease_recovery()
+    assert first.row.lease_recovery()
+    assert not second.row.lease_recovery()
 
 
 def test_a_command_with_the_wrong_database_that_is_refused_writes_nowhere(synced):

@@ -7,7 +7,6 @@ import sqlalchemy
 
 from networking_calico.mirror.ports import PORT
 from networking_calico.model.plan import KEY, scope_of
-from networking_calico.pairing.marker import Marker
 from networking_calico.reconciler.reconciler import Reconciliation
 from networking_calico.tests.rig.keys import ENDPOINTS
 
@@ -57,8 +56,7 @@ def test_a_full_resync_reads_in_bulk_and_writes_in_batches(
 ):
     site.seed(ports)
     site.resync()
-    run = site.prepare()
-    Marker(run.database, run.client, run.backends.keyspace).advance()
+    site.prepare().marker.advance()
 
     scan_selects, scan_requests = map(len, cost_of_resync(site))
     # A statement finds each type's page, 14 read them, and 8 look for what deserves a warning.

@@ -23,7 +23,7 @@ PUT = Write("/key", b"", 0)
 
 @pytest.fixture
 def store(etcd):
-    return Store(Client(EtcdSettings(tuple(etcd.urls))))
+    return Store(Client(EtcdSettings(tuple(etcd.urls)), gate=None))
 
 
 @pytest.mark.parametrize(
@@ -60,7 +60,7 @@ def test_a_revision_that_is_compacted_or_yet_to_come_is_gone(store, etcd):
 
 
 def test_a_server_that_is_not_etcd_is_not_an_empty_etcd(keystone):
-    store = Store(Client(EtcdSettings((keystone.url,))))
+    store = Store(Client(EtcdSettings((keystone.url,)), gate=None))
 
     with pytest.raises(EtcdError, match="client port of etcd"):
         store.revision()

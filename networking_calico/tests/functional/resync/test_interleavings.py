@@ -42,7 +42,7 @@ class Cloud:
         tables = ("ports", "ipallocations", "ml2_port_bindings", "securitygroupportbindings")
         self._rows = {table: database.execute(f"SELECT * FROM {table}") for table in tables}
         self._settings = settings
-        self._client = Client(self._settings.etcd)
+        self._client = Client(self._settings.etcd, gate=None)
 
     def play(self, story, seed_number, actor_type=interleaving.Actor):
         generator, ledger = random.Random(f"{story} {seed_number}"), interleaving.Ledger()

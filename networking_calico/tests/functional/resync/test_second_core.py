@@ -9,8 +9,6 @@ import psutil
 import pytest
 
 from networking_calico.db import upgrade
-from networking_calico.model.keys import Keyspace
-from networking_calico.pairing.marker import Marker
 from networking_calico.pairing.state import Side
 from networking_calico.tests.functional.resync.deployment import counts
 from networking_calico.tests.rig.keys import ENDPOINTS
@@ -95,12 +93,15 @@ def test_a_compaction_under_the_child_starts_the_scan_again(site):
 
 def test_a_loss_after_the_scan_began_does_not_count_as_repaired(site):
     run = in_sync(site, ports=4).prepare()
-    marker = Marker(run.database, run.client, Keyspace())
+    marker = run.marker
     marker.advance()
 
     run_with(site, lambda child: site.etcd.wipe())
-    assert marker.peek().unrepaired is Side.ETCD
+    assert marker.compare().expected_state.unrepaired is Side.ETCD
 
     assert site.command().returncode == 0
-    assert (site.etcd.count(ENDPOINTS), marker.peek().unrepaired) == (4, Side.NEITHER)
+    assert (site.etcd.count(ENDPOINTS), marker.compare().expected_state.unrepaired) == (
+        4,
+        Side.NEITHER,
+    )
     run.engine.dispose()
