@@ -35,8 +35,7 @@ from networking_calico.reconciler.scope import PAGE_SIZE, Work
 from networking_calico.resync import guard
 from networking_calico.resync.scan import Scanner
 from networking_calico.sources import relations
-from networking_calico.util import threads
-from networking_calico.util.threads import Throttle, repeat
+from networking_calico.util.threads import Job, Throttle
 
 # A key is looked at this long after its event. Most events are our own writes, and the wait gathers
 # them into pages.
@@ -52,7 +51,6 @@ _PREFIX = "/calico/"
 LOG = log.getLogger(__name__)
 
 
-DETECT_STEP_SECONDS = 2
 # How often to store the checkpoint, check the history's size, and look again at wrong keys.
 CHORES_SECONDS = 10
 
@@ -282,5 +280,5 @@ class Watcher:
             return self._term.wait(pause) or feed is not self._feed
 
         follow = functools.partial(feed.follow, is_over)
-        threads.start(repeat, "watch for drift", follow, _RECONNECT_SECONDS, is_over)
+        Job("watch for drift", follow, _RECONNECT_SECONDS).start(is_over)
         return feed

@@ -34,8 +34,6 @@ from networking_calico.util.threads import Throttle
 
 LOG = log.getLogger(__name__)
 
-REPAIR_STEP_SECONDS = 2
-
 
 class _DriftLog(ChangeLog):
     actor = "Drift repair"

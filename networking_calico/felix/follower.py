@@ -8,12 +8,11 @@ from typing import TypeVar
 
 from oslo_log import log
 
-from networking_calico.config.settings import Settings
 from networking_calico.db.database import Database
-from networking_calico.etcd.store import Store
 from networking_calico.etcd.watch import Watch
 from networking_calico.felix.ports import NeutronApi, PortStatuses
 from networking_calico.felix.work_queue import WorkQueue
+from networking_calico.mirror.object_type import Backends
 from networking_calico.model import felix
 from networking_calico.model.felix import Heartbeat
 from networking_calico.model.resources import Stored
@@ -32,20 +31,13 @@ class Follower:
     """Watches Felix's keys while this server is the leader, which is until ``is_over``."""
 
     def __init__(
-        self,
-        settings: Settings,
-        database: Database,
-        store: Store,
-        marker: Marker,
-        neutron: NeutronApi,
-        is_over: Callable[[], bool],
+        self, backends: Backends, marker: Marker, neutron: NeutronApi, is_over: Callable[[], bool]
     ) -> None:
-        self._keyspace = keyspace = settings.keyspace
-        self._watch = Watch(store, keyspace.felix_prefix)
-        self._agents = AgentStatuses(database, neutron, is_over)
-        self._ports = PortStatuses(
-            database, store, keyspace, marker, neutron, settings.status_threads, is_over
-        )
+        self._keyspace = keyspace = backends.keyspace
+        self._watch = Watch(backends.store, keyspace.felix_prefix)
+        self._agents = AgentStatuses(backends.database, neutron, is_over)
+        threads = backends.settings.status_threads
+        self._ports = PortStatuses(backends, marker, neutron, threads, is_over)
         self._marker = marker
         self._is_over = is_over
         self._resets = 0  # as of the last snapshot

@@ -10,9 +10,8 @@ from typing import NamedTuple, Protocol
 
 from oslo_log import log
 
-from networking_calico.db.database import Database
-from networking_calico.etcd.store import Store
 from networking_calico.felix.work_queue import WorkQueue
+from networking_calico.mirror.object_type import Backends
 from networking_calico.model import felix
 from networking_calico.model.felix import (
     ACTIVE,
@@ -23,7 +22,6 @@ from networking_calico.model.felix import (
     ReportKey,
     Reports,
 )
-from networking_calico.model.keys import Keyspace
 from networking_calico.model.plan import Target
 from networking_calico.pairing.marker import Marker
 from networking_calico.pending.processor import Processor
@@ -78,17 +76,14 @@ class _Reading(NamedTuple):
 class PortStatuses:
     def __init__(
         self,
-        database: Database,
-        store: Store,
-        keyspace: Keyspace,
+        backends: Backends,
         marker: Marker,
         neutron: NeutronApi,
         threads: int = 1,
         is_over: Callable[[], bool] = lambda: False,
     ) -> None:
-        self._database = database
-        self._store = store
-        self._keyspace = keyspace
+        self._database, self._store = backends.database, backends.store
+        self._keyspace = backends.keyspace
         self._marker = marker
         self._neutron = neutron
         self._is_over = is_over

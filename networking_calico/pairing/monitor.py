@@ -1,7 +1,6 @@
 """Keep the marker moving, and keep each reset in the log until it is dealt with."""
 
 import datetime
-import threading
 from collections.abc import Collection, Mapping
 
 from oslo_log import log
@@ -22,11 +21,9 @@ from networking_calico.pairing.verdicts import (
     restart_felix,
 )
 from networking_calico.sources import statuses
-from networking_calico.util.threads import Throttle, repeat
+from networking_calico.util.threads import Throttle
 
 LOG = log.getLogger(__name__)
-
-STEP_SECONDS = 2
 
 # Time for a server with ``recovery_resync = always`` to lease the repair.
 _LEASE_WAIT_SECONDS = 6
@@ -49,13 +46,6 @@ class Monitor:
         self._deaf: set[str] = set()
         # As of the last check. Until then, a restored database's pending rows may still be there.
         self.may_write = False
-
-    def run(self, stopping: threading.Event) -> None:
-        def wait(pause: float) -> bool:
-            # Cap the back-off: operators often wipe a failing etcd, and we must notice that soon.
-            return stopping.wait(min(pause, STEP_SECONDS))
-
-        repeat("check for resets", self.step, STEP_SECONDS, wait)
 
     def step(self) -> None:
         comparison = self._marker.check()

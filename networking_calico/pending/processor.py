@@ -32,7 +32,6 @@ from networking_calico.reconciler.reconciler import failure
 from networking_calico.reconciler.scope import PAGE_SIZE, find_keys_of_ports, object_of
 from networking_calico.util import threads
 from networking_calico.util.errors import Error
-from networking_calico.util.threads import Throttle
 
 # Longer than a drain. This only frees the entries of rows that another server took.
 _KEEP_SECONDS = 600
@@ -47,9 +46,6 @@ _BATCHES_AT_ONCE = 12
 # long, or until a batch succeeds.
 _BREAKER_SECONDS = 10
 _NO_ANSWER = f"no answer within {HOOK_WAIT_SECONDS} s"
-
-
-_IDLE_SUMMARY_SECONDS = 5
 
 
 class Batch(NamedTuple):
@@ -307,18 +303,17 @@ class Hooks:
 
 
 class Taker:
-    """Works on one share of the table. Any number may run, on any servers."""
+    """Works on one lane of the table. Any number may run, on any servers."""
 
-    def __init__(self, processor: Processor, share: Lane, is_over: Callable[[], bool]) -> None:
+    def __init__(self, processor: Processor, lane: Lane, is_over: Callable[[], bool]) -> None:
         self._processor = processor
-        self._share = share
+        self._lane = lane
         self._is_over = is_over
-        self._summaries = Throttle(_IDLE_SUMMARY_SECONDS)
 
     def step(self) -> None:
         """Work until nothing is due. Raises a fault that would stop the next batch too."""
         processor = self._processor
-        while not self._is_over() and (rows := processor.table.take_due(self._share, PAGE_SIZE)):
+        while not self._is_over() and (rows := processor.table.take_due(self._lane, PAGE_SIZE)):
             # A revocation is not to wait for the reads that the rest of its batch needs.
             closing = [row for row in rows if row.closes_for]
             others = [row for row in rows if not row.closes_for]
@@ -326,5 +321,33 @@ class Taker:
             processor.sum_up()
             if error := next(filter(None, errors), None):
                 raise error
-        if self._share is Lane.SMALL and self._summaries.is_due():
-            processor.sum_up()
+
+
+class Dispatcher:
+    """Polls the table for all lanes at once, and wakes the threads of those that have work."""
+
+    def __init__(
+        self, table: PendingTable, may_write: Callable[[], bool], is_over: Callable[[], bool]
+    ) -> None:
+        self._table = table
+        self._may_write = may_write
+        self._is_over = is_over
+        self._has_work = {lane: threading.Event() for lane in Lane}
+
+    def poll(self) -> None:
+        if self._may_write():
+            for lane in self._table.lanes_with_work():
+                self._has_work[lane].set()
+
+    def when_woken(self, lane: Lane, work: Callable[[], None]) -> Callable[[], None]:
+        """A step that sleeps until the lane has rows which are due, and then calls ``work``."""
+
+        def step() -> None:
+            while not self._has_work[lane].wait(timeout=1):
+                if self._is_over():
+                    return
+            self._has_work[lane].clear()
+            if self._may_write():
+                work()
+
+        return step

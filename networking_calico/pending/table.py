@@ -191,13 +191,23 @@ class PendingTable:
             with self._database.autocommit() as connection:
                 _bulk_insert(connection, list(rows))
 
-    def take_due(self, share: Lane, limit: int) -> list[Row]:
+    def lanes_with_work(self) -> set[Lane]:
+        """The lanes that have a row which is due."""
+        parts = sa.select(pending.c.kind, pending.c.large).distinct().where(_IS_KNOWN, _IS_DUE)
+        with self._database.snapshot() as snapshot:
+            found = snapshot.fetch(parts)
+        return {
+            Lane.STATUS if kind == STATUS else Lane.LARGE if large else Lane.SMALL
+            for kind, large in found
+        }
+
+    def take_due(self, lane: Lane, limit: int) -> list[Row]:
         """Lease rows, those that close traffic first. Two workers may, rarely, both get a row."""
-        if share is Lane.STATUS:
-            of_share = _IS_STATUS
+        if lane is Lane.STATUS:
+            of_lane = _IS_STATUS
         else:
-            of_share = ~_IS_STATUS & (pending.c.large == (share is Lane.LARGE))
-        due = _SELECT.where(of_share, _IS_DUE)
+            of_lane = ~_IS_STATUS & (pending.c.large == (lane is Lane.LARGE))
+        due = _SELECT.where(of_lane, _IS_DUE)
         rows = self._read(due.order_by(~_CLOSES, *_OLDEST_FIRST).limit(limit))
         for_others = limit // _SHARE_OF_OTHER_WORK
         if sum(bool(row.closes_for) for row in rows) >= limit - for_others:

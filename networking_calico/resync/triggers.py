@@ -15,7 +15,6 @@ from oslo_log import log
 from networking_calico.etcd.client import UnpairedError
 from networking_calico.mirror.object_type import Backends
 from networking_calico.model.plan import Notice
-from networking_calico.pairing import monitor
 from networking_calico.pairing.commands import CommandGate
 from networking_calico.pairing.marker import Marker
 from networking_calico.pairing.monitor import find_deaf_hosts
@@ -33,9 +32,8 @@ from networking_calico.reconciler.outcome import ChangeLog
 from networking_calico.resync import guard
 from networking_calico.resync.report import Report, Request
 from networking_calico.resync.run import Resync
-from networking_calico.util import threads
 from networking_calico.util.errors import Error, StoppedError
-from networking_calico.util.threads import repeat, until_done
+from networking_calico.util.threads import Job
 
 LOG = log.getLogger(__name__)
 
@@ -71,14 +69,7 @@ class AutoResyncs:
         # Resets, by their numbers.
         self._last_leased = self._last_ended = 0
 
-    def run(self) -> None:
-        settings, wait = self._backends.settings, self._stopping.wait
-        if settings.startup_resync:
-            until_done("startup resync", self._start_up, wait)
-        if settings.recovery_resync:
-            repeat("recovery resync", self._recover, monitor.STEP_SECONDS, wait)
-
-    def _start_up(self) -> None:
+    def start_up(self) -> None:
         state = self._marker.check().for_writing().state
         if state.unrepaired is Side.DATABASE:
             LOG.error("Startup resync skipped: %s. %s", *describe_unrepaired(state))
@@ -86,7 +77,7 @@ class AutoResyncs:
             self._lease_recovery(state)
             self._resync("Startup", state)
 
-    def _recover(self) -> None:
+    def recover(self) -> None:
         state = self._marker.check().for_writing().state
         # Run one resync to its end for each reset. If the guard refused it, it would refuse again.
         if state.resets != self._last_ended and self._lease_recovery(state):
@@ -106,8 +97,8 @@ class AutoResyncs:
         if before.unrepaired is Side.ETCD:
             # From here on a second loss is noticed, even while this resync runs.
             self._marker.advance()
-            renewal = ("lease on the recovery", self._marker.row.renew_lease, _RENEW_LEASE_SECONDS)
-            threads.start(repeat, *renewal, has_ended.wait)
+            renew = self._marker.row.renew_lease
+            Job("lease on the recovery", renew, _RENEW_LEASE_SECONDS).start(has_ended.wait)
         try:
             report = Resync(self._backends, self._marker, Request(), self._stopping).run()
         finally:

@@ -1,10 +1,10 @@
-"""Helpers for background work: daemon threads, back-off, and rate limits for log lines."""
+"""Background work: daemon threads, jobs with back-off, and rate limits for log lines."""
 
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import cachetools
 from oslo_log import log
@@ -59,45 +59,39 @@ def back_off(failures: int, longest: float = _LONGEST_OUTAGE_PAUSE_SECONDS) -> f
     return min(_FIRST_PAUSE_SECONDS * 2.0 ** min(failures - 1, _MOST_DOUBLINGS), longest)
 
 
-def promptly(wait: Callable[[float], bool]) -> Callable[[float], bool]:
-    """A ``wait`` for a job that must go on soon after any fault is cured, even an operator's."""
-    return lambda pause: wait(min(pause, _LONGEST_OUTAGE_PAUSE_SECONDS))
+class Job(NamedTuple):
+    """A step that is called again and again. After a failure it is logged, and backs off."""
 
+    name: str  # in the log
+    step: Callable[[], object]
+    interval: float | None  # the seconds between steps; None ends the job at its first success
+    longest_back_off: float = _LONGEST_PAUSE_SECONDS
 
-def repeat(
-    name: str, step: Callable[[], object], interval: float, wait: Callable[[float], bool]
-) -> None:
-    """Call ``step`` until ``wait`` returns true. After a failure, log it and back off."""
-    pause, failures, last_complaint = 0.0, 0, None
-    while not wait(pause):
-        try:
-            step()
-        except Exception as error:
-            complaint = str(error) if isinstance(error, Error) else repr(error)
-            if complaint != last_complaint:
-                if not isinstance(error, Error):
-                    LOG.exception("Calico's %s met a bug", name)
-                LOG.warning("Calico's %s will try again: %s", name, printable(complaint))
-            failures, last_complaint = failures + 1, complaint
-            if isinstance(error, UnavailableError):
-                pause = back_off(failures)
+    def start(self, wait: Callable[[float], bool]) -> Future[None]:
+        return start(self.run, wait)
+
+    def run(self, wait: Callable[[float], bool]) -> None:
+        """``wait`` sleeps for some seconds, and returns true if the job is to end."""
+        pause, failures, last_complaint = 0.0, 0, None
+        while not wait(pause):
+            try:
+                self.step()
+            except Exception as error:
+                complaint = str(error) if isinstance(error, Error) else repr(error)
+                if complaint != last_complaint:
+                    if not isinstance(error, Error):
+                        LOG.exception("Calico's %s met a bug", self.name)
+                    LOG.warning("Calico's %s will try again: %s", self.name, printable(complaint))
+                failures, last_complaint = failures + 1, complaint
+                pause = back_off(failures, self.longest_back_off)
+                if isinstance(error, UnavailableError):
+                    pause = min(pause, _LONGEST_OUTAGE_PAUSE_SECONDS)
             else:
-                pause = back_off(failures, _LONGEST_PAUSE_SECONDS)
-        else:
-            if failures:
-                LOG.info("Calico's %s works again", name)
-            pause, failures, last_complaint = interval, 0, None
-
-
-def until_done(name: str, step: Callable[[], object], wait: Callable[[float], bool]) -> None:
-    """Like ``repeat``, but it ends as soon as ``step`` has succeeded."""
-    done = threading.Event()
-
-    def step_and_end() -> None:
-        step()
-        done.set()
-
-    repeat(name, step_and_end, 0, lambda pause: done.is_set() or wait(pause))
+                if failures:
+                    LOG.info("Calico's %s works again", self.name)
+                if self.interval is None:
+                    return
+                pause, failures, last_complaint = self.interval, 0, None
 
 
 class Throttle:

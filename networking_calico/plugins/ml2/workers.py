@@ -1,4 +1,8 @@
-"""The driver's three workers, and the jobs that each one starts."""
+"""The driver's three workers, and every job that they run in the background.
+
+Each ``Job`` gives its name in the log, its step, the seconds between steps, and its longest
+back-off. Those of ``LeaderWorker._elected_jobs`` run on the leader alone, the rest on every server.
+"""
 
 import abc
 import contextlib
@@ -14,9 +18,9 @@ from oslo_log import log
 from oslo_service.service import ServiceBase
 
 from networking_calico import wiring
-from networking_calico.drift.detect import DETECT_STEP_SECONDS, Watcher
+from networking_calico.drift.detect import Watcher
 from networking_calico.drift.project_names import NAMES_STEP_SECONDS
-from networking_calico.drift.repair import REPAIR_STEP_SECONDS, Repairer
+from networking_calico.drift.repair import Repairer
 from networking_calico.etcd.client import Gate, UnpairedError
 from networking_calico.etcd.compaction import Compactor
 from networking_calico.etcd.election import ELECTION_STEP_SECONDS, Election, Term
@@ -24,15 +28,14 @@ from networking_calico.etcd.store import Store
 from networking_calico.felix.follower import Follower
 from networking_calico.felix.ports import PortStatuses, RebindTaker
 from networking_calico.pairing.monitor import Monitor
-from networking_calico.pending.processor import Taker
+from networking_calico.pending.processor import Dispatcher, Taker
 from networking_calico.pending.table import Lane
 from networking_calico.plugins.ml2 import corrections
 from networking_calico.plugins.ml2.status_writes import StatusWrites
 from networking_calico.resync.triggers import AutoResyncs
 from networking_calico.resync.warnings import SECURITY_GROUPS_OFF
-from networking_calico.util import threads
 from networking_calico.util.errors import Error
-from networking_calico.util.threads import promptly, repeat, until_done
+from networking_calico.util.threads import Job
 from networking_calico.wiring import PendingWork, Wiring
 
 _STOP_SECONDS = 3
@@ -40,11 +43,11 @@ _STOP_SECONDS = 3
 
 LOG = log.getLogger(__name__)
 
-_POLL_SECONDS = 0.5
+# The longest back-off of a job that must go on soon after any fault is cured, even an operator's.
+_SOON = 5
 # Short enough to try several of etcd's members within one lease.
 _ELECTION_TIMEOUT_SECONDS = 2
 _WATCH_SILENCE_SECONDS = 10
-_COMPACTION_POLL_SECONDS = 5
 
 
 class ThreadWorker(worker.BaseWorker, ServiceBase):
@@ -104,35 +107,34 @@ class _Worker(ThreadWorker):
 
 
 class PendingWorker(_Worker):
-    """Watches for resets, and takes pending work. Every server has one, whoever leads."""
+    """Watches for resets, and takes pending work."""
 
     def run(self, stopping: threading.Event) -> None:
         processor, _, marker = self._pending_work()
         if not self._settings.has_security_groups:
             LOG.warning("Calico driver warning for %s", SECURITY_GROUPS_OFF)
-        database, store = processor.backends.database, processor.backends.store
         monitor = Monitor(marker, processor.backends)
-        threads.start(monitor.run, stopping)
+        # A short back-off, because operators often wipe a failing etcd, and that must be noticed.
+        Job("check for resets", monitor.step, 2, 2).start(stopping.wait)
         while not monitor.may_write:
-            if stopping.wait(_POLL_SECONDS):
+            if stopping.wait(0.5):
                 return
+
         LOG.info("Calico driver takes pending work")
         neutron = StatusWrites()
-        statuses = PortStatuses(database, store, self._settings.keyspace, marker, neutron)
-        steps = {
+        statuses = PortStatuses(processor.backends, marker, neutron)
+        dispatcher = Dispatcher(processor.table, lambda: monitor.may_write, stopping.is_set)
+        lanes = {
             Lane.SMALL: Taker(processor, Lane.SMALL, stopping.is_set).step,
             Lane.LARGE: Taker(processor, Lane.LARGE, stopping.is_set).step,
             Lane.STATUS: RebindTaker(processor, statuses, neutron, stopping).step,
         }
-
-        def if_allowed(step: Callable[[], None]) -> None:
-            """Rows wait for the verdict, or for a server that has the right etcd."""
-            if monitor.may_write:
-                step()
-
-        for share, step in steps.items():
-            allowed = functools.partial(if_allowed, step)
-            threads.start(repeat, share.value, allowed, _POLL_SECONDS, promptly(stopping.wait))
+        for job in (
+            Job("search for pending work", dispatcher.poll, 0.5, _SOON),
+            Job("summary of the backlog", processor.sum_up, 5, _SOON),
+            *(Job(each.value, dispatcher.when_woken(each, lanes[each]), 0, _SOON) for each in Lane),
+        ):
+            job.start(stopping.wait)
 
 
 class ResyncWorker(_Worker):
@@ -141,12 +143,16 @@ class ResyncWorker(_Worker):
     def run(self, stopping: threading.Event) -> None:
         marker = self._pending_work().marker
         gate = Gate(marker.permit, wiring.PERMIT_SECONDS)
-        if self._settings.recovery_resync:
-            backends = self._wiring.backends(gate, wiring.FOR_DRIFT)
-            step, wait = Repairer(backends, marker, stopping.is_set).step, promptly(stopping.wait)
-            threads.start(repeat, "repair of drift", step, REPAIR_STEP_SECONDS, wait)
+        repairer = Repairer(self._wiring.backends(gate, wiring.FOR_DRIFT), marker, stopping.is_set)
         backends = self._wiring.backends(gate, wiring.FOR_RESYNC, stopping)
-        AutoResyncs(backends, marker, stopping).run()
+        resyncs = AutoResyncs(backends, marker, stopping)
+        if self._settings.recovery_resync:
+            Job("repair of drift", repairer.step, 2, _SOON).start(stopping.wait)
+        # These two share a thread, so that a server never runs two resyncs at once.
+        if self._settings.startup_resync:
+            Job("startup resync", resyncs.start_up, None).run(stopping.wait)
+        if self._settings.recovery_resync:
+            Job("recovery resync", resyncs.recover, 2).run(stopping.wait)
 
 
 class LeaderWorker(_Worker):
@@ -157,15 +163,12 @@ class LeaderWorker(_Worker):
         gate = Gate(self._pending_work().marker.permit)
         client = self._wiring.client(gate, _ELECTION_TIMEOUT_SECONDS)
         election = Election(client, self._settings.keyspace.election_key, name)
-        # Renewed on a thread of its own, so that a slow database can't cost the leader its lease.
 
-        def renew() -> None:
+        def renew_permit() -> None:
             with contextlib.suppress(Error):  # The pending worker logs the same fault.
                 gate.renew()
 
-        threads.start(repeat, "permit", renew, wiring.PERMIT_SECONDS, stopping.wait)
-
-        def step() -> None:
+        def stand() -> None:
             try:
                 term = election.step()
             except UnpairedError:
@@ -173,39 +176,35 @@ class LeaderWorker(_Worker):
                 raise
             if term:
                 try:
-                    self._start_jobs(term, gate, stopping)
+                    for job in self._elected_jobs(term, gate, stopping):
+                        job.start(term.wait)
                 except Exception:
                     term.end()
                     raise
 
         LOG.info("%s stands for election", name)
-        # A leader can't afford a long pause between two tries to renew.
-        repeat("election", step, ELECTION_STEP_SECONDS, lambda pause: stopping.wait(min(pause, 1)))
+        # On a thread of its own, so that a slow database can't cost the leader its lease.
+        Job("permit", renew_permit, wiring.PERMIT_SECONDS).start(stopping.wait)
+        # A leader can't afford a long pause between two tries to renew its lease.
+        Job("election", stand, ELECTION_STEP_SECONDS, 1).run(stopping.wait)
         try:
             election.resign()
         except Error as error:
             LOG.warning("%s could not give up its lease, which will run out: %s", name, error)
 
-    def _start_jobs(self, term: Term, gate: Gate, stopping: threading.Event) -> None:
+    def _elected_jobs(self, term: Term, gate: Gate, stopping: threading.Event) -> list[Job]:
         settings, (processor, _, marker) = self._settings, self._pending_work()
-        database = processor.backends.database
         store = Store(self._wiring.client(gate, _WATCH_SILENCE_SECONDS))
-
-        follower = Follower(settings, database, store, marker, StatusWrites(), term.is_over)
-        threads.start(repeat, "status watch", follower.step, 0.1, term.wait)
-
-        correct = functools.partial(corrections.correct_old_rows, database)
-        threads.start(until_done, "check of floating IPs", correct, term.wait)
-
+        watching = processor.backends._replace(store=store)
+        follower = Follower(watching, marker, StatusWrites(), term.is_over)
         compactor = Compactor(store, settings.compaction_period, settings.compaction_min_revisions)
-        if settings.compaction_period:
-            check = compactor.check_if_due
-            threads.start(repeat, "compaction", check, _COMPACTION_POLL_SECONDS, term.wait)
-
         backends = self._wiring.backends(gate, wiring.FOR_DRIFT)
-        jobs = Watcher(backends, store, marker, compactor, term, stopping)
-        for name, step, interval, wait in (
-            ("check for drift", jobs.step, DETECT_STEP_SECONDS, promptly(term.wait)),
-            ("check of project names", jobs.follow_renames, NAMES_STEP_SECONDS, term.wait),
-        ):
-            threads.start(repeat, name, step, interval, wait)
+        watcher = Watcher(backends, store, marker, compactor, term, stopping)
+        correct_old_rows = functools.partial(corrections.correct_old_rows, watching.database)
+        return [
+            Job("status watch", follower.step, 0.1),
+            Job("check of floating IPs", correct_old_rows, None),
+            Job("check for drift", watcher.step, 2, _SOON),
+            Job("check of project names", watcher.follow_renames, NAMES_STEP_SECONDS),
+            *([Job("compaction", compactor.check_if_due, 5)] if settings.compaction_period else []),
+        ]

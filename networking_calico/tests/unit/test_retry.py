@@ -1,7 +1,7 @@
 import pytest
 
 from networking_calico.util.errors import Error, UnavailableError
-from networking_calico.util.threads import repeat
+from networking_calico.util.threads import Job
 
 
 @pytest.mark.parametrize(("fault", "longest"), [(UnavailableError, 5), (Error, 60)])
@@ -11,7 +11,7 @@ def test_a_job_backs_off_further_from_a_fault_that_needs_an_operator(fault, long
     def step():
         raise fault("no good")
 
-    repeat("job", step, 0, lambda pause: pauses.append(pause) or len(pauses) > 20)
+    Job("job", step, 0).run(lambda pause: pauses.append(pause) or len(pauses) > 20)
 
     assert (pauses[:4], pauses[-1]) == ([0, 0.5, 1, 2], longest)
     assert caplog.messages == ["Calico's job will try again: no good"]

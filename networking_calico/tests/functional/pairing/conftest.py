@@ -13,7 +13,7 @@ from networking_calico.tests.functional.resync.conftest import site  # noqa: F40
 from networking_calico.tests.functional.resync.deployment import Deployment
 from networking_calico.tests.rig.etcd import Etcd
 from networking_calico.tests.rig.keys import ELECTION_KEY
-from networking_calico.util import threads
+from networking_calico.util.threads import Job
 
 
 @pytest.fixture(scope="package")
@@ -62,7 +62,9 @@ def workers_running(deployment, server):
     """The job that advances the marker, and a leader's key."""
     stopping = threading.Event()
     deployment.etcd.put(ELECTION_KEY, "production-1:42")
-    job = threads.start(Monitor(server.marker, server.processor.backends).run, stopping)
+    job = Job("monitor", Monitor(server.marker, server.processor.backends).step, 2).start(
+        stopping.wait
+    )
     try:
         yield
     finally:
