@@ -3,17 +3,10 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from oslo_log import log
-
 from networking_calico.etcd import wire
 from networking_calico.etcd.client import Client
 from networking_calico.etcd.errors import RevisionGoneError
-from networking_calico.etcd.store import Store
-from networking_calico.model.resources import Json, Stored
-
-LOG = log.getLogger(__name__)
-
-Changes = dict[str, Stored | None]  # None: the key was deleted
+from networking_calico.model.resources import Json
 
 
 class Event(NamedTuple):
@@ -48,49 +41,3 @@ def _event(event: Json) -> Event:
     return Event(
         wire.key_of(event["kv"]), revision, None if event.get("type") == "DELETE" else value
     )
-
-
-class Watch:
-    """Keeps the values, so it can find what changed even where etcd has lost the events."""
-
-    def __init__(self, store: Store, prefix: str) -> None:
-        self._client = store.client
-        self._store = store
-        self._prefix = prefix
-        self._known: dict[str, Stored] = {}
-        self._revision = 0
-
-    def snapshot(self) -> dict[str, Stored]:
-        """Read every key. ``changes`` then continues from the revision of this read."""
-        revision = self._store.revision()
-        found: dict[str, Stored] = {}
-        for page in self._store.scan(self._prefix, revision):
-            found.update(page)
-        self._known, self._revision = dict(found), revision
-        return found
-
-    def changes(self) -> Iterator[Changes]:
-        """Like ``events``. After any error, this can simply be called again."""
-        try:
-            for found in events(self._client, self._prefix, self._revision):
-                yield self._apply(found)
-        except RevisionGoneError as gone:
-            LOG.info("%s; reading it afresh", gone)
-            yield self._changes_by_comparison()
-
-    def _apply(self, found: list[Event]) -> Changes:
-        changes: Changes = {}
-        for key, revision, value in found:
-            self._revision = revision
-            if value is None:
-                changes[key] = None
-                self._known.pop(key, None)
-            else:
-                changes[key] = self._known[key] = Stored(value, revision)
-        return changes
-
-    def _changes_by_comparison(self) -> Changes:
-        before = self._known
-        now = self.snapshot()
-        changed: Changes = {key: new for key, new in now.items() if before.get(key) != new}
-        return changed | dict.fromkeys(before.keys() - now.keys())

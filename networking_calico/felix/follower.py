@@ -4,20 +4,20 @@ import datetime
 import functools
 import time
 from collections.abc import Callable, Mapping
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from oslo_log import log
 
-from networking_calico.db.database import Database
-from networking_calico.etcd.watch import Watch
+from networking_calico.etcd import watch
+from networking_calico.etcd.errors import RevisionGoneError
 from networking_calico.felix.ports import NeutronApi, PortStatuses
 from networking_calico.felix.work_queue import WorkQueue
 from networking_calico.mirror.object_type import Backends
 from networking_calico.model import felix
 from networking_calico.model.felix import Heartbeat
-from networking_calico.model.resources import Stored
 from networking_calico.pairing.marker import Marker
 from networking_calico.sources import statuses
+from networking_calico.sources.statuses import confirmed_by_heartbeat
 
 LOG = log.getLogger(__name__)
 
@@ -27,56 +27,83 @@ T = TypeVar("T")
 _AGENT_THREADS = 2
 
 
+class _Heard(NamedTuple):
+    """A host's latest heartbeat, on its way to Neutron."""
+
+    heartbeat: Heartbeat
+    # The revision of the last heartbeat that has been dealt with. None for one from a snapshot,
+    # which brings its host's reports with it.
+    previous: int | None = None
+
+    def followed_by(self, newer: "_Heard") -> "_Heard":
+        previous = newer.previous if self.previous is None else self.previous
+        return _Heard(self.heartbeat.followed_by(newer.heartbeat), previous)
+
+
 class Follower:
     """Watches Felix's keys while this server is the leader, which is until ``is_over``."""
 
     def __init__(
         self, backends: Backends, marker: Marker, neutron: NeutronApi, is_over: Callable[[], bool]
     ) -> None:
-        self._keyspace = keyspace = backends.keyspace
-        self._watch = Watch(backends.store, keyspace.felix_prefix)
-        self._agents = AgentStatuses(backends.database, neutron, is_over)
+        self._database, self._store = backends.database, backends.store
+        self._keyspace = backends.keyspace
+        self._marker = marker
+        self._neutron = neutron
+        self._is_over = is_over
         threads = backends.settings.status_threads
         self._ports = PortStatuses(backends, marker, neutron, threads, is_over)
-        self._marker = marker
-        self._is_over = is_over
+        self._agents = WorkQueue(
+            "agent status",
+            "the database and etcd",
+            self._pass_on,
+            _Heard.followed_by,
+            _AGENT_THREADS,
+            is_over,
+        )
+        self._revision = 0  # up to which all is queued; 0 calls for a snapshot
         self._resets = 0  # as of the last snapshot
-        self._is_caught_up = False
         self._heartbeat_revisions: dict[str, int] = {}
         self._unstorable_names: set[str] = set()
 
     def step(self) -> None:
         """Watch until the connection ends. After an error, this can simply be called again."""
         # Take a new snapshot after a restore of etcd: resuming the watch could miss changes.
-        if not self._is_caught_up or self._has_been_reset():
+        if not self._revision or self._has_been_reset():
             self._absorb_snapshot()
-        for changes in self._watch.changes():
-            if self._is_over():
-                return
-            # The watch won't give these again, so a failure here calls for a new snapshot.
-            self._is_caught_up = False
-            # Ignore deletions after a reset: etcd lost those keys, and Felix did not withdraw them.
-            if None in changes.values() and self._has_been_reset():
-                return
-            for key, stored in changes.items():
-                self._dispatch(key, stored)
-            self._is_caught_up = True
+        try:
+            for events in watch.events(
+                self._store.client, self._keyspace.felix_prefix, self._revision
+            ):
+                # Ignore deletions after a reset: etcd lost those keys, and Felix withdrew none.
+                has_deletions = any(each.value is None for each in events)
+                if self._is_over() or (has_deletions and self._has_been_reset()):
+                    return
+                # Only the last event of each key counts.
+                for event in {each.key: each for each in events}.values():
+                    self._dispatch(event)
+                self._revision = events[-1].revision
+        except RevisionGoneError as gone:
+            LOG.info("%s; reading it afresh", gone)
+            self._revision = 0
 
     def _has_been_reset(self) -> bool:
         return self._marker.compare().expected_state.resets != self._resets
 
     def _absorb_snapshot(self) -> None:
-        started, self._is_caught_up = time.monotonic(), False
+        started, self._revision = time.monotonic(), 0
         resets_before = self._marker.compare().expected_state.resets
         heartbeats, reports = {}, {}
         self._heartbeat_revisions = {}
         parse_status = functools.cache(felix.parse_status)
-        for text, stored in self._watch.snapshot().items():
+        revision = self._store.revision()
+        pages = self._store.scan(self._keyspace.felix_prefix, revision)
+        for text, stored in (item for page in pages for item in page.items()):
             if (key := self._parse_key(text)) is None:
                 continue
             if key.port_id:
-                reports[key] = _parsed(parse_status, text, stored)
-            elif heartbeat := _parsed(felix.parse_heartbeat, text, stored):
+                reports[key] = _parsed(parse_status, text, stored.value)
+            elif heartbeat := _parsed(felix.parse_heartbeat, text, stored.value):
                 heartbeats[key.host] = heartbeat
                 self._heartbeat_revisions[key.host] = stored.revision
         # Felix writes all its reports only when it starts. So after etcd has lost data, a host's
@@ -87,9 +114,9 @@ class Follower:
             for host, each in heartbeats.items()
             if not lost_at or each.has_started_since(lost_at)
         }
-        agents = self._agents.absorb(heartbeats)
+        agents = self._absorb_heartbeats(heartbeats)
         ports = self._ports.absorb(reports, complete)
-        self._resets, self._is_caught_up = resets_before, True
+        self._resets, self._revision = resets_before, revision
         LOG.info(
             "Absorbed %d hosts and %d endpoint statuses in %d ms; %d agents and %d ports to update",
             len(heartbeats),
@@ -99,17 +126,39 @@ class Follower:
             ports,
         )
 
-    def _dispatch(self, text: str, stored: Stored | None) -> None:
+    def _absorb_heartbeats(self, heartbeats: Mapping[str, Heartbeat]) -> int:
+        """Queue those of a snapshot's heartbeats that Neutron needs. Returns how many."""
+        with self._database.snapshot() as snapshot:
+            stored = statuses.read_heartbeats(snapshot)
+        now = datetime.datetime.now(datetime.timezone.utc).replace(tzinfo=None)
+        needed = [
+            host
+            for host, each in heartbeats.items()
+            if each.is_news(stored.get(host), now, self._neutron.agent_down_time)
+        ]
+        for host in needed:
+            self._agents.add(host, _Heard(heartbeats[host]), live=False)
+        return len(needed)
+
+    def _dispatch(self, event: watch.Event) -> None:
+        text, revision, value = event
         if (key := self._parse_key(text)) is None:
             return
         if key.port_id:
-            if stored is None or _parsed(felix.parse_status, text, stored) is not None:
-                self._ports.heard(key, is_withdrawn=stored is None)
+            if value is None or _parsed(felix.parse_status, text, value) is not None:
+                self._ports.heard(key, is_withdrawn=value is None)
         # A heartbeat that expires changes nothing: Neutron sees by itself that an agent is dead.
-        elif stored and (heartbeat := _parsed(felix.parse_heartbeat, text, stored)):
-            self._agents.heard(key.host, heartbeat)
-            self._ports.heard_heartbeat(key.host, self._heartbeat_revisions.get(key.host, 0))
-            self._heartbeat_revisions[key.host] = stored.revision
+        elif value is not None and (heartbeat := _parsed(felix.parse_heartbeat, text, value)):
+            previous = self._heartbeat_revisions.get(key.host, 0)
+            self._agents.add(key.host, _Heard(heartbeat, previous))
+            self._heartbeat_revisions[key.host] = revision
+
+    def _pass_on(self, host: str, heard: _Heard) -> None:
+        """Tell Neutron of a heartbeat, and look again at the reports that it makes count."""
+        self._neutron.report_agent(host, heard.heartbeat)
+        if heard.previous is not None:
+            for key in confirmed_by_heartbeat(self._store, self._keyspace, host, heard.previous):
+                self._ports.heard(key, is_withdrawn=False)
 
     def _parse_key(self, text: str) -> felix.ReportKey | None:
         """None also for a name that Neutron can't store, which would be retried for ever."""
@@ -126,40 +175,7 @@ class Follower:
         return None
 
 
-def _parsed(parse: Callable[[bytes], T | None], key: str, stored: Stored) -> T | None:
-    if (parsed := parse(stored.value)) is None:
-        LOG.warning("Ignoring a malformed report at %r: %r", key, stored.value[:200])
+def _parsed(parse: Callable[[bytes], T | None], key: str, value: bytes) -> T | None:
+    if (parsed := parse(value)) is None:
+        LOG.warning("Ignoring a malformed report at %r: %r", key, value[:200])
     return parsed
-
-
-class AgentStatuses:
-    def __init__(
-        self, database: Database, neutron: NeutronApi, is_over: Callable[[], bool]
-    ) -> None:
-        self._database = database
-        self._agent_down_time = neutron.agent_down_time
-        self._queue = WorkQueue(
-            "agent status",
-            "the database",
-            neutron.report_agent,
-            Heartbeat.followed_by,
-            _AGENT_THREADS,
-            is_over,
-        )
-
-    def heard(self, host: str, heartbeat: Heartbeat) -> None:
-        self._queue.add(host, heartbeat)
-
-    def absorb(self, heartbeats: Mapping[str, Heartbeat]) -> int:
-        """Queue those of a snapshot's heartbeats that Neutron needs. Returns how many."""
-        with self._database.snapshot() as snapshot:
-            stored = statuses.read_heartbeats(snapshot)
-        now = datetime.datetime.now(datetime.timezone.utc).replace(tzinfo=None)
-        needed = [
-            host
-            for host, each in heartbeats.items()
-            if each.is_news(stored.get(host), now, self._agent_down_time)
-        ]
-        for host in needed:
-            self._queue.add(host, heartbeats[host], live=False)
-        return len(needed)

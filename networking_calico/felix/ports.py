@@ -27,7 +27,7 @@ from networking_calico.pairing.marker import Marker
 from networking_calico.pending.processor import Processor
 from networking_calico.pending.table import Lane, Row
 from networking_calico.sources import statuses
-from networking_calico.sources.statuses import confirmed_by_heartbeat, read_reports
+from networking_calico.sources.statuses import read_reports
 from networking_calico.util.errors import Error, UnavailableError
 from networking_calico.util.threads import start
 
@@ -90,7 +90,6 @@ class PortStatuses:
         self._queue = WorkQueue(
             "port status", _WRITES_NEED, self._settle, ReportChanges.followed_by, threads, is_over
         )
-        self._heartbeats = WorkQueue("port statuses", "etcd", self._confirm, min, 1, is_over)
         # For each migrating port whose target Nova has been told of: since when that has reported.
         self._announced: dict[str, int] = {}
 
@@ -114,14 +113,6 @@ class PortStatuses:
             key.port_id,
             ReportChanges(withdrawn=keys) if is_withdrawn else ReportChanges(written=keys),
         )
-
-    def heard_heartbeat(self, host: str, previous_revision: int) -> None:
-        """A heartbeat makes those reports count that are older than their endpoints."""
-        self._heartbeats.add(host, previous_revision)
-
-    def _confirm(self, host: str, previous_revision: int) -> None:
-        for key in confirmed_by_heartbeat(self._store, self._keyspace, host, previous_revision):
-            self.heard(key, is_withdrawn=False)
 
     def absorb(self, reports: Reports, complete_hosts: Collection[str]) -> int:
         """Queue the ports whose status differs from a snapshot's. Returns how many.

@@ -1,11 +1,10 @@
 """Whatever happens to the connection, the watch ends up having told of every change."""
 
-import contextlib
-
 import pytest
 
+from networking_calico.etcd import watch
+from networking_calico.etcd.errors import RevisionGoneError
 from networking_calico.etcd.store import Store
-from networking_calico.etcd.watch import Watch
 from networking_calico.tests.rig.certificates import make_certificates
 from networking_calico.tests.rig.etcd import Etcd
 from networking_calico.tests.rig.waiting import eventually
@@ -18,25 +17,38 @@ class Follower:
     """Keeps a copy of the prefix, from nothing but what the watch says."""
 
     def __init__(self, client):
-        self.watch = Watch(Store(client), PREFIX)
-        self.copy = {key: stored.value for key, stored in self.watch.snapshot().items()}
+        self._store = Store(client)
+        self._read_afresh()
 
-    def apply(self, changes):
-        for key, stored in changes.items():
-            if stored:
-                self.copy[key] = stored.value
-            else:
+    def _read_afresh(self):
+        self.revision = self._store.revision()
+        pages = self._store.scan(PREFIX, self.revision)
+        self.copy = {key: stored.value for page in pages for key, stored in page.items()}
+
+    def connection(self):
+        return watch.events(self._store.client, PREFIX, self.revision)
+
+    def apply(self, events):
+        self.revision = events[-1].revision
+        for key, _, value in events:
+            if value is None:
                 self.copy.pop(key, None)
+            else:
+                self.copy[key] = value
 
     def reaches(self, **values):
         expected = {PREFIX + name: value for name, value in values.items()}
 
         def follow_one_connection():
-            with contextlib.suppress(UnavailableError):
-                for changes in self.watch.changes():
-                    self.apply(changes)
+            try:
+                for events in self.connection():
+                    self.apply(events)
                     if self.copy == expected:
                         break
+            except RevisionGoneError:
+                self._read_afresh()
+            except UnavailableError:
+                pass
             return self.copy == expected
 
         return eventually(follow_one_connection, 60)
@@ -53,7 +65,7 @@ def test_it_follows_on_from_its_snapshot_and_repeats_nothing(etcd, follower):
     etcd.delete(PREFIX + "old")
 
     assert follower.reaches(kept=b"1", new=b"")
-    assert [changes for changes in follower.watch.changes() if changes] == []
+    assert list(follower.connection()) == []
 
 
 @pytest.mark.parametrize("later_writes", [0, 3], ids=["at the deletion", "past it"])
@@ -63,13 +75,15 @@ def test_a_deletion_is_noticed_after_a_compaction(etcd, follower, later_writes):
         etcd.put("/calico/elsewhere", "x")
     etcd.compact()
 
-    assert list(filter(None, follower.watch.changes())) == [{PREFIX + "old": None}]
+    with pytest.raises(RevisionGoneError):
+        list(follower.connection())
+    assert follower.reaches(kept=b"1")
 
 
 def test_a_restart_of_etcd_ends_the_connection_and_loses_nothing(etcd, follower):
     etcd.put(PREFIX + "kept", "2")
-    connection = follower.watch.changes()
-    follower.apply(next(filter(None, connection)))
+    connection = follower.connection()
+    follower.apply(next(connection))
 
     etcd.kill()
     with pytest.raises(UnavailableError):
@@ -82,8 +96,8 @@ def test_a_restart_of_etcd_ends_the_connection_and_loses_nothing(etcd, follower)
 
 def test_a_silent_connection_is_given_up(etcd, follower):
     etcd.put(PREFIX + "kept", "2")
-    connection = follower.watch.changes()
-    follower.apply(next(filter(None, connection)))
+    connection = follower.connection()
+    follower.apply(next(connection))
 
     etcd.pause()
     assert list(connection) == []
@@ -116,8 +130,8 @@ def test_lost_quorum_ends_the_connection_and_loses_nothing(folder, connect):
     with Etcd(folder, members=3) as etcd:
         follower = Follower(connect(etcd, timeout=30))
         etcd.put(PREFIX + "old", "1")
-        connection = follower.watch.changes()
-        follower.apply(next(filter(None, connection)))
+        connection = follower.connection()
+        follower.apply(next(connection))
 
         for member in etcd.members[1:]:
             member.kill()
