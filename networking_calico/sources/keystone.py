@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import contextlib
+import itertools
 import math
 import threading
 import time
@@ -264,9 +265,14 @@ class ProjectDirectory:
         if self._keystone is None or not wanted:
             return self.lookup(wanted)
         try:
-            listed = self._read_whole_list(self._keystone, wanted)
+            with self._listing_lock:
+                pages = self._pages(self._keystone, oldest=math.inf)
+                answers = {key: page[key] for page in pages for key in wanted.intersection(page)}
         except UnavailableError as error:
             return Lookup({}, wanted, str(error), waiting=wanted)
+        with self._lock:
+            self._failure = None
+        listed = {key: each.project for key, each in answers.items() if each.project}
         unlisted = wanted.difference(listed)
         skipped = unlisted.intersection(only_if_listed)
         rest = self.lookup(unlisted - skipped, fresh=True)
@@ -312,7 +318,12 @@ class ProjectDirectory:
             if len(ids) >= _MIN_PROJECTS_PER_PAGE:
                 with self._listing_lock:
                     answers |= self._cached(ids, oldest)
-                    self._read_list(keystone, ids, oldest, answers)
+                    most_pages = len(ids) // _MIN_PROJECTS_PER_PAGE
+                    pages = itertools.islice(self._pages(keystone, oldest), most_pages)
+                    while len(ids) - len(answers) >= _MIN_PROJECTS_PER_PAGE and (
+                        page := next(pages, None)
+                    ):
+                        answers |= {key: page[key] for key in ids.intersection(page)}
             for project_id in ids - answers.keys():
                 answers |= self._cached([project_id], oldest) or self._show(keystone, project_id)
         except UnavailableError as error:
@@ -322,35 +333,20 @@ class ProjectDirectory:
                 self._failure = failure
                 self._fetches -= 1
 
-    def _read_list(
-        self, keystone: Keystone, ids: frozenset[str], oldest: float, answers: dict[str, _Answer]
-    ) -> None:
+    def _pages(self, keystone: Keystone, oldest: float) -> Iterator[dict[str, _Answer]]:
+        """Read Keystone's list into the cache, a page at a time. Hold ``_listing_lock``.
+
+        It goes on from where the last reader stopped, if that one began no earlier than ``oldest``.
+        """
         listing = self._listing if self._listing.started_at >= oldest else _Listing(self._clock())
-        for _ in range(len(ids) // _MIN_PROJECTS_PER_PAGE):
-            if listing.has_ended or len(ids) - len(answers) < _MIN_PROJECTS_PER_PAGE:
-                return
-            listing = self._read_page(keystone, listing, ids, answers)
-
-    def _read_whole_list(self, keystone: Keystone, ids: frozenset[str]) -> dict[str, Project]:
-        answers: dict[str, _Answer] = {}
-        with self._listing_lock:
-            listing = _Listing(self._clock())
-            while not listing.has_ended:
-                listing = self._read_page(keystone, listing, ids, answers)
-        with self._lock:
-            self._failure = None
-        return {key: each.project for key, each in answers.items() if each.project}
-
-    def _read_page(
-        self, keystone: Keystone, after: _Listing, ids: frozenset[str], answers: dict[str, _Answer]
-    ) -> _Listing:
-        asked_at = self._clock()
-        projects, marker = keystone.page(after.marker)
-        listed = {key: _Answer(asked_at, project) for key, project in projects.items()}
-        self._remember(listed)
-        answers |= {key: each for key, each in listed.items() if key in ids}
-        self._listing = _Listing(after.started_at, self._clock(), marker, has_ended=not marker)
-        return self._listing
+        while not listing.has_ended:
+            asked_at = self._clock()
+            projects, marker = keystone.page(listing.marker)
+            listed = {key: _Answer(asked_at, project) for key, project in projects.items()}
+            self._remember(listed)
+            listing = _Listing(listing.started_at, self._clock(), marker, has_ended=not marker)
+            self._listing = listing
+            yield listed
 
     def _show(self, keystone: Keystone, project_id: str) -> dict[str, _Answer]:
         asked_at = self._clock()
