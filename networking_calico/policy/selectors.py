@@ -1,10 +1,9 @@
 """Calico's label selectors."""
 
-import dataclasses
 import functools
 import itertools
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from types import MappingProxyType
 
 import pyparsing as pp
@@ -16,6 +15,10 @@ MAX_DEPTH = 20  # of parentheses
 NAMESPACE_LABEL = "projectcalico.org/namespace"
 
 Labels = Mapping[str, str]
+# A compiled selector. It takes the labels, and a prefix for the names that it looks up in them.
+_Test = Callable[[Labels, str], bool]
+# Calico copies a Kubernetes namespace's labels to its members, with this prefix.
+_OF_NAMESPACE = "pcns."
 
 _STRING = "'[^']*'|\"[^\"]*\""
 _CALL = r"(?:has|all|global)\([^()]*\)"
@@ -32,87 +35,28 @@ class HugeSelectorError(InputError):
     """It is past our limits. Felix has none, so it may be valid."""
 
 
-@dataclasses.dataclass(frozen=True)
-class _Everything:
-    is_global: bool = False
-
-
-@dataclasses.dataclass(frozen=True)
-class _Has:
-    label: str
-
-
-@dataclasses.dataclass(frozen=True)
-class _In:
-    label: str
-    values: frozenset[str]
-
-
-@dataclasses.dataclass(frozen=True)
-class _Text:
-    label: str
-    test: str
-    value: str
-
-
-@dataclasses.dataclass(frozen=True)
-class _Not:
-    operand: "_Node"
-
-
-@dataclasses.dataclass(frozen=True)
-class _And:
-    operands: tuple["_Node", ...]
-
-
-@dataclasses.dataclass(frozen=True)
-class _Or:
-    operands: tuple["_Node", ...]
-
-
-_Node = _Everything | _Has | _In | _Text | _Not | _And | _Or
-
-
 class Selector:
     """Raises ``BadSelectorError`` or ``HugeSelectorError``. An empty text matches everything."""
 
     def __init__(self, text: str) -> None:
         self.text = text
-        self._tree = _parse(text)
+        self._test = _compile(text)
 
     def matches(self, labels: Labels) -> bool:
-        return _holds(self._tree, labels, as_namespace=False)
+        return self._test(labels, "")
 
     def matches_namespace_of(self, labels: Labels) -> bool:
         """Match it as a rule's ``namespaceSelector``, against an endpoint's or a set's labels."""
-        return _holds(self._tree, labels, as_namespace=True)
+        return self._test(labels, _OF_NAMESPACE)
 
 
-def _holds(node: _Node, labels: Labels, *, as_namespace: bool) -> bool:
-    if isinstance(node, _And | _Or):
-        results = (_holds(each, labels, as_namespace=as_namespace) for each in node.operands)
-        return all(results) if isinstance(node, _And) else any(results)
-    if isinstance(node, _Not):
-        return not _holds(node.operand, labels, as_namespace=as_namespace)
-    if isinstance(node, _Everything):
-        return not as_namespace or (NAMESPACE_LABEL in labels) != node.is_global
-
-    # Calico copies a Kubernetes namespace's labels to its members, with this prefix.
-    value = labels.get(f"pcns.{node.label}" if as_namespace else node.label)
-    if value is None:
-        return False
-    if isinstance(node, _Text):
-        return _TEXT_TESTS[node.test](value, node.value)
-    return isinstance(node, _Has) or value in node.values
-
-
-def _parse(text: str) -> _Node:
+def _compile(text: str) -> _Test:
     if len(text) > MAX_LENGTH:
         raise HugeSelectorError(
             f"the selector has {len(text)} characters, and the limit is {MAX_LENGTH}"
         )
     if not text.strip(" \t"):
-        return _Everything()
+        return _everything(is_global=False)
     unquoted = re.sub(_STRING, "''", text)
     brackets = re.findall("[()]", re.sub(_CALL, "", unquoted))
     depth = max(itertools.accumulate(1 if each == "(" else -1 for each in brackets), default=0)
@@ -124,7 +68,7 @@ def _parse(text: str) -> _Node:
     if "\n" in unquoted or "\r" in unquoted:
         raise BadSelectorError("the selector doesn't parse: it has a line break")
     try:
-        tree: _Node = _grammar().parse_string(text, parse_all=True)[0]
+        test: _Test = _grammar().parse_string(text, parse_all=True)[0]
     except pp.ParseBaseException as error:
         rest = text[error.loc :]
         place = f"character {error.loc + 1}, {rest[:20]!r}" if rest else "its end"
@@ -132,7 +76,7 @@ def _parse(text: str) -> _Node:
         raise BadSelectorError(
             f"the selector doesn't parse at {place}: {wanted.replace('Expected', 'expected')}"
         ) from None
-    return tree
+    return test
 
 
 @functools.cache
@@ -151,27 +95,46 @@ def _grammar() -> pp.ParserElement:
     with_set = in_or_not - pp.Suppress("{") - members - pp.Suppress("}")
     test = (with_string | with_set).set_name(operator)
     comparison = (label - test).set_parse_action(lambda found: _comparison(*found))
-    has = (pp.Suppress("has(") - label - close).set_parse_action(lambda found: _Has(found[0]))
+    has = (pp.Suppress("has(") - label - close).set_parse_action(
+        lambda found: _on_label(found[0], lambda _: True)
+    )
     everything = pp.Regex(r"(all|global)\(") - close
-    everything.set_parse_action(lambda found: _Everything(found[0] == "global("))
+    everything.set_parse_action(lambda found: _everything(is_global=found[0] == "global("))
 
     either = pp.Forward()
     term = has | everything | comparison | pp.Suppress("(") - either - close
     # Negations are counted, not nested, so that a long run of them needs no recursion.
     signed = pp.ZeroOrMore("!") + term.set_name("a term, such as has(k) or k == 'v'")
-    signed.set_parse_action(lambda found: found[-1] if len(found) % 2 else _Not(found[-1]))
+    signed.set_parse_action(lambda found: found[-1] if len(found) % 2 else _negated(found[-1]))
     both = signed + pp.ZeroOrMore(pp.Suppress("&&") - signed)
-    both.set_parse_action(lambda found: _And(tuple(found)) if len(found) > 1 else found[0])
+    both.set_parse_action(lambda found: _joined(all, list(found)))
     alternatives = both + pp.ZeroOrMore(pp.Suppress("||") - both)
-    either <<= alternatives.set_parse_action(
-        lambda found: _Or(tuple(found)) if len(found) > 1 else found[0]
-    )
+    either <<= alternatives.set_parse_action(lambda found: _joined(any, list(found)))
     return either.parse_with_tabs()
 
 
-def _comparison(label: str, operator: str, *values: str) -> _Node:
+def _comparison(label: str, operator: str, *values: str) -> _Test:
     operator = "".join(operator.split())
-    if operator in _TEXT_TESTS:
-        return _Text(label, operator, values[0])
-    membership = _In(label, frozenset(values))
-    return _Not(membership) if operator in ("!=", "notin") else membership
+    if text_test := _TEXT_TESTS.get(operator):
+        return _on_label(label, lambda value: text_test(value, values[0]))
+    is_member = _on_label(label, frozenset(values).__contains__)
+    return _negated(is_member) if operator in ("!=", "notin") else is_member
+
+
+def _on_label(label: str, accepts: Callable[[str], bool]) -> _Test:
+    return lambda labels, prefix: prefix + label in labels and accepts(labels[prefix + label])
+
+
+def _everything(*, is_global: bool) -> _Test:
+    """Of namespaces, ``all()`` picks whatever is in one, and ``global()`` whatever is in none."""
+    return lambda labels, prefix: not prefix or (NAMESPACE_LABEL in labels) != is_global
+
+
+def _negated(test: _Test) -> _Test:
+    return lambda labels, prefix: not test(labels, prefix)
+
+
+def _joined(combine: Callable[[Iterable[bool]], bool], tests: list[_Test]) -> _Test:
+    if len(tests) == 1:
+        return tests[0]
+    return lambda labels, prefix: combine(test(labels, prefix) for test in tests)
