@@ -4,8 +4,8 @@ import argparse
 import re
 import sys
 import traceback
-from collections.abc import Sequence
-from typing import NoReturn
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, NoReturn
 
 from networking_calico.commands import console, keep_eventlet_out
 from networking_calico.model import protocols
@@ -15,8 +15,6 @@ PROGRAM = "calico-neutron"
 EXIT_BAD_USAGE = 3
 EXIT_CANT_TELL = 4
 
-# After a fault. To Nagios 3 also means that the state is unknown, and from trace 1 means a drop.
-_EXITS_AFTER_A_FAULT = {"status": EXIT_BAD_USAGE, "trace": EXIT_CANT_TELL}
 _WHAT = "a port's ID or name, a server's ID, a fixed or floating IP, or a MAC"
 
 _STATUS_EXITS = """\
@@ -71,6 +69,16 @@ class _Parser(argparse.ArgumentParser):
         self.exit(EXIT_BAD_USAGE, f"{PROGRAM}: error: {message}\n")
 
 
+class Subcommand(NamedTuple):
+    """How one is parsed. ``neutron_run.py``, which is slow to import, has what it does."""
+
+    summary: str
+    exit_codes: str
+    add_arguments: Callable[[argparse.ArgumentParser], object] = lambda _parser: None
+    formats: tuple[str, ...] = ("text", "json")
+    exit_after_a_fault: int = 1
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command, and return its exit code."""
     parsed = _parser().parse_args(argv)
@@ -85,9 +93,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         console.write_error(PROGRAM, error)
         if isinstance(error, InputError):
             return EXIT_BAD_USAGE
-        return _EXITS_AFTER_A_FAULT.get(parsed.question, 1)
+        return _SUBCOMMANDS[parsed.subcommand].exit_after_a_fault
     except Exception:
-        if parsed.question != "trace":
+        if parsed.subcommand != "trace":
             raise
         # After a bug Python would exit with 1, which a script would take for a dropped packet.
         traceback.print_exc()
@@ -121,36 +129,30 @@ def _parser() -> argparse.ArgumentParser:
         allow_abbrev=False,
     )
     console.add_version(parser)
-    subparsers = parser.add_subparsers(dest="question", required=True)
-    for name, summary, exits, formats in (
-        ("status", "is it healthy now?", _STATUS_EXITS, ["text", "json", "prometheus"]),
-        ("explain", "why is this VM offline?", _EXPLAIN_EXITS, ["text", "json"]),
-        ("trace", "can this VM reach that one?", _TRACE_EXITS, ["text", "json"]),
-        ("select", "which VMs does a selector pick?", _SELECT_EXITS, ["text", "json"]),
-        ("review", "what could a tenant not make today?", _REVIEW_EXITS, ["text", "json"]),
-        ("forget", "remove a retired host's or region's keys", _FORGET_EXITS, ["text", "json"]),
-    ):
-        question = subparsers.add_parser(
+    subparsers = parser.add_subparsers(dest="subcommand", required=True)
+    for name, each in _SUBCOMMANDS.items():
+        own = subparsers.add_parser(
             name,
-            help=summary,
-            description=summary.capitalize().replace("vm", "VM"),
-            epilog=exits,
+            help=each.summary,
+            description=each.summary.capitalize().replace("vm", "VM"),
+            epilog=each.exit_codes,
             formatter_class=argparse.RawDescriptionHelpFormatter,
             allow_abbrev=False,
         )
-        question.add_argument("--format", choices=formats, default="text", help="default: text")
-        console.add_output(question)
-        console.add_config(question)
-        if name == "explain":
-            question.add_argument("what", metavar="WHAT", type=_what, help=_WHAT)
-        if name == "trace":
-            _add_trace_arguments(question)
-        if name == "select":
-            example = "as in a Calico policy, such as \"has(k) && role == 'db'\""
-            question.add_argument("selector", metavar="SELECTOR", type=_what, help=example)
-        if name == "forget":
-            _add_forget_flags(question)
+        own.add_argument("--format", choices=each.formats, default="text", help="default: text")
+        console.add_output(own)
+        console.add_config(own)
+        each.add_arguments(own)
     return parser
+
+
+def _add_what(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("what", metavar="WHAT", type=_what, help=_WHAT)
+
+
+def _add_selector(parser: argparse.ArgumentParser) -> None:
+    example = "as in a Calico policy, such as \"has(k) && role == 'db'\""
+    parser.add_argument("selector", metavar="SELECTOR", type=_what, help=example)
 
 
 def _add_trace_arguments(parser: argparse.ArgumentParser) -> None:
@@ -175,3 +177,25 @@ def _add_forget_flags(parser: argparse.ArgumentParser) -> None:
     which.add_argument("--region", metavar="NAME", type=_what, help="a region's former name")
     which.add_argument("--no-region", action="store_true", help="the cloud before it had a region")
     parser.add_argument("--delete", action="store_true", help="without this, only preview")
+
+
+_SUBCOMMANDS = {
+    "status": Subcommand(
+        "is it healthy now?",
+        _STATUS_EXITS,
+        formats=("text", "json", "prometheus"),
+        exit_after_a_fault=EXIT_BAD_USAGE,  # To Nagios, that means that the state is unknown.
+    ),
+    "explain": Subcommand("why is this VM offline?", _EXPLAIN_EXITS, _add_what),
+    "trace": Subcommand(
+        "can this VM reach that one?",
+        _TRACE_EXITS,
+        _add_trace_arguments,
+        exit_after_a_fault=EXIT_CANT_TELL,
+    ),
+    "select": Subcommand("which VMs does a selector pick?", _SELECT_EXITS, _add_selector),
+    "review": Subcommand("what could a tenant not make today?", _REVIEW_EXITS),
+    "forget": Subcommand(
+        "remove a retired host's or region's keys", _FORGET_EXITS, _add_forget_flags
+    ),
+}

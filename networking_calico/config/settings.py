@@ -1,12 +1,11 @@
 """The ``[calico]`` options, checked once into frozen settings."""
 
-import contextlib
 import dataclasses
 import ipaddress
 import re
 import socket
 import urllib.parse
-from collections.abc import Iterator
+from collections.abc import Callable
 from typing import Any
 
 from oslo_config import cfg
@@ -61,26 +60,59 @@ def list_opts() -> list[tuple[str, list[cfg.Opt]]]:
     return [("calico", options.calico_options())]
 
 
+class BadOptionsError(InputError):
+    """Its message is the first of the ``faults``."""
+
+    def __init__(self, faults: list[str]) -> None:
+        super().__init__(faults[0])
+        self.faults = faults
+
+
 def load_settings(conf: cfg.ConfigOpts) -> Settings:
     """``conf`` must already know Neutron's ``dns_domain`` and ``[ml2] extension_drivers``."""
+    faults: list[str] = []
+
+    def checked(read: Callable[..., Any], *args: object) -> Any:
+        """None after a fault, so that the other options are still checked."""
+        try:
+            return read(*args)
+        except InputError as error:
+            faults.append(str(error))
+            return None
+
     known = _register(conf)
     # Reading a deprecated option is also what makes oslo.config log its notice.
-    values = {option.dest: read_option(conf, "calico", option.dest) for option in known}
+    values = {option.dest: checked(read_option, conf, "calico", option.dest) for option in known}
     values |= {each.dest: each.default for each in known if values[each.dest] in (None, "")}
 
-    region = values["openstack_region"]
-    if region:
-        check_region(region, "[calico] openstack_region")
-    has_dns = _DNS_EXTENSION_DRIVERS.intersection(read_option(conf, "ml2", "extension_drivers"))
+    if region := values["openstack_region"]:
+        checked(check_region, region, "[calico] openstack_region")
+    drivers = checked(read_option, conf, "ml2", "extension_drivers")
+    has_dns = _DNS_EXTENSION_DRIVERS.intersection(drivers or ())
+    checked(_check_credentials, values)
+    urls = checked(_etcd_urls, values)
+    dns_domain = (checked(read_option, conf, "DEFAULT", "dns_domain") or "") if has_dns else None
+    ranges = tuple(checked(_tenant_range, each) for each in _members(values["tenant_ranges"]))
+    has_security_groups = checked(_has_security_groups, conf)
+    if faults:
+        raise BadOptionsError(faults)
     return Settings(
-        etcd=_etcd_settings(values),
+        etcd=EtcdSettings(
+            urls=urls,
+            timeout=values["etcd_timeout"],
+            ca_file=values["etcd_ca_cert_file"],
+            cert_file=values["etcd_cert_file"],
+            key_file=values["etcd_key_file"],
+            username=values["etcd_username"],
+            password=values["etcd_password"],
+        ),
         keyspace=Keyspace(region),
         qos=QosOptions(_qos_options(values, "ingress"), _qos_options(values, "egress")),
-        dns_domain=(read_option(conf, "DEFAULT", "dns_domain") or "") if has_dns else None,
+        dns_domain=dns_domain,
         uses_network_sets=values["address_groups"].lower() == "networksets",
-        tenant_ranges=tuple(map(_tenant_range, _members(values["tenant_ranges"]))),
+        tenant_ranges=ranges,
         refuses_overlaps=values["refuse_overlapping_subnets"],
-        has_security_groups=_has_security_groups(conf),
+        has_security_groups=has_security_groups,
         startup_resync=values["startup_resync"].lower() == "always",
         recovery_resync=(values["recovery_resync"] or values["startup_resync"]).lower() == "always",
         max_delete_percent=values["resync_max_delete_percent"],
@@ -89,36 +121,6 @@ def load_settings(conf: cfg.ConfigOpts) -> Settings:
         compaction_period=values["etcd_compaction_period_mins"] * 60,
         compaction_min_revisions=values["etcd_compaction_min_revisions"],
     )
-
-
-def bad_options(conf: cfg.ConfigOpts) -> list[str]:
-    """Why ``load_settings`` refuses each ``[calico]`` option; it names only the first."""
-    faults: list[str] = []
-
-    @contextlib.contextmanager
-    def noting_a_fault() -> Iterator[None]:
-        try:
-            yield
-        except InputError as error:
-            faults.append(str(error))
-
-    values: dict[str, Any] = {}
-    for option in _register(conf):
-        values[option.dest] = option.default
-        with noting_a_fault():
-            if (value := read_option(conf, "calico", option.dest)) not in (None, ""):
-                values[option.dest] = value
-    if region := values["openstack_region"]:
-        with noting_a_fault():
-            check_region(region, "[calico] openstack_region")
-    for text in _members(values["tenant_ranges"]):
-        with noting_a_fault():
-            _tenant_range(text)
-    with noting_a_fault():
-        _etcd_settings(values)
-    with noting_a_fault():
-        _etcd_urls(values, "http")
-    return list(dict.fromkeys(faults))
 
 
 def _register(conf: cfg.ConfigOpts) -> list[cfg.Opt]:
@@ -209,28 +211,16 @@ def check_region(region: str, source: str) -> None:
         )
 
 
-def _etcd_settings(values: dict[str, Any]) -> EtcdSettings:
-    ca_file, cert_file, key_file = (
-        values[f"etcd_{name}_file"] for name in ("ca_cert", "cert", "key")
-    )
-    if key_file and not cert_file:
+def _check_credentials(values: dict[str, Any]) -> None:
+    if values["etcd_key_file"] and not values["etcd_cert_file"]:
         raise InputError("[calico] etcd_key_file is set, but etcd_cert_file is not")
     if bool(values["etcd_username"]) != bool(values["etcd_password"]):
         raise InputError("[calico] etcd_username and etcd_password must be set together")
 
-    scheme = "https" if ca_file or cert_file else values["etcd_scheme"].lower()
-    return EtcdSettings(
-        urls=_etcd_urls(values, scheme),
-        timeout=values["etcd_timeout"],
-        ca_file=ca_file,
-        cert_file=cert_file,
-        key_file=key_file,
-        username=values["etcd_username"],
-        password=values["etcd_password"],
-    )
 
-
-def _etcd_urls(values: dict[str, Any], scheme: str) -> tuple[str, ...]:
+def _etcd_urls(values: dict[str, Any]) -> tuple[str, ...]:
+    has_tls_files = values["etcd_ca_cert_file"] or values["etcd_cert_file"]
+    scheme = "https" if has_tls_files else values["etcd_scheme"].lower()
     listed = _members(values["etcd_endpoints"])
     option = "etcd_endpoints" if listed else "etcd_host"
     endpoints = listed or [values["etcd_host"]]

@@ -7,10 +7,11 @@ from networking_calico.etcd.store import Store, Write
 from networking_calico.mirror.object_type import Backends
 from networking_calico.model import felix
 from networking_calico.model.keys import Keyspace
+from networking_calico.model.resources import Json
 from networking_calico.pairing.state import read_etcd_state
 from networking_calico.sources import relations, statuses
 from networking_calico.util.errors import Error
-from networking_calico.util.text import some_of
+from networking_calico.util.text import printable, some_of
 
 Keys = dict[str, int]  # with their revisions, in the order of deletion
 
@@ -58,6 +59,19 @@ def delete(store: Store, keys: Keys) -> None:
     for batch in store.batches(Write(key, None, revision) for key, revision in keys.items()):
         if changed := {each.key for each in batch} - store.commit_each(batch):
             raise Error(f"{min(changed)!r} has changed meanwhile, so some keys are left")
+
+
+def as_text(keys: Keys, are_deleted: bool) -> str:
+    if not keys:
+        return "etcd holds nothing of it. Letter case and a host's domain count.\n"
+    verb = "deleted" if are_deleted else "would delete"
+    lines = [f"{verb} {printable(key)}" for key in keys]
+    ending = "are gone" if are_deleted else "would go, and nothing was written: add --delete"
+    return "\n".join([*lines, "", f"These {len(keys)} keys {ending}.\n"])
+
+
+def as_json(keys: Keys, are_deleted: bool) -> Json:
+    return {"deleted": are_deleted, "keys": list(keys)}
 
 
 def _keys_under(store: Store, prefixes: Iterable[str]) -> Keys:

@@ -108,17 +108,14 @@ def keystone_from(conf: cfg.ConfigOpts) -> Keystone | None:
 
     ``conf`` must be our own: keystonemiddleware declares the same options in its own way.
     """
-    session_options = {
-        "cafile": cfg.StrOpt("cafile"),
-        "certfile": cfg.StrOpt("certfile"),
-        "keyfile": cfg.StrOpt("keyfile"),
-        "insecure": cfg.BoolOpt("insecure", default=False),
-        "interface": cfg.StrOpt("interface", default="internal"),
-        "region_name": cfg.StrOpt("region_name"),
-        "http_connect_timeout": cfg.IntOpt("http_connect_timeout"),
-    }
-    conf.register_opts(session_options.values(), _GROUP)
-    values = {name: read_option(conf, _GROUP, name) for name in session_options}
+    session_options = [
+        *loading.get_session_conf_options(),
+        cfg.StrOpt("interface", default="internal"),
+        cfg.StrOpt("region_name"),
+        cfg.IntOpt("http_connect_timeout"),
+    ]
+    conf.register_opts(session_options, _GROUP)
+    values = {each.dest: read_option(conf, _GROUP, each.dest) for each in session_options}
     loading.register_auth_conf_options(conf, _GROUP)
     group = conf[_GROUP].auth_section or _GROUP
     try:
@@ -128,12 +125,10 @@ def keystone_from(conf: cfg.ConfigOpts) -> Keystone | None:
     if auth is None:
         return None
 
-    session = loading.session.Session().load_from_options(
+    session = loading.load_session_from_conf_options(
+        conf,
+        _GROUP,
         auth=auth,
-        cacert=values["cafile"],
-        cert=values["certfile"],
-        key=values["keyfile"],
-        insecure=values["insecure"],
         timeout=values["http_connect_timeout"] or _DEFAULT_TIMEOUT_SECONDS,
         user_agent="networking-calico",
     )
