@@ -19,8 +19,9 @@ from networking_calico.commands.neutron import EXIT_CANT_TELL
 from networking_calico.config.settings import BadOptionsError, check_region
 from networking_calico.etcd.transport import tls_context
 from networking_calico.health import output
+from networking_calico.health.checks import examine
 from networking_calico.health.config import review_files
-from networking_calico.health.run import DEADLINE_SECONDS, examine
+from networking_calico.health.facts import DEADLINE_SECONDS
 from networking_calico.inspect import explain, forget, listings, trace_output
 from networking_calico.inspect.explain import Explainer
 from networking_calico.inspect.listings import review, select

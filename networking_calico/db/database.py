@@ -25,6 +25,10 @@ _IS_READ_ONLY = {
     "postgresql": "SELECT pg_is_in_recovery()",
 }
 
+# The server checks the user's rights for this, and runs nothing.
+_PLAN_OF_A_WRITE = sa.text(f"EXPLAIN UPDATE {tables.markers.name} SET resets = resets")
+# MySQL's error numbers for a right that is lacking, and PostgreSQL's code.
+_DENIED = {1044, 1142, 1143, 1227, "42501"}
 
 _PASSED_ON = (
     "connection_parameters",
@@ -138,6 +142,18 @@ class Database:
         with self.snapshot() as snapshot:
             return bool(snapshot.fetch(sa.text(question))[0][0])
 
+    def why_writes_are_denied(self) -> str:
+        """The server's words, if our user may not write to our tables. This writes nothing."""
+        with self.snapshot() as snapshot:
+            try:
+                snapshot.fetch(_PLAN_OF_A_WRITE)
+            except (sa.exc.SQLAlchemyError, db_exception.DBError) as error:
+                cause = _drivers_error(error)
+                if not _DENIED.intersection([getattr(cause, "pgcode", None), *cause.args[:1]]):
+                    raise
+                return reason_of(error)
+        return ""
+
     @functools.cached_property
     def installed(self) -> tables.Installed:
         """Asked once. Inside Neutron, that is after the tables have been upgraded."""
@@ -180,8 +196,12 @@ def _lacks_neutrons_tables(engine: "sa.Engine") -> bool:
 
 def reason_of(error: Exception) -> str:
     """The driver's error message, without the statement and the links that SQLAlchemy adds."""
+    return str(_drivers_error(error)).partition("\n")[0]
+
+
+def _drivers_error(error: Exception) -> Exception:
     inner = getattr(error, "inner_exception", None) or error
-    return str(getattr(inner, "orig", None) or inner).partition("\n")[0]
+    return getattr(inner, "orig", None) or inner
 
 
 def engine_from(conf: cfg.ConfigOpts, timeout: int = 300) -> "sa.Engine":

@@ -70,6 +70,10 @@ class Problems(NamedTuple):
     kept: KeySample = KeySample()
     fought_over: KeySample = KeySample()
 
+    @property
+    def unrepaired(self) -> int:
+        return self.overdue.total + self.in_use.total + self.kept.total
+
 
 class DriftTable:
     """One region's rows. Each statement commits by itself."""

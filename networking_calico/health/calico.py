@@ -6,12 +6,13 @@ from typing import NamedTuple
 
 from networking_calico.etcd.errors import DeniedError
 from networking_calico.etcd.store import Store
-from networking_calico.health.driver import Check, Level
+from networking_calico.health.output import Level, Result
 from networking_calico.model import keys, resources
 from networking_calico.model.keys import Keyspace
 from networking_calico.model.resources import Json
 from networking_calico.policy.parsing import PolicyParser
 from networking_calico.policy.rules import DEFAULT_TIER, Policy, RuleAction
+from networking_calico.util.errors import Error
 from networking_calico.util.text import some_of
 
 _DEFAULT_FELIX_KEY = f"{keys.FELIX_CONFIGURATIONS}default"
@@ -59,13 +60,13 @@ def read_faults(store: Store, hosts: Collection[str]) -> list[Fault]:
     return faults
 
 
-def check_settings(faults: Sequence[Fault]) -> Check:
+def check_settings(faults: Sequence[Fault]) -> Result:
     if not faults:
-        return Check("settings", Level.OK, "the datastore is ready; Felix has taps, and reports")
+        return Result(Level.OK, "the datastore is ready; Felix has taps, and reports")
     lines = [each.summary for each in faults[:_FAULTS_SHOWN]]
     if others := len(faults[_FAULTS_SHOWN:]):
         lines.append(f"and {others} more")
-    return Check("settings", Level.CRITICAL, "\n".join(lines), cure_for(faults))
+    return Result(Level.CRITICAL, "\n".join(lines), cure_for(faults))
 
 
 def cure_for(faults: Sequence[Fault]) -> str:
@@ -104,16 +105,18 @@ def read_late_denials(store: Store, keyspace: Keyspace) -> list[Policy] | None:
     return [each for each in policies if not each.group_id and _denies_with_no_order(each)]
 
 
-def check_late_denials(late: Collection[Policy] | None) -> Check:
+def check_late_denials(late: Collection[Policy] | Error | None) -> Result:
+    if isinstance(late, Error):
+        return Result(Level.WARNING, f"not known: {late}", "run this again")
     if late is None:
-        return Check("policies", Level.OK, "not known: etcd's user may not list them")
+        return Result(Level.OK, "not known: etcd's user may not list them")
     if not late:
-        return Check("policies", Level.OK, "no Deny of yours sorts after the security groups")
+        return Result(Level.OK, "no Deny of yours sorts after the security groups")
     summary = (
         "a Deny with no order comes after the security groups, and doesn't stop what they allow: "
         + some_of([each.title for each in late])
     )
-    return Check("policies", Level.WARNING, summary, "give each of those policies an order")
+    return Result(Level.WARNING, summary, "give each of those policies an order")
 
 
 def _denies_with_no_order(policy: Policy) -> bool:

@@ -10,7 +10,7 @@ from oslo_config import cfg
 
 from networking_calico.config import files, options
 from networking_calico.config.settings import read_option
-from networking_calico.health.driver import Check, Level
+from networking_calico.health.output import Level, Result
 from networking_calico.sources.keystone import Keystone, keystone_from
 from networking_calico.util.errors import InputError
 
@@ -46,17 +46,17 @@ def review_files(conf: cfg.ConfigOpts) -> Review:
     return Review(problems, keystone)
 
 
-def check_files(reviewed: Review, login_fault: str | None) -> Check:
+def check_files(reviewed: Review, login_fault: str | None) -> Result:
     problems = list(reviewed.problems)
     if login_fault:
         text = f"the login of [keystone_authtoken] fails: {login_fault}"
         problems.append(Problem(Level.WARNING, text))
     if not problems:
         login = "the Keystone login works" if reviewed.keystone else "no Keystone login is set"
-        return Check("configuration", Level.OK, f"every [calico] option is known; {login}")
+        return Result(Level.OK, f"every [calico] option is known; {login}")
     summary = "\n".join(each.text for each in problems)
     cure = "mend each of those before Neutron next starts"
-    return Check("configuration", max(each.level for each in problems), summary, cure)
+    return Result(max(each.level for each in problems), summary, cure)
 
 
 def _unknown_options(conf: cfg.ConfigOpts) -> Iterator[str]:

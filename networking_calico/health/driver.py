@@ -1,35 +1,25 @@
-"""Judge what was found. Each check is a plain function of facts."""
+"""Judge the driver, its servers and Felix. Each check is a plain function of facts."""
 
-import dataclasses
 import datetime
-import enum
-from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from typing import NamedTuple
-
-import sqlalchemy as sa
+from collections.abc import Collection, Mapping, Sequence
 
 from networking_calico.db import tables
-from networking_calico.db.database import Database
 from networking_calico.drift.table import Problems, describe_fight, describe_wrong_keys
 from networking_calico.etcd.compaction import LARGE_HISTORY_BYTES
+from networking_calico.health.output import Level, Result
 from networking_calico.model import felix
 from networking_calico.model.felix import Heartbeat
-from networking_calico.model.keys import Keyspace
-from networking_calico.pairing.state import DatabaseState, MarkerRow, Side
+from networking_calico.pairing.state import DatabaseState, Side
 from networking_calico.pairing.verdicts import (
     TYPHA_FIRST,
     Comparison,
     describe_unrepaired,
     format_time,
 )
-from networking_calico.pending.table import STUCK_SECONDS, Overview, PendingTable
-from networking_calico.resync import guard
+from networking_calico.pending.table import STUCK_SECONDS, Overview
 from networking_calico.resync.guard import LastResync
-from networking_calico.sources import statuses
 from networking_calico.sources.statuses import FailedPorts
-from networking_calico.util.errors import UnavailableError
-from networking_calico.util.text import some_of
+from networking_calico.util.text import named_alike, some_of
 
 START_WORKERS = (
     "start or restart the service with the driver's workers (neutron-periodic-workers, or "
@@ -43,93 +33,59 @@ _HEARTBEAT_LAG_SECONDS = 45  # Felix's interval, and time to store its report
 _AGENT_DOWN_SECONDS = 75  # Neutron's default agent_down_time
 
 
-# The server checks the user's rights for this, and runs nothing.
-_PLAN_OF_A_WRITE = sa.text(f"EXPLAIN UPDATE {tables.markers.name} SET resets = resets")
-
-
-class Level(enum.IntEnum):
-    """The values are Nagios's exit codes."""
-
-    OK = 0
-    WARNING = 1
-    CRITICAL = 2
-
-
-class Check(NamedTuple):
-    name: str
-    level: Level
-    summary: str
-    cure: str = ""
-
-
-@dataclasses.dataclass(frozen=True)
-class Health:
-    """A check that needs a server which is down is left out, and so is its figure."""
-
-    checks: tuple[Check, ...]
-    figures: Mapping[str, float]
-    members: Mapping[str, bool]  # whether each of etcd's endpoints answers
-
-    @property
-    def level(self) -> Level:
-        return max(check.level for check in self.checks)
-
-
-def database(denial: str, *, is_read_only: bool) -> Check:
+def database(denial: str, *, is_read_only: bool) -> Result:
     """``denial`` is how the server refuses our user's writes, if it does."""
     if is_read_only:
         summary = "it answers, but is read-only, so Neutron and the driver can store nothing"
         cure = "make it writable, or point [database] connection at the primary"
-        return Check("database", Level.CRITICAL, summary, cure)
+        return Result(Level.CRITICAL, summary, cure)
     if denial:
         cure = (
             "if Neutron connects as this user, grant it its rights again. If not, run this as "
             "Neutron's user"
         )
-        return Check("database", Level.CRITICAL, f"it refuses this user's writes: {denial}", cure)
-    return Check("database", Level.OK, "it answers")
+        return Result(Level.CRITICAL, f"it refuses this user's writes: {denial}", cure)
+    return Result(Level.OK, "it answers")
 
 
-def members(faults: Mapping[str, str | None], strays: Collection[str] = ()) -> Check:
+def members(faults: Mapping[str, str | None], strays: Collection[str] = ()) -> Result:
     """``faults`` has why each endpoint doesn't serve, or None. ``strays`` serve another history."""
     down = [fault for fault in faults.values() if fault]
     summary = f"{len(faults) - len(down)} of {len(faults)} members answer"
     if strays:
         lines = [f"{url} is not a member of the cluster that is in step" for url in strays]
         cure = "take each such endpoint out of [calico] etcd_endpoints, or join it to the cluster"
-        return Check("etcd", Level.WARNING, "\n".join([summary, *lines, *down]), cure)
+        return Result(Level.WARNING, "\n".join([summary, *lines, *down]), cure)
     if not down:
-        return Check("etcd", Level.OK, f"{summary}: {', '.join(faults)}")
+        return Result(Level.OK, f"{summary}: {', '.join(faults)}")
     level = Level.CRITICAL if len(down) == len(faults) else Level.WARNING
-    return Check("etcd", level, "\n".join([summary, *down]), "bring each of those members back")
+    return Result(level, "\n".join([summary, *down]), "bring each of those members back")
 
 
-def etcd_access(open_urls_by_member: Collection[set[str]]) -> Check:
+def etcd_access(open_urls_by_member: Collection[set[str]]) -> Result:
     """A member that neither served nor refused a stranger is left out of the argument."""
     if not open_urls_by_member:
         summary = "not known: etcd did not answer a request without credentials"
-        return Check("etcd access", Level.WARNING, summary, "run this again")
+        return Result(Level.WARNING, summary, "run this again")
     if not (open_urls := set().union(*open_urls_by_member)):
-        return Check("etcd access", Level.OK, "on loopback, or behind a password or a certificate")
+        return Result(Level.OK, "on loopback, or behind a password or a certificate")
     summary = (
         f"etcd asks for neither a password nor a certificate at {some_of(open_urls)}, so a VM that "
         "can reach it can rewrite every policy"
     )
     cure = "turn on etcd's authentication or --client-cert-auth, and firewall it from VMs"
-    return Check("etcd access", Level.WARNING, summary, cure)
+    return Result(Level.WARNING, summary, cure)
 
 
 def leader(
-    name: str | None,
+    name: str,
     in_etcd: Mapping[str, Heartbeat],
     in_neutron: Mapping[str, datetime.datetime],
     now: float,
-) -> Check:
+) -> Result:
     """The watch is keeping up if the heartbeats that Felix has written have reached Neutron."""
-    if name is None:
-        return Check(
-            "leader", Level.CRITICAL, "none, so no port binds or goes ACTIVE", START_WORKERS
-        )
+    if not name:
+        return Result(Level.CRITICAL, "none, so no port binds or goes ACTIVE", START_WORKERS)
 
     def is_behind(host: str, heartbeat: Heartbeat) -> bool:
         if heartbeat.time is None or host not in in_neutron:
@@ -141,11 +97,11 @@ def leader(
     if behind := [host for host, each in in_etcd.items() if is_behind(host, each)]:
         summary = f"{name}, but Neutron lacks the latest heartbeats of {some_of(behind)}"
         cure = f"{_READ_LEADER}, for a write that fails or a message bus that is away"
-        return Check("leader", Level.CRITICAL, summary, cure)
-    return Check("leader", Level.OK, f"{name}; its watch is keeping up")
+        return Result(Level.CRITICAL, summary, cure)
+    return Result(Level.OK, f"{name}; its watch is keeping up")
 
 
-def pending(work: Overview, *, worker_is_up: bool, leader: str | None = None) -> Check:
+def pending(work: Overview, *, worker_is_up: bool, leader: str = "") -> Result:
     summary = f"{work.rows} waiting, the oldest for {work.oldest_age} s" if work.rows else "none"
     if work.last_error:
         summary += f"; its last error: {work.last_error}"
@@ -153,16 +109,16 @@ def pending(work: Overview, *, worker_is_up: bool, leader: str | None = None) ->
         cure = START_WORKERS
         if leader:
             cure = f"the workers on {leader} still lead, so read their log for the write that fails"
-        return Check("pending", Level.CRITICAL, f"{summary}; no worker is taking any", cure)
+        return Result(Level.CRITICAL, f"{summary}; no worker is taking any", cure)
     if work.oldest_age >= STUCK_SECONDS:
         cure = f"unless their number is falling, {START_WORKERS}"
         if work.last_error:
             cure = "mend what the error names; the work then lands by itself"
-        return Check("pending", Level.CRITICAL, summary, cure)
-    return Check("pending", Level.OK, summary)
+        return Result(Level.CRITICAL, summary, cure)
+    return Result(Level.OK, summary)
 
 
-def no_tables(missing: Collection[str]) -> Check:
+def no_tables(missing: Collection[str]) -> Result:
     effect = "the driver's workers fail"
     if {tables.pending.name, tables.turns.name}.intersection(missing):
         effect = "API calls that write there fail with HTTP 500"
@@ -171,23 +127,23 @@ def no_tables(missing: Collection[str]) -> Check:
         "restart Neutron, which creates what is missing. If its user may not create tables, first "
         "run 'neutron-db-manage --subproject networking-calico upgrade heads'"
     )
-    return Check("pending", Level.CRITICAL, summary, cure)
+    return Result(Level.CRITICAL, summary, cure)
 
 
-def pair(comparison: Comparison) -> Check:
+def pair(comparison: Comparison) -> Result:
     """The check ``reset`` speaks for a side that has gone back."""
     if all_clear := comparison.ruling.all_clear:
-        return Check("pair", Level.OK, comparison.in_words(all_clear))
-    return Check("pair", Level.CRITICAL, comparison.problem, comparison.ruling.cure)
+        return Result(Level.OK, comparison.in_words(all_clear))
+    return Result(Level.CRITICAL, comparison.problem, comparison.ruling.cure)
 
 
-def reset(state: DatabaseState) -> Check:
+def reset(state: DatabaseState) -> Result:
     if state.unrepaired is Side.NEITHER:
-        return Check("reset", Level.OK, "none is unrepaired")
-    return Check("reset", Level.CRITICAL, *describe_unrepaired(state))
+        return Result(Level.OK, "none is unrepaired")
+    return Result(Level.CRITICAL, *describe_unrepaired(state))
 
 
-def drift(problems: Problems, state: DatabaseState) -> Check:
+def drift(problems: Problems, state: DatabaseState) -> Result:
     """What the leader has recorded of keys that something else changed in etcd."""
     found = describe_wrong_keys(problems)
     level = Level.CRITICAL if found else Level.WARNING
@@ -197,52 +153,44 @@ def drift(problems: Problems, state: DatabaseState) -> Check:
     if unchecked_for > _UNCHECKED_SECONDS and state.unrepaired is Side.NEITHER:
         found.append((f"no leader has checked etcd's changes for {unchecked_for} s", _READ_LEADER))
     if not found:
-        return Check("drift", Level.OK, "no key is known to be wrong")
+        return Result(Level.OK, "no key is known to be wrong")
     summaries, cures = zip(*found, strict=True)
-    return Check("drift", level, "\n".join(summaries), "; also ".join(cures))
+    return Result(level, "\n".join(summaries), "; also ".join(cures))
 
 
-def history(size: int, *, may_compact: bool) -> Check:
+def history(size: int, *, may_compact: bool) -> Result:
     summary = f"at most {size // 1_000_000} MB written since etcd was last compacted"
     if size <= _HISTORY_ALARM_BYTES:
-        return Check("history", Level.OK, summary)
+        return Result(Level.OK, summary)
     cure = "compact etcd, or set [calico] etcd_compaction_period_mins above 0"
     if may_compact:
         cure = "read the leader's log. If etcd refuses it, give its user the root role"
-    return Check("history", Level.WARNING, f"{summary}, so its quota may fill", cure)
+    return Result(Level.WARNING, f"{summary}, so its quota may fill", cure)
 
 
-def deaf_felix(hosts: Collection[str] | None) -> Check:
+def deaf_felix(hosts: Collection[str] | None) -> Result:
     if hosts is None:
-        return Check("deaf felix", Level.OK, "not known until the reset has been recorded")
+        return Result(Level.OK, "not known until the reset has been recorded")
     if not hosts:
-        return Check("deaf felix", Level.OK, "none")
+        return Result(Level.OK, "none")
     summary = f"etcd's history was rewound, and Felix misses changes on {some_of(hosts)}"
     cure = f"restart Felix on each of those hosts. {TYPHA_FIRST}"
-    return Check("deaf felix", Level.CRITICAL, summary, cure)
+    return Result(Level.CRITICAL, summary, cure)
 
 
-def last_resync(last: LastResync | None) -> Check:
+def last_resync(last: LastResync | None) -> Result:
     if last is None:
-        return Check("resync", Level.OK, "no full resync is on record")
+        return Result(Level.OK, "no full resync is on record")
     when_and_where = f"{format_time(last.finished_at)} on {last.host} ({last.occasion})"
     if last.error:
         summary = f"{when_and_where}, failed: {last.error}"
-        return Check("resync", Level.WARNING, summary, "mend that, and run calico-resync")
-    return Check("resync", Level.OK, f"{when_and_where}, {last.changes} changes")
+        return Result(Level.WARNING, summary, "mend that, and run calico-resync")
+    return Result(Level.OK, f"{when_and_where}, {last.changes} changes")
 
 
-def named_alike(hosts: Iterable[str], known: Iterable[str]) -> dict[str, list[str]]:
-    """For each host, the known names that differ from it at most in letter case or the domain."""
-    by_short_name = defaultdict(list)
-    for each in sorted(known):
-        by_short_name[_short_name(each)].append(each)
-    return {host: by_short_name[_short_name(host)] for host in hosts}
-
-
-def silent_felix(ports_by_host: Mapping[str, int], heard: Collection[str]) -> Check:
+def silent_felix(ports_by_host: Mapping[str, int], heard: Collection[str]) -> Result:
     if not (silent := ports_by_host.keys() - set(heard)):
-        return Check("silent felix", Level.OK, f"none of {len(ports_by_host)} hosts with VM ports")
+        return Result(Level.OK, f"none of {len(ports_by_host)} hosts with VM ports")
     ports = sum(ports_by_host[host] for host in silent)
     summary = f"no heartbeat from {some_of(silent)}, with {ports} VM ports"
     alike = named_alike(silent, heard)
@@ -253,12 +201,12 @@ def silent_felix(ports_by_host: Mapping[str, int], heard: Collection[str]) -> Ch
     if not all(alike.values()):
         where = "on the others" if near else "there"
         cures.append(f"start Felix {where}, and check its FelixHostname and its region")
-    return Check("silent felix", Level.WARNING, summary, "; ".join(cures))
+    return Result(Level.WARNING, summary, "; ".join(cures))
 
 
-def vm_ports(failed: Sequence[FailedPorts], total: int) -> Check:
+def vm_ports(failed: Sequence[FailedPorts], total: int) -> Result:
     if not failed:
-        return Check("ports", Level.OK, f"none of {total} VM ports is in ERROR or unbound")
+        return Result(Level.OK, f"none of {total} VM ports is in ERROR or unbound")
     lines = []
     for is_unbound, state in ((False, "in ERROR"), (True, "unbound, or their binding has failed")):
         if own := [each for each in failed if each.is_unbound is is_unbound]:
@@ -266,59 +214,4 @@ def vm_ports(failed: Sequence[FailedPorts], total: int) -> Check:
             lines.append(f"{count} of {total} VM ports are {state}, on {some_of(hosts)}")
     is_most = 2 * sum(each.ports for each in failed) > total
     cure = f"find the cause with 'calico-neutron explain {min(each.example for each in failed)}'"
-    return Check("ports", Level.CRITICAL if is_most else Level.WARNING, "\n".join(lines), cure)
-
-
-def _short_name(host: str) -> str:
-    return host.casefold().partition(".")[0]
-
-
-class InNeutron(NamedTuple):
-    ports_by_host: Mapping[str, int]
-    failed_ports: list[statuses.FailedPorts]
-    heartbeats: Mapping[str, datetime.datetime]
-    is_read_only: bool
-    missing_tables: list[str]
-    # These are not read unless all our tables exist.
-    work: Overview | None = None
-    last_resync: LastResync | None = None
-    denial: str = ""  # how the server refuses our user's writes
-
-
-def read_neutron_side(database: Database, keyspace: Keyspace) -> InNeutron:
-    with database.snapshot() as snapshot:
-        ports = statuses.count_vm_ports(snapshot), statuses.count_failed_vm_ports(snapshot)
-        heartbeats = statuses.read_heartbeats(snapshot)
-    state = MarkerRow(database, keyspace).read()
-    missing = list(database.installed.missing)
-    found = InNeutron(*ports, heartbeats, database.is_read_only(), missing)
-    if missing:
-        return found
-    return found._replace(
-        work=PendingTable(database).overview(),
-        last_resync=guard.read_last_resync(database, keyspace),
-        # A monitor may run as a user who can only read, so ask only if the workers' writes stop.
-        denial="" if state.has_live_worker else _denial_of_writes(database),
-    )
-
-
-def figures_of(in_neutron: InNeutron) -> dict[str, float]:
-    figures: dict[str, float] = {
-        "vm_ports": sum(in_neutron.ports_by_host.values()),
-        "failed_ports": sum(each.ports for each in in_neutron.failed_ports),
-    }
-    if work := in_neutron.work:
-        figures |= {"pending_changes": work.rows, "pending_oldest_seconds": work.oldest_age}
-    if last := in_neutron.last_resync:
-        figures["last_resync_timestamp_seconds"] = last.finished_at
-    return figures
-
-
-def _denial_of_writes(database: Database) -> str:
-    try:
-        with database.snapshot() as snapshot:
-            snapshot.fetch(_PLAN_OF_A_WRITE)
-    except UnavailableError as error:
-        if "denied" in str(error):
-            return str(error).partition(": ")[2]
-    return ""
+    return Result(Level.CRITICAL if is_most else Level.WARNING, "\n".join(lines), cure)

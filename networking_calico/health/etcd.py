@@ -16,7 +16,7 @@ from networking_calico.etcd import wire
 from networking_calico.etcd.client import Client
 from networking_calico.etcd.errors import DeniedError, EtcdError
 from networking_calico.etcd.store import Store
-from networking_calico.health.driver import Check, Level
+from networking_calico.health.output import Level, Result
 from networking_calico.model.keys import CLUSTER_INFORMATION_KEY
 from networking_calico.util.errors import Error, UnavailableError
 
@@ -48,16 +48,16 @@ def read_alarms(client: Client) -> set[str] | None:
     return None
 
 
-def check_alarms(raised: Collection[str] | None, *, is_being_written: bool) -> Check:
+def check_alarms(raised: Collection[str] | None, *, is_being_written: bool) -> Result:
     if raised is None:
         summary = "not known: etcd's user may not ask"
         if is_being_written:
-            return Check("alarms", Level.OK, f"{summary}, but the workers' writes succeed")
-        return Check("alarms", Level.WARNING, summary, "run 'etcdctl alarm list' as etcd's root")
+            return Result(Level.OK, f"{summary}, but the workers' writes succeed")
+        return Result(Level.WARNING, summary, "run 'etcdctl alarm list' as etcd's root")
     if not raised:
-        return Check("alarms", Level.OK, "none")
+        return Result(Level.OK, "none")
     cure = "for NOSPACE, compact and defragment etcd; then run 'etcdctl alarm disarm'"
-    return Check("alarms", Level.CRITICAL, f"etcd has raised {', '.join(sorted(raised))}", cure)
+    return Result(Level.CRITICAL, f"etcd has raised {', '.join(sorted(raised))}", cure)
 
 
 def read_size(client: Client) -> Size:
@@ -80,16 +80,16 @@ def fullest(sizes: Collection[Size]) -> Size:
     return max(sizes, key=lambda each: (each.share, each.used), default=Size(0, 0))
 
 
-def check_size(of_fullest: Size) -> Check:
+def check_size(of_fullest: Size) -> Result:
     used, quota = (f"{each / 1_000_000:.0f} MB" for each in of_fullest)
     if not of_fullest.used:
-        return Check("etcd size", Level.OK, "not known: etcd gives neither /metrics nor its status")
+        return Result(Level.OK, "not known: etcd gives neither /metrics nor its status")
     if not of_fullest.quota:
-        return Check("etcd size", Level.OK, f"{used}; its quota is not known")
+        return Result(Level.OK, f"{used}; its quota is not known")
     summary = f"{used}, {of_fullest.share:.0%} of its quota of {quota}"
     if of_fullest.share < _NEARLY_FULL:
-        return Check("etcd size", Level.OK, summary)
-    return Check("etcd size", Level.WARNING, f"{summary}; once full it takes no write", _MAKE_ROOM)
+        return Result(Level.OK, summary)
+    return Result(Level.WARNING, f"{summary}; once full it takes no write", _MAKE_ROOM)
 
 
 def open_watch(client: Client) -> None:
@@ -98,13 +98,13 @@ def open_watch(client: Client) -> None:
     next(client.stream("watch", request))
 
 
-def check_watch(faults: Mapping[str, str | None]) -> Check:
+def check_watch(faults: Mapping[str, str | None]) -> Result:
     """``faults`` has, for each endpoint that serves reads, why a watch fails there, or None."""
     if not (failed := [fault for fault in faults.values() if fault]):
-        return Check("watch", Level.OK, "etcd confirms a new watch")
+        return Result(Level.OK, "etcd confirms a new watch")
     level = Level.CRITICAL if len(failed) == len(faults) else Level.WARNING
     cure = "mend that, or name etcd's members themselves in [calico] etcd_endpoints"
-    return Check("watch", level, "\n".join(failed), cure)
+    return Result(level, "\n".join(failed), cure)
 
 
 def open_urls(etcd: EtcdSettings) -> set[str]:

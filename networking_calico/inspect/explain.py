@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 from networking_calico import mirror
 from networking_calico.etcd.errors import DeniedError
-from networking_calico.health import calico, driver
+from networking_calico.health import calico
 from networking_calico.inspect import links, stored
 from networking_calico.inspect.describe import Coverage, coverage_of
-from networking_calico.inspect.links import Facts, Link
+from networking_calico.inspect.links import Link, PortFacts
 from networking_calico.mirror.groups import policy_translator
 from networking_calico.mirror.object_type import Backends
 from networking_calico.model import felix, keys, resources
@@ -27,7 +27,7 @@ from networking_calico.reconciler.scope import find_keys_of_ports
 from networking_calico.resync.warnings import no_effects
 from networking_calico.sources import objects, relations, rivals, statuses
 from networking_calico.sources.statuses import read_reports
-from networking_calico.util.text import printable
+from networking_calico.util.text import named_alike, printable
 
 MOST_PORTS = 100
 
@@ -92,7 +92,7 @@ class Explainer:
         stored_keys: Scope,
         deaf: set[str],
         datastore: Datastore | None,
-    ) -> Facts:
+    ) -> PortFacts:
         with self._database.snapshot() as snapshot:
             port = mirror.PORTS.read_each(snapshot, {port_id}).records.get(port_id)
             bound = statuses.read_bound_ports(snapshot, {port_id}).get(port_id)
@@ -125,7 +125,7 @@ class Explainer:
         report_keys = (
             [ReportKey(each, port.device_id, port.id) for each in port.hosts] if port else []
         )
-        return Facts(
+        return PortFacts(
             port_id=port_id,
             port=port,
             bound=bound,
@@ -172,7 +172,7 @@ class Explainer:
         """Other hosts with a Felix, whose names differ only in letter case or in the domain."""
         with self._database.snapshot() as snapshot:
             known = statuses.read_heartbeats(snapshot)
-        near = driver.named_alike([host], known)[host]
+        near = named_alike([host], known)[host]
         return sorted(read_heartbeats(self._store, self._keyspace, near))
 
 

@@ -36,7 +36,7 @@ class Link(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
-class Facts:
+class PortFacts:
     """All that was read about one port."""
 
     port_id: str
@@ -68,7 +68,7 @@ class Facts:
         return tuple(f"warning: {each.reason}" for each in own)
 
 
-def chain_of(facts: Facts) -> Iterator[Link]:
+def chain_of(facts: PortFacts) -> Iterator[Link]:
     port = facts.port
     if bug := next(
         (n for n in facts.plan.notices if (n.id, n.code) == (facts.port_id, Code.BUG)), None
@@ -108,13 +108,13 @@ def unpaired(warning: str) -> Link:
     return Link("database", warning, cure=cure)
 
 
-def _settings(facts: Facts) -> Iterator[Link]:
+def _settings(facts: PortFacts) -> Iterator[Link]:
     if faults := facts.bad_settings:
         summary = "; ".join(each.summary for each in faults)
         yield Link("settings", summary, cure=calico.cure_for(faults))
 
 
-def _port(facts: Facts, port: Port) -> Link:
+def _port(facts: PortFacts, port: Port) -> Link:
     addresses = ", ".join(address for address, _ in port.fixed_ips) or "no address"
     details = (
         f"{addresses}; {port.mac}; network {port.network_name or port.network_id}",
@@ -156,7 +156,7 @@ def _restart_felix(host: str) -> str:
     return f"restart Felix on {host}. {TYPHA_FIRST}"
 
 
-def _felix(facts: Facts, port: Port) -> Link:
+def _felix(facts: PortFacts, port: Port) -> Link:
     if port.host not in facts.live_hosts:
         if any(each.stops_felix for each in facts.bad_settings):
             return Link("felix", f"no heartbeat from {port.host}", cure=_SETTINGS_FIRST)
@@ -173,7 +173,7 @@ def _felix(facts: Facts, port: Port) -> Link:
     return Link("felix", f"alive on {port.host}")
 
 
-def _endpoint(facts: Facts) -> Link:
+def _endpoint(facts: PortFacts) -> Link:
     notices = facts.plan.notices
     own = (each for each in notices if each.id == facts.port_id or each.code is Code.SHARED_CAUSE)
     warnings = tuple(f"warning: {each.reason}" for each in own)
@@ -185,7 +185,7 @@ def _endpoint(facts: Facts) -> Link:
     return Link("endpoint", "none", warnings, "mend what the warning names" if wanted else "")
 
 
-def _subnet(facts: Facts, subnet: Subnet) -> Link:
+def _subnet(facts: PortFacts, subnet: Subnet) -> Link:
     name = f"subnet {subnet.cidr}"
     if changes := facts.changes(Kind.SUBNET, owner=subnet.id):
         return _drift(name, changes, (), f"calico-resync --subnet {subnet.id}")
@@ -195,7 +195,7 @@ def _subnet(facts: Facts, subnet: Subnet) -> Link:
     return Link(name, "in etcd" if subnet.enable_dhcp else "DHCP is off, so it has no key")
 
 
-def _groups(facts: Facts, port: Port) -> Iterator[Link]:
+def _groups(facts: PortFacts, port: Port) -> Iterator[Link]:
     if not port.port_security:
         yield Link(
             "security groups", f"port security is off, so {_without_security(facts.coverage)}"
@@ -230,7 +230,7 @@ def _without_security(coverage: Coverage | None) -> str:
     return "all traffic is allowed"
 
 
-def _pending(facts: Facts) -> Link:
+def _pending(facts: PortFacts) -> Link:
     details = tuple(
         f"{row.target}, for {row.age} s" + (f": {row.last_error}" if row.last_error else "")
         for row in facts.pending
@@ -240,7 +240,7 @@ def _pending(facts: Facts) -> Link:
     return Link("pending work", summary, details, "calico-neutron status" if is_failing else "")
 
 
-def _migration(facts: Facts, port: Port) -> Link:
+def _migration(facts: PortFacts, port: Port) -> Link:
     if changes := facts.changes(Kind.MIGRATION, owner=port.id):
         return _drift("migration", changes, (), f"calico-resync --port {port.id}")
     if port.migrating_to not in facts.live_hosts:
@@ -258,7 +258,7 @@ def _await_heartbeat(host: str) -> str:
     return f"ask again in 30 s, when a heartbeat is due; if nothing changes, start Felix on {host}"
 
 
-def _report(facts: Facts, port: BoundPort) -> Link:
+def _report(facts: PortFacts, port: BoundPort) -> Link:
     report = facts.reports.get(port.own_key)
     if report and not report.counts and port.wants_endpoint:
         summary = f"Felix {_SILENT}, and the port is {port.status}"
@@ -283,7 +283,7 @@ def _report(facts: Facts, port: BoundPort) -> Link:
     return Link("report", summary, cure=cure)
 
 
-def _coverage(facts: Facts, coverage: Coverage) -> Iterator[Link]:
+def _coverage(facts: PortFacts, coverage: Coverage) -> Iterator[Link]:
     labels = tuple(f"{label} = {value!r}" for label, value in sorted(coverage.labels.items()))
     yield Link("labels", f"{len(labels)} in etcd", labels)
     for direction, policies in coverage.policies.items():
@@ -292,7 +292,7 @@ def _coverage(facts: Facts, coverage: Coverage) -> Iterator[Link]:
         yield Link(f"{direction} policies", summary, lines)
 
 
-def _own_policies(facts: Facts) -> Link:
+def _own_policies(facts: PortFacts) -> Link:
     name, coverage = "your policies", facts.coverage
     if facts.own_policies is None:
         return Link(name, "etcd's user may not list them, and none was evaluated")

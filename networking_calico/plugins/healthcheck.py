@@ -10,8 +10,9 @@ from oslo_middleware.healthcheck import pluginbase
 from networking_calico.config.settings import load_settings
 from networking_calico.db.database import Database, engine_from
 from networking_calico.health import output
-from networking_calico.health.driver import Health, Level
-from networking_calico.health.run import DEADLINE_SECONDS, examine
+from networking_calico.health.checks import examine
+from networking_calico.health.facts import DEADLINE_SECONDS
+from networking_calico.health.output import Health, Level
 
 # The URL needs no login, so a flood of requests must not become a flood of queries.
 _CACHE_SECONDS = 5

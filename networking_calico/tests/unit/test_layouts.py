@@ -7,7 +7,7 @@ from networking_calico.commands import configuration
 from networking_calico.commands.console import ConfigSources
 from networking_calico.config import files
 from networking_calico.health.config import review_files
-from networking_calico.health.driver import Level
+from networking_calico.health.output import Level
 from networking_calico.tests.rig.conf import write_conf
 from networking_calico.util.errors import InputError
 

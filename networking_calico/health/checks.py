@@ -1,0 +1,218 @@
+"""The table of ``status``'s checks, and a run through it."""
+
+import time
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+from networking_calico.config.settings import Settings
+from networking_calico.db.database import Database
+from networking_calico.health import calico, config, driver, etcd
+from networking_calico.health.config import Review
+from networking_calico.health.facts import Facts, Source, gather
+from networking_calico.health.output import FIGURES, Health, Level, Result
+from networking_calico.pairing.monitor import deaf_hosts_among
+from networking_calico.pairing.state import DatabaseState, Side
+
+_PAIRED = Source.TABLES | Source.BOTH
+
+
+class Cause(NamedTuple):
+    """A fault that makes other checks fail too. Their own cures, such as a restart, won't help."""
+
+    symptoms: tuple[str, ...]
+    why: str
+    is_present: Callable[[Facts, Result], bool] = lambda _, result: result.level is Level.CRITICAL
+    yields: bool = False  # to any other cause of the same symptom
+
+
+class Check(NamedTuple):
+    """It is left out unless its ``needs`` are known, or if ``judge`` gives None."""
+
+    name: str
+    needs: Source
+    judge: Callable[[Facts], Result | None]
+    figures: Callable[[Facts], Mapping[str, float | None]] = lambda _: {}
+    explains: Cause | None = None
+
+
+def examine(settings: Settings, database: Database, files: Review | None = None) -> Health:
+    """Without ``files``, the check ``configuration`` is left out."""
+    facts = gather(settings, database, files)
+    possible = [check for check in _CHECKS if check.needs in facts.known]
+    judged = [(check, result) for check in possible if (result := check.judge(facts))]
+    results = {check.name: result for check, result in judged}
+
+    causes = [
+        (check.name, check.explains)
+        for check, result in judged
+        if check.explains and check.explains.is_present(facts, result)
+    ]
+    # Of several causes of one symptom, the first has the last word.
+    for name, cause in sorted(causes, key=lambda each: each[1].yields)[::-1]:
+        cure = f"see the check '{name}' first; until that is mended, {cause.why}"
+        for symptom in results.keys() & cause.symptoms:
+            if results[symptom].level is not Level.OK:
+                results[symptom] = results[symptom]._replace(cure=cure)
+
+    figures = {name: value for check in possible for name, value in check.figures(facts).items()}
+    return Health(
+        results,
+        {name: value for name in FIGURES if (value := figures.get(name)) is not None},
+        {url: not fault and url not in facts.strays for url, fault in facts.member_faults.items()},
+    )
+
+
+def _database(facts: Facts) -> Result:
+    if facts.database_fault:
+        cure = "check that it is running, and [database] connection"
+        return Result(Level.CRITICAL, facts.database_fault, cure)
+    return driver.database(facts.denial, is_read_only=facts.is_read_only)
+
+
+def _pending(facts: Facts) -> Result | None:
+    if Source.BOTH not in facts.known:
+        # With no etcd, the marker can't show whether a worker is up.
+        return None if facts.reading_fault else driver.pending(facts.work, worker_is_up=True)
+    worker_is_up = facts.comparison.state.has_live_worker
+    leader = "" if facts.is_wrong_etcd else facts.comparison.etcd.leader
+    result = driver.pending(facts.work, worker_is_up=worker_is_up, leader=leader)
+    if worker_is_up and result.cure and facts.is_wrong_etcd:
+        return result._replace(cure="see the check 'pair'; changes are held until that is mended")
+    return result
+
+
+def _deaf_hosts(facts: Facts) -> set[str] | None:
+    if not facts.comparison.ruling.driver_writes:
+        return None
+    return deaf_hosts_among(facts.heartbeats_in_neutron, facts.heartbeats, facts.comparison.state)
+
+
+def _resets(facts: Facts) -> DatabaseState:
+    """With a wrong etcd, the difference between the two sides is no reset."""
+    return facts.comparison.state if facts.is_wrong_etcd else facts.comparison.expected_state
+
+
+_CHECKS = (
+    Check(
+        "database",
+        Source.NONE,
+        _database,
+        explains=Cause(("leader", "pending", "drift"), "the workers can't record anything"),
+    ),
+    Check("etcd", Source.NONE, lambda f: driver.members(f.member_faults, f.strays)),
+    Check("etcd access", Source.MEMBERS, lambda f: driver.etcd_access(f.open_urls)),
+    Check(
+        "watch",
+        Source.MEMBERS,
+        lambda f: etcd.check_watch(f.watch_faults),
+        explains=Cause(("leader", "drift"), "the leader hears of no change in etcd", yields=True),
+    ),
+    Check(
+        "etcd size",
+        Source.MEMBERS,
+        # Once etcd has raised an alarm, that check speaks for it.
+        lambda f: None if f.alarms else etcd.check_size(f.size),
+        lambda f: {
+            "etcd_size_bytes": f.size.used or None,
+            "etcd_quota_bytes": f.size.quota or None,
+        },
+    ),
+    Check(
+        "reading",
+        Source.MEMBERS,
+        lambda f: (
+            Result(Level.CRITICAL, f.reading_fault, "run this again") if f.reading_fault else None
+        ),
+    ),
+    Check(
+        "alarms",
+        Source.BOTH,
+        lambda f: etcd.check_alarms(f.alarms, is_being_written=f.comparison.state.has_live_worker),
+        explains=Cause(
+            ("leader", "pending", "silent felix", "drift", "settings"), "etcd takes no write"
+        ),
+    ),
+    Check(
+        "leader",
+        Source.BOTH,
+        lambda f: driver.leader(
+            f.comparison.etcd.leader, f.heartbeats, f.heartbeats_in_neutron, time.time()
+        ),
+    ),
+    Check(
+        "silent felix",
+        Source.BOTH,
+        lambda f: driver.silent_felix(f.ports_by_host, f.heartbeats),
+        lambda f: {"silent_hosts": len(f.ports_by_host.keys() - f.heartbeats)},
+    ),
+    Check(
+        "pair",
+        _PAIRED,
+        lambda f: driver.pair(f.comparison),
+        explains=Cause(("leader",), "our workers don't lead on this etcd"),
+    ),
+    Check(
+        "deaf felix",
+        _PAIRED,
+        lambda f: driver.deaf_felix(_deaf_hosts(f)),
+        lambda f: {"deaf_hosts": None if (deaf := _deaf_hosts(f)) is None else len(deaf)},
+    ),
+    Check(
+        "reset",
+        _PAIRED,
+        lambda f: driver.reset(_resets(f)),
+        lambda f: {"unrepaired_reset": _resets(f).unrepaired is not Side.NEITHER},
+        Cause(("settings",), "the settings are not repaired"),
+    ),
+    Check(
+        "pending",
+        Source.TABLES,
+        _pending,
+        lambda f: {"pending_changes": f.work.rows, "pending_oldest_seconds": f.work.oldest_age},
+    ),
+    Check(
+        "drift",
+        Source.DRIFT,
+        lambda f: driver.drift(f.wrong_keys, f.comparison.state),
+        lambda f: {"wrong_keys": f.wrong_keys.unrepaired},
+    ),
+    Check(
+        "history",
+        Source.DRIFT,
+        lambda f: driver.history(
+            f.comparison.state.history_bytes, may_compact=bool(f.settings.compaction_period)
+        ),
+    ),
+    Check(
+        "settings",
+        Source.BOTH,
+        lambda f: None if f.is_wrong_etcd else calico.check_settings(f.bad_settings),
+        explains=Cause(
+            ("silent felix", "deaf felix"),
+            "no Felix can start",
+            lambda f, _: any(each.stops_felix for each in f.bad_settings),
+        ),
+    ),
+    Check("policies", Source.BOTH, lambda f: calico.check_late_denials(f.late_denials)),
+    Check(
+        "ports",
+        Source.DATABASE,
+        lambda f: driver.vm_ports(f.failed_ports, sum(f.ports_by_host.values())),
+        lambda f: {
+            "vm_ports": sum(f.ports_by_host.values()),
+            "failed_ports": sum(each.ports for each in f.failed_ports),
+        },
+    ),
+    Check(
+        "pending",
+        Source.DATABASE,
+        lambda f: driver.no_tables(f.missing_tables) if f.missing_tables else None,
+    ),
+    Check(
+        "resync",
+        Source.TABLES,
+        lambda f: driver.last_resync(f.last_resync),
+        lambda f: {"last_resync_timestamp_seconds": f.last_resync and f.last_resync.finished_at},
+    ),
+    Check("configuration", Source.FILES, lambda f: config.check_files(f.files, f.login_fault)),
+)
