@@ -5,8 +5,8 @@ watch. Each step compares those with Keystone's answers. A project that differs 
 again at each step until its endpoints agree, since a worker may still have cached the old name.
 """
 
+import itertools
 import threading
-import time
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
 
@@ -15,10 +15,11 @@ from oslo_log import log
 from networking_calico.db.database import in_lists
 from networking_calico.etcd.watch import Event
 from networking_calico.mirror.object_type import Backends
-from networking_calico.mirror.ports import OF_PROJECT, PORTS
+from networking_calico.mirror.ports import OF_PROJECT, PORTS, scan_endpoints
 from networking_calico.model import labels, resources
+from networking_calico.model.endpoints import StoredEndpoint
 from networking_calico.model.plan import Target
-from networking_calico.model.resources import Json, Stored
+from networking_calico.model.resources import Json
 from networking_calico.pending.table import PendingTable, new_row
 from networking_calico.sources import relations
 from networking_calico.util.text import printable
@@ -50,14 +51,18 @@ class Renames:
         self.needs_scan = True
 
     def note(self, events: Iterable[Event]) -> None:
-        self._see(value for key, _, value in events if value and key.startswith(self._prefix))
+        self._see(
+            StoredEndpoint(key, resources.decode(value))
+            for key, _, value in events
+            if value and key.startswith(self._prefix)
+        )
 
     def step(self) -> None:
         """After a fault, ``_seen`` may lack some projects, so the next step scans again."""
         needs_scan, self.needs_scan = self.needs_scan, False
         try:
             if needs_scan:
-                self._read(self._backends.store.scan(self._prefix, 0, PORTS.values_per_page))
+                self._see(scan_endpoints(self._backends.store, self._prefix))
             self._compare()
         except Exception:
             self.needs_scan = True
@@ -79,7 +84,7 @@ class Renames:
             suspects = [each for each in wanted if self._seen[each] != wanted[each]]
             for each in suspects:
                 del self._seen[each]
-        self._read(self._endpoints_of(suspects))
+        self._see(self._endpoints_of(suspects))
         with self._lock:
             stale = [each for each in suspects if self._seen.get(each, set()) - wanted[each]]
 
@@ -92,7 +97,7 @@ class Renames:
         self._absent = project_ids.difference(lookup.found, lookup.waiting, stale)
         self._steps += 1
 
-    def _endpoints_of(self, project_ids: Collection[str]) -> Iterator[dict[str, Stored]]:
+    def _endpoints_of(self, project_ids: Collection[str]) -> Iterator[StoredEndpoint]:
         if not project_ids:
             return
         database, keyspace = self._backends.database, self._backends.keyspace
@@ -102,21 +107,14 @@ class Renames:
             with database.snapshot() as snapshot:
                 ports = PORTS.read_each(snapshot, set(some)).records
             keys = (key for each in ports for key in PORTS.keys_of(keyspace, each, ports[each]))
-            yield self._backends.store.get([key for key in keys if key.startswith(self._prefix)])
+            found = self._backends.store.get([key for key in keys if key.startswith(self._prefix)])
+            yield from (StoredEndpoint(key, resources.decode(found[key].value)) for key in found)
 
-    def _read(self, pages: Iterable[dict[str, Stored]]) -> None:
-        for page in pages:
-            if self._is_over():
-                return
-            self._see(stored.value for stored in page.values())
-            time.sleep(0)  # Under eventlet this lets the lease be renewed.
-
-    def _see(self, endpoints: Iterable[bytes]) -> None:
-        for value in endpoints:
-            found = resources.section(resources.decode(value), "metadata", "labels")
-            if project_id := found.get(labels.PROJECT_ID):
+    def _see(self, endpoints: Iterable[StoredEndpoint]) -> None:
+        for each in itertools.takewhile(lambda _: not self._is_over(), endpoints):
+            if project_id := each.labels.get(labels.PROJECT_ID):
                 with self._lock:
-                    self._seen[str(project_id)].add(_naming(found))
+                    self._seen[str(project_id)].add(_naming(each.labels))
 
 
 def _naming(all_labels: Json) -> _Naming:

@@ -11,7 +11,7 @@ import sqlalchemy as sa
 from networking_calico.db.database import Database, in_lists
 from networking_calico.db.tables import Now, decoded, drift, encoded, is_due
 from networking_calico.model import keys
-from networking_calico.util.text import printable
+from networking_calico.util.text import abridged, printable
 
 # A key that has needed this many repairs, each within an hour of the last, is being fought over.
 FIGHT_REPAIRS = 4
@@ -200,9 +200,7 @@ def _back_off(repairs: int) -> int:
 
 
 def name_keys(some: KeySample) -> str:
-    shown = ", ".join(printable(key[:_LONGEST_KEY]) for key in some.keys)
-    others = some.total - len(some.keys)
-    return f"{shown} and {others} more" if others else shown
+    return abridged([printable(key[:_LONGEST_KEY]) for key in some.keys], total=some.total)
 
 
 def describe_wrong_keys(problems: Problems) -> list[tuple[str, str]]:

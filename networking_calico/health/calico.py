@@ -11,12 +11,11 @@ from networking_calico.model import keys, resources
 from networking_calico.model.keys import Keyspace
 from networking_calico.model.resources import Json
 from networking_calico.policy.parsing import PolicyParser
-from networking_calico.policy.rules import DEFAULT_TIER, Policy, RuleAction
+from networking_calico.policy.rules import Policy
 from networking_calico.util.errors import Error
-from networking_calico.util.text import some_of
+from networking_calico.util.text import abridged, some_of
 
 _DEFAULT_FELIX_KEY = f"{keys.FELIX_CONFIGURATIONS}default"
-_FAULTS_SHOWN = 20
 _RESYNC = (
     "run calico-resync. The driver also repairs it within 30 s, unless every server has "
     "[calico] recovery_resync = never"
@@ -25,10 +24,6 @@ _UNLOCK = (
     "once the upgrade or migration that locked the datastore is over, run 'calicoctl datastore "
     "migrate unlock'. The driver never unlocks it"
 )
-
-
-# No group's policy can have a name that sorts later than this one's.
-_LAST_GROUP_ID = "ffffffff-ffff-ffff-ffff-ffffffffffff"
 
 
 class Fault(NamedTuple):
@@ -63,10 +58,8 @@ def read_faults(store: Store, hosts: Collection[str]) -> list[Fault]:
 def check_settings(faults: Sequence[Fault]) -> Result:
     if not faults:
         return Result(Level.OK, "the datastore is ready; Felix has taps, and reports")
-    lines = [each.summary for each in faults[:_FAULTS_SHOWN]]
-    if others := len(faults[_FAULTS_SHOWN:]):
-        lines.append(f"and {others} more")
-    return Result(Level.CRITICAL, "\n".join(lines), cure_for(faults))
+    summary = abridged([each.summary for each in faults], between="\n", before_rest="\nand ")
+    return Result(Level.CRITICAL, summary, cure_for(faults))
 
 
 def cure_for(faults: Sequence[Fault]) -> str:
@@ -93,16 +86,17 @@ def _felix_faults(name: str, spec: Json, cure: str) -> Iterator[Fault]:
 
 def read_late_denials(store: Store, keyspace: Keyspace) -> list[Policy] | None:
     """None if etcd's user may not list the policies. The groups' own values are not read."""
-    last_of_groups = keyspace.policy(_LAST_GROUP_ID).key.rpartition("/")[2]
     prefixes = (keys.GLOBAL_POLICIES, f"{keys.ALL_POLICIES}{keyspace.namespace}/")
     try:
         listed = (key for prefix in prefixes for key in store.list_keys(prefix))
-        stored = store.get([key for key in listed if key.rpartition("/")[2] > last_of_groups])
+        stored = store.get(
+            [key for key in listed if keys.sorts_after_groups(key.rpartition("/")[2])]
+        )
     except DeniedError:
         return None
     parse = PolicyParser()
     policies = (parse(key, resources.decode(each.value)) for key, each in stored.items())
-    return [each for each in policies if not each.group_id and _denies_with_no_order(each)]
+    return [each for each in policies if each.denies_too_late(*each.rules)]
 
 
 def check_late_denials(late: Collection[Policy] | Error | None) -> Result:
@@ -117,8 +111,3 @@ def check_late_denials(late: Collection[Policy] | Error | None) -> Result:
         + some_of([each.title for each in late])
     )
     return Result(Level.WARNING, summary, "give each of those policies an order")
-
-
-def _denies_with_no_order(policy: Policy) -> bool:
-    denies = any(rule.action is RuleAction.DENY for own in policy.rules.values() for rule in own)
-    return denies and policy.order is None and policy.tier == DEFAULT_TIER

@@ -1,8 +1,11 @@
 """Describe Neutron's rules in words, and tie the policies in etcd back to them."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple
 
+from networking_calico.db.database import Snapshot
+from networking_calico.mirror.groups import policy_translator
+from networking_calico.mirror.object_type import Backends
 from networking_calico.model import compare, protocols
 from networking_calico.model.policies import PolicyTranslator
 from networking_calico.model.records import Rule, SecurityGroup
@@ -10,7 +13,8 @@ from networking_calico.model.resources import Json
 from networking_calico.policy import words
 from networking_calico.policy.datastore import Datastore
 from networking_calico.policy.holders import Endpoint
-from networking_calico.policy.rules import DEFAULT_TIER, DIRECTIONS, Policy, RuleAction
+from networking_calico.policy.rules import DIRECTIONS, Policy
+from networking_calico.sources import objects
 
 
 def rule_in_words(rule: Rule, group_names: Mapping[str, str]) -> str:
@@ -70,6 +74,14 @@ class GroupRules(NamedTuple):
         return None
 
 
+def read_rules(backends: Backends, snapshot: Snapshot, group_ids: Collection[str]) -> GroupRules:
+    groups = objects.read_groups(snapshot, set(group_ids))
+    rules = (rule for group in groups.values() for rule in group.rules)
+    remotes = {rule.remote_group_id for rule in rules if rule.remote_group_id}
+    names = objects.read_group_names(snapshot, remotes.union(groups))
+    return GroupRules(groups, names, policy_translator(backends))
+
+
 class Applied(NamedTuple):
     """A policy that selects the port, or with a doubt, one that may."""
 
@@ -108,13 +120,10 @@ class Coverage(NamedTuple):
                 "and doesn't stop what they allow"
             )
 
-    def _denials_after_groups(self, direction: str) -> Iterator[Policy]:
-        is_after_a_group = False
-        for tier, policy, _ in self.policies[direction]:
-            is_after_a_group = is_after_a_group or bool(policy.group_id)
-            denies = any(rule.action is RuleAction.DENY for rule in policy.rules[direction])
-            if is_after_a_group and denies and tier == DEFAULT_TIER and not policy.group_id:
-                yield policy
+    def _denials_after_groups(self, direction: str) -> list[Policy]:
+        policies = [each.policy for each in self.policies[direction]]
+        has_groups = any(each.group_id for each in policies)
+        return [each for each in policies if has_groups and each.denies_too_late(direction)]
 
 
 def coverage_of(endpoint: Endpoint, datastore: Datastore) -> Coverage:

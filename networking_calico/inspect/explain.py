@@ -10,9 +10,8 @@ from networking_calico import mirror
 from networking_calico.etcd.errors import DeniedError
 from networking_calico.health import calico
 from networking_calico.inspect import links, stored
-from networking_calico.inspect.describe import Coverage, coverage_of
+from networking_calico.inspect.describe import Coverage, coverage_of, read_rules
 from networking_calico.inspect.links import Link, PortFacts
-from networking_calico.mirror.groups import policy_translator
 from networking_calico.mirror.object_type import Backends
 from networking_calico.model import felix, keys, resources
 from networking_calico.model.felix import ReportKey
@@ -40,7 +39,7 @@ _NOT_CHECKED = (
 class Chain(NamedTuple):
     port_id: str
     links: tuple[Link, ...]
-    coverage: Coverage | None  # None without an endpoint, or if the policies can't be read
+    facts: PortFacts
 
     @property
     def first_broken(self) -> Link | None:
@@ -60,30 +59,23 @@ class Explainer:
         self._database, self._store = backends.database, backends.store
         self._keyspace = backends.keyspace
 
-    def explain(self, port_ids: Collection[str]) -> list[Chain]:
+    def explain(self, port_ids: Collection[str], datastore: Datastore | None = None) -> list[Chain]:
+        """A ``datastore`` that has the ports' endpoints saves listing all of the cloud's."""
         if not port_ids:
             return []
-        stored_keys = find_keys_of_ports(self._backends, set(port_ids))
-        return self._chains(port_ids, stored_keys, self._datastore(stored_keys))
-
-    def explain_with(
-        self, port_ids: Collection[str], endpoint_keys: Collection[str], datastore: Datastore
-    ) -> list[Chain]:
-        """For a caller that has already found the ports' endpoints, and read the policies."""
-        own = [key for key in endpoint_keys if key.startswith(self._keyspace.endpoints.prefix)]
-        migrations = self._store.list_keys(self._keyspace.migrations.prefix)
-        return self._chains(port_ids, [*own, *migrations], datastore)
-
-    def _chains(
-        self, port_ids: Collection[str], stored_keys: Collection[str], datastore: Datastore | None
-    ) -> list[Chain]:
+        if datastore:
+            own_keys = filter(self._keyspace.owns, datastore.endpoint_keys)
+            stored_keys = {*own_keys, *self._store.list_keys(self._keyspace.migrations.prefix)}
+        else:
+            stored_keys = find_keys_of_ports(self._backends, set(port_ids))
+            datastore = self._datastore(stored_keys)
         deaf = self._deaf_hosts()
         chains = []
         for port_id in port_ids:
             own = (key for key in stored_keys if self._keyspace.parse(key).owner == port_id)
             facts = self._facts(port_id, scope_of(KEY, own), deaf, datastore)
             first = [links.unpaired(self._pair_warning)] if self._pair_warning else []
-            chains.append(Chain(port_id, (*first, *links.chain_of(facts)), facts.coverage))
+            chains.append(Chain(port_id, (*first, *links.chain_of(facts)), facts))
         return chains
 
     def _facts(
@@ -102,24 +94,19 @@ class Explainer:
             running_rivals = list(mirror.PORTS.read_each(snapshot, active).records.values())
             subnet_ids = relations.follow(snapshot, relations.SUBNETS_OF_PORT, {port_id})
             subnets = objects.read_subnets(snapshot, subnet_ids)
-            groups = objects.read_groups(
-                snapshot, {each for each, _ in port.groups} if port else ()
-            )
-            rules = [rule for group in groups.values() for rule in group.rules]
-            remotes = {rule.remote_group_id for rule in rules if rule.remote_group_id}
-            names = objects.read_group_names(snapshot, remotes.union(groups))
+            rules = read_rules(self._backends, snapshot, dict(port.groups) if port else ())
 
         scope = stored_keys.union(
             map(mirror.PORTS.target, [port_id, *sharing]),
             map(mirror.SUBNETS.target, subnets),
-            map(mirror.SECURITY_GROUPS.target, groups),
-            mirror.SECURITY_GROUPS.needs(self._backends, groups),
+            map(mirror.SECURITY_GROUPS.target, rules.groups),
+            mirror.SECURITY_GROUPS.needs(self._backends, rules.groups),
         )
         plan = preview(self._backends, scope)
         if plan.error:
             raise plan.error
 
-        host, policies = port.host if port else "", policy_translator(self._backends)
+        host = port.host if port else ""
         waited_for = scope | {Target(STATUS, port_id)}
         alive = read_heartbeats(self._store, self._keyspace, port.hosts if port else ())
         report_keys = (
@@ -135,9 +122,7 @@ class Explainer:
                 for each in map(self._keyspace.parse, plan.correct)
             ),
             subnets=subnets,
-            groups=groups,
-            group_names=names,
-            rules_left_out=set().union(*map(policies.inexpressible, groups.values())),
+            rules=rules,
             other_warnings=[str(each) for each in no_effects(self._backends, {port_id})],
             running_rivals=running_rivals,
             live_hosts=alive.keys(),
@@ -212,7 +197,7 @@ def _lines(chain: Chain) -> Iterator[str]:
 
 
 def _chain_as_json(chain: Chain) -> Json:
-    broken, coverage = chain.first_broken, chain.coverage
+    broken, coverage = chain.first_broken, chain.facts.coverage
     return {
         "id": chain.port_id,
         "ok": broken is None,

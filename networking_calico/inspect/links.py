@@ -6,12 +6,12 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from networking_calico.health import calico
-from networking_calico.inspect.describe import Coverage, rule_in_words
+from networking_calico.inspect.describe import Coverage, GroupRules, rule_in_words
 from networking_calico.model import addresses, bindings, felix
 from networking_calico.model.felix import BoundPort
 from networking_calico.model.keys import Kind
 from networking_calico.model.plan import Action, Change, Code, Outcome
-from networking_calico.model.records import Port, SecurityGroup, Subnet
+from networking_calico.model.records import Port, Subnet
 from networking_calico.pairing.verdicts import TYPHA_FIRST
 from networking_calico.pending.table import Row
 from networking_calico.policy.rules import DIRECTIONS
@@ -45,9 +45,7 @@ class PortFacts:
     plan: Outcome  # the reconciler's preview of the port, its rivals, subnets and groups
     has_correct_endpoint: bool
     subnets: Mapping[str, Subnet]
-    groups: Mapping[str, SecurityGroup]
-    group_names: Mapping[str, str]
-    rules_left_out: Collection[str]
+    rules: GroupRules  # of its groups
     other_warnings: Sequence[str]
     running_rivals: Sequence[Port]  # the other ACTIVE ports that have one of its addresses
     live_hosts: Collection[str]  # those of the port's that have a heartbeat
@@ -57,7 +55,7 @@ class PortFacts:
     reports: Mapping[felix.ReportKey, FelixReport]
     pending: Sequence[Row]
     own_policies: int | None  # the operator's; None if etcd won't say
-    coverage: Coverage | None
+    coverage: Coverage | None  # None without an endpoint, or if the policies can't be read
 
     def changes(self, *kinds: Kind, owner: str | None = None) -> list[Change]:
         own = (each for each in self.plan.changes if each.etcd_key.kind in kinds)
@@ -204,12 +202,11 @@ def _groups(facts: PortFacts, port: Port) -> Iterator[Link]:
         has_others = facts.coverage.own(*DIRECTIONS) if facts.coverage else facts.own_policies
         cure = "" if has_others else f"openstack port set --security-group GROUP {port.id}"
         yield Link("security groups", "none, so no group allows any traffic", cure=cure)
-    for group in facts.groups.values():
-        name = f"security group {facts.group_names.get(group.id) or group.id}"
-        warnings = facts.warnings(group.id)
+    for group in facts.rules.groups.values():
+        name = f"security group {facts.rules.names.get(group.id) or group.id}"
+        warnings, left_out = facts.warnings(group.id), facts.rules.translate.inexpressible(group)
         details = tuple(
-            rule_in_words(rule, facts.group_names)
-            + (" (LEFT OUT)" if rule.id in facts.rules_left_out else "")
+            rule_in_words(rule, facts.rules.names) + (" (LEFT OUT)" if rule.id in left_out else "")
             for rule in group.rules
         )
         owners = {group.id, *(rule.remote_address_group_id for rule in group.rules)}
@@ -288,7 +285,7 @@ def _coverage(facts: PortFacts, coverage: Coverage) -> Iterator[Link]:
     yield Link("labels", f"{len(labels)} in etcd", labels)
     for direction, policies in coverage.policies.items():
         summary = f"{len(policies)}, in this order" if policies else "none"
-        lines = tuple(coverage.lines(direction, facts.group_names))
+        lines = tuple(coverage.lines(direction, facts.rules.names))
         yield Link(f"{direction} policies", summary, lines)
 
 

@@ -9,12 +9,11 @@ import sqlalchemy as sa
 from networking_calico.config.settings import Settings
 from networking_calico.db.database import Database, Query, Snapshot
 from networking_calico.etcd.store import Store
-from networking_calico.inspect import stored
-from networking_calico.model import keys, labels, ownership, resources
+from networking_calico.mirror.ports import scan_endpoints
+from networking_calico.model import labels, ownership
 from networking_calico.model.keys import Keyspace
 from networking_calico.model.ownership import Grants, Range
 from networking_calico.model.resources import Json
-from networking_calico.policy.holders import strings
 from networking_calico.policy.selectors import Selector
 from networking_calico.reconciler.reconciler import again_if_etcd_moved_on
 from networking_calico.sources import ranges
@@ -118,19 +117,14 @@ class Picked(NamedTuple):
 @again_if_etcd_moved_on
 def select(selector: Selector, store: Store, keyspace: Keyspace) -> list[Picked]:
     """In the order of their keys, which is by host. A port that migrates is there twice."""
-    found, prefix = [], keyspace.endpoints.prefix
-    for key, value in stored.scan_endpoints(store, store.revision(), prefix):
-        document = resources.decode(value)
-        own = resources.section(document, "metadata", "labels")
+    found = []
+    for each in scan_endpoints(store, keyspace.endpoints.prefix, store.revision()):
         # Felix ignores an endpoint whose value or name it can't read.
-        is_readable = document and all(isinstance(each, str) for each in own.values())
-        if not (is_readable and selector.matches(own)):
-            continue
-        if name := keys.parse_endpoint_name(key.removeprefix(prefix)):
-            host, server_id, port_id = name
-            nets = strings(resources.section(document, "spec").get("ipNetworks"))
-            addresses = [net.removesuffix("/128" if ":" in net else "/32") for net in nets]
-            project = own.get(labels.PROJECT_ID), own.get(labels.PROJECT_NAME)
+        is_picked = each.document and each.has_readable_labels and selector.matches(each.labels)
+        if is_picked and (ids := each.ids):
+            host, server_id, port_id = ids
+            addresses = [net.removesuffix("/128" if ":" in net else "/32") for net in each.nets]
+            project = each.labels.get(labels.PROJECT_ID), each.labels.get(labels.PROJECT_NAME)
             found.append(Picked(port_id, server_id, host, *project, addresses))
     return found
 

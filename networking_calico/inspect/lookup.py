@@ -7,7 +7,9 @@ from typing import NamedTuple
 
 from networking_calico.db.database import Database, Snapshot
 from networking_calico.etcd.store import Store
-from networking_calico.model import addresses, bindings, keys, resources
+from networking_calico.mirror.ports import scan_endpoints
+from networking_calico.model import addresses, bindings, keys
+from networking_calico.model.endpoints import StoredEndpoint
 from networking_calico.model.keys import Keyspace
 from networking_calico.model.ownership import Range
 from networking_calico.model.records import Port
@@ -68,16 +70,14 @@ def _by_key(store: Store, keyspace: Keyspace, identifier: str) -> set[str]:
 
 
 def _by_value(store: Store, keyspace: Keyspace, address: str | None, mac: str | None) -> set[str]:
+    def has_it(endpoint: StoredEndpoint) -> bool:
+        nats = endpoint.floating_ips
+        own = (*(net.partition("/")[0] for net in endpoint.nets), *nats, *nats.values())
+        return address in own if address else endpoint.spec.get("mac") == mac
+
     needle = f'"{address or mac}'.encode()
-    found = set()
-    for page in store.scan(keyspace.endpoints.prefix, revision=0):
-        for key, stored in page.items():
-            if needle in stored.value:
-                spec = resources.section(resources.decode(stored.value), "spec")
-                own = str([spec.get(field) for field in ("ipNetworks", "ipNATs", "mac")])
-                if re.search(f"'{re.escape(address or mac or '')}['/]", own):
-                    found.add(keyspace.parse(key).owner)
-    return found
+    found = scan_endpoints(store, keyspace.endpoints.prefix, 0, lambda _, value: needle in value)
+    return {each.port_id for each in found if has_it(each)}
 
 
 class NoSingleEndError(Error):

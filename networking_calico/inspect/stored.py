@@ -4,20 +4,16 @@ import re
 from collections.abc import Collection, Iterable, Iterator
 
 from networking_calico.etcd.store import Store
+from networking_calico.mirror.ports import scan_endpoints
 from networking_calico.model import keys, labels, resources
+from networking_calico.model.endpoints import StoredEndpoint
 from networking_calico.model.resources import Json
 
 Documents = dict[str, Json | None]
 
 # A policy or a set may take a megabyte.
 _LARGE_VALUES_PER_PAGE = 250
-_ENDPOINTS_PER_PAGE = 2000
 _ONLY_SINGLE_ADDRESSES = re.compile(rb'"ipNetworks": ?\[(?:"(?:[\d.]+/32|[\da-f:]+/128)",? ?)*\]')
-
-
-def scan_endpoints(store: Store, revision: int, prefix: str) -> Iterator[tuple[str, bytes]]:
-    for page in store.scan(prefix, revision, _ENDPOINTS_PER_PAGE):
-        yield from ((key, stored.value) for key, stored in page.items())
 
 
 def find_endpoints(
@@ -32,24 +28,20 @@ def find_endpoints(
     as_nets = [f'"{address}/'.encode() for address in addresses]
     as_floating = [f'"{address}"'.encode() for address in addresses]
 
-    def may_have_an_address(value: bytes) -> bool:
-        if not (nets := _ONLY_SINGLE_ADDRESSES.search(value)):
+    def is_of_interest(key: str, value: bytes) -> bool:
+        if key.endswith(tails) or not (nets := _ONLY_SINGLE_ADDRESSES.search(value)):
             return True
         return any(map(nets[0].__contains__, as_nets)) or (
             b'"ipNATs"' in value and any(map(value.__contains__, as_floating))
         )
 
-    return {
-        key: resources.decode(value)
-        for key, value in scan_endpoints(store, revision, keys.ALL_ENDPOINTS)
-        if key.endswith(tails) or may_have_an_address(value)
-    }
+    return dict(scan_endpoints(store, keys.ALL_ENDPOINTS, revision, is_of_interest))
 
 
 def read_policies(store: Store, revision: int, namespace: str, endpoints: Documents) -> Documents:
     """What decides which policies select these endpoints, and in what order."""
-    own_labels = [resources.section(each, "metadata", "labels") for each in endpoints.values()]
-    namespaces = {key.removeprefix(keys.ALL_ENDPOINTS).partition("/")[0] for key in endpoints}
+    stored = [StoredEndpoint(*each) for each in endpoints.items()]
+    own_labels, namespaces = [each.labels for each in stored], {each.namespace for each in stored}
     prefixes = [f"{keys.ALL_POLICIES}{each}/" for each in {namespace, *namespaces}]
     policies = {
         key: document

@@ -1,14 +1,13 @@
 """``calico-neutron trace``: follow one new connection, and find what would admit it."""
 
 import shlex
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from networking_calico.inspect import lookup, stored
-from networking_calico.inspect.describe import GroupRules
+from networking_calico.inspect.describe import GroupRules, read_rules
 from networking_calico.inspect.explain import Chain, Explainer
 from networking_calico.inspect.lookup import End, Match, NoSingleEndError
-from networking_calico.mirror.groups import policy_translator
 from networking_calico.mirror.object_type import Backends
 from networking_calico.model import addresses
 from networking_calico.model.keys import Keyspace
@@ -77,8 +76,13 @@ class Tracer:
         }
         known = {each for match in matches for each in match.ports}
         port_ids = {*source.port_ids, *destination.port_ids} - (elsewhere - known)
-        ports, rules = self._read_neutron(port_ids, walks)
-        chains = self._explainer.explain_with(sorted(port_ids), endpoints, datastore)
+        chains = self._explainer.explain(sorted(port_ids), datastore)
+        ports = {chain.port_id: chain.facts.port for chain in chains}
+        # etcd may apply the policies of groups that the ports have left.
+        group_ids = {step.policy.group_id for each in walks for step in each.steps if step.policy}
+        group_ids.update(*(chain.facts.rules.groups for chain in chains))
+        with self._database.snapshot() as snapshot:
+            rules = read_rules(self._backends, snapshot, group_ids - {""})
 
         def leg(walk: Walk) -> Leg:
             if walk.verdict is not PacketVerdict.DROPPED:
@@ -149,20 +153,6 @@ class Tracer:
             | stored.read_policies(self._store, revision, self._keyspace.namespace, endpoints)
             | stored.read_sets_and_hosts(self._store, revision, hosts)
         )
-
-    def _read_neutron(
-        self, port_ids: Collection[str], walks: Sequence[Walk]
-    ) -> tuple[dict[str, Port], GroupRules]:
-        group_ids = {step.policy.group_id for walk in walks for step in walk.steps if step.policy}
-        with self._database.snapshot() as snapshot:
-            ports = objects.read_ports(snapshot, port_ids)
-            group_ids.update(each for port in ports.values() for each, _ in port.groups)
-            groups = objects.read_groups(snapshot, group_ids - {""})
-            remotes = {
-                rule.remote_group_id or "" for each in groups.values() for rule in each.rules
-            }
-            names = objects.read_group_names(snapshot, remotes.union(groups) - {""})
-        return ports, GroupRules(groups, names, policy_translator(self._backends))
 
 
 def _journey(datastore: Datastore, packet: Packet, source: End, destination: End) -> Journey:

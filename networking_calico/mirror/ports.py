@@ -2,12 +2,19 @@
 
 import dataclasses
 import functools
-from collections.abc import Collection, Iterable
+import time
+from collections.abc import Callable, Collection, Iterable, Iterator
 
+from networking_calico.etcd.store import Store
 from networking_calico.mirror.groups import GROUP
 from networking_calico.mirror.object_type import Backends, ForScan, ObjectType, Records, following
-from networking_calico.model import bindings, labels
-from networking_calico.model.endpoints import ALLOW_ALL_PROFILE, Carryover, EndpointTranslator
+from networking_calico.model import bindings, labels, resources
+from networking_calico.model.endpoints import (
+    ALLOW_ALL_PROFILE,
+    Carryover,
+    EndpointTranslator,
+    StoredEndpoint,
+)
 from networking_calico.model.keys import Keyspace, Kind
 from networking_calico.model.plan import (
     Code,
@@ -42,6 +49,20 @@ RIVALS_OF_ROUTER = "rivals of router"
 NO_KEYSTONE = "Keystone did not answer, so project labels may be missing"
 
 _KEYSTONE_FIELDS = {f"metadata.labels.{label}" for label in labels.FROM_KEYSTONE}
+
+
+def scan_endpoints(
+    store: Store,
+    prefix: str,
+    revision: int = 0,
+    is_of_interest: Callable[[str, bytes], bool] = lambda _key, _value: True,
+) -> Iterator[StoredEndpoint]:
+    """The endpoints under a prefix. Decoding is slow, so ``is_of_interest`` may rule most out."""
+    for page in store.scan(prefix, revision, PORTS.values_per_page):
+        for key, (value, _) in page.items():
+            if is_of_interest(key, value):
+                yield StoredEndpoint(key, resources.decode(value))
+        time.sleep(0)  # Under eventlet this lets the process's other threads run.
 
 
 def _keys_of(keyspace: Keyspace, _port_id: str, port: Port | None) -> Collection[str]:

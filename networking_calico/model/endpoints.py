@@ -3,9 +3,10 @@
 import re
 from collections import defaultdict
 from collections.abc import Collection, Mapping
+from typing import NamedTuple
 
 from networking_calico.model import addresses, bindings, keys, labels, qos, resources
-from networking_calico.model.keys import Keyspace, Kind
+from networking_calico.model.keys import ALL_ENDPOINTS, Keyspace, Kind, parse_endpoint_name
 from networking_calico.model.records import Port, Project, QosLimit
 from networking_calico.model.resources import Json, Resource, Stored
 
@@ -226,6 +227,62 @@ def _fqdn(port: Port, domain: str, problems: list[str]) -> str:
     return f"{host}.{domain}" if domain else host
 
 
+class StoredEndpoint(NamedTuple):
+    """A WorkloadEndpoint as etcd holds it. Anyone may have written it, so any part may be junk."""
+
+    key: str
+    document: Json | None
+
+    @property
+    def namespace(self) -> str:
+        return self.key.removeprefix(ALL_ENDPOINTS).partition("/")[0]
+
+    @property
+    def name(self) -> str:
+        return self.key.removeprefix(ALL_ENDPOINTS).partition("/")[2]
+
+    @property
+    def ids(self) -> tuple[str, str, str] | None:
+        """The host, server and port that its name gives. None for another orchestrator's."""
+        return parse_endpoint_name(self.name)
+
+    @property
+    def port_id(self) -> str:
+        return ids[2] if (ids := self.ids) else ""
+
+    @property
+    def spec(self) -> Json:
+        return resources.section(self.document, "spec")
+
+    @property
+    def labels(self) -> Json:
+        return resources.section(self.document, "metadata", "labels")
+
+    @property
+    def annotations(self) -> Json:
+        return resources.section(self.document, "metadata", "annotations")
+
+    @property
+    def has_readable_labels(self) -> bool:
+        """If not, Felix ignores the endpoint."""
+        return all(isinstance(each, str) for each in self.labels.values())
+
+    @property
+    def nets(self) -> list[str]:
+        """Its fixed IPs and its address pairs, as prefixes."""
+        return resources.strings(self.spec.get("ipNetworks"))
+
+    @property
+    def floating_ips(self) -> dict[str, str]:
+        """The fixed IP of each."""
+        nats, found = self.spec.get("ipNATs"), {}
+        for nat in map(resources.section, nats if isinstance(nats, list) else ()):
+            external = addresses.single(str(nat.get("externalIP")))
+            if external and (internal := addresses.single(str(nat.get("internalIP")))):
+                found[external] = internal
+        return found
+
+
 class Carryover:
     """Fills an endpoint's gaps from its stored value, or else from its port's other endpoint."""
 
@@ -257,24 +314,22 @@ class Carryover:
         if resource.etcd_key.kind is not Kind.ENDPOINT:
             return resource
         keys = sorted(self._keys_by_port[port.id], key=lambda key: key != resource.etcd_key.key)
-        known = [resources.decode(self._stored[key].value) for key in keys]
+        known = [StoredEndpoint(key, resources.decode(self._stored[key].value)) for key in keys]
 
         if port.project_id in self._unanswered_projects:
             self.ports_without_keystone.add(port.id)
-            kept = _first_having(known, "labels", labels.FROM_KEYSTONE)
+            kept = _first_having([each.labels for each in known], labels.FROM_KEYSTONE)
             valid = {label: value for label, value in kept.items() if labels.clean(value) == value}
             resource = resource._replace(labels={**resource.labels, **valid})
-        if self._keep_fqdns and (kept := _first_having(known, "annotations", [FQDN_ANNOTATION])):
+        annotations = [each.annotations for each in known]
+        if self._keep_fqdns and (kept := _first_having(annotations, [FQDN_ANNOTATION])):
             self.ports_with_kept_fqdn.add(port.id)
             resource = resource._replace(annotations={**resource.annotations, **kept})
         return resource
 
 
-def _first_having(
-    documents: list[Json | None], part: str, names: Collection[str]
-) -> dict[str, str]:
-    for document in documents:
-        stored = resources.section(document, "metadata", part)
+def _first_having(maps: list[Json], names: Collection[str]) -> dict[str, str]:
+    for stored in maps:
         if found := {name: stored[name] for name in names if isinstance(stored.get(name), str)}:
             return found
     return {}

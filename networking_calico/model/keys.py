@@ -198,6 +198,11 @@ NODES = f"{_V3}/nodes/"
 FELIX_CONFIGURATIONS = f"{_V3}/felixconfigurations/"
 
 
+def sorts_after_groups(name: str) -> bool:
+    """Whether a policy with this name and no order comes after every security group's."""
+    return name > f"{_POLICY_NAME_PREFIX}ffffffff-ffff-ffff-ffff-ffffffffffff"
+
+
 def group_of_policy(name: str) -> str:
     """The ID of the security group that a NetworkPolicy of this name mirrors, or ``""``."""
     return name.removeprefix(_POLICY_NAME_PREFIX) if name.startswith(_POLICY_NAME_PREFIX) else ""

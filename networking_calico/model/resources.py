@@ -88,6 +88,11 @@ def section(document: Json | None, *path: str) -> Json:
     return found if isinstance(found, dict) else {}
 
 
+def strings(value: Any) -> list[str]:
+    """The members of a JSON list, as text. Any other value has none."""
+    return list(map(str, value)) if isinstance(value, list) else []
+
+
 def is_timestamp(value: object) -> bool:
     """Whether Felix can parse the value as a time."""
     if not (isinstance(value, str) and (match := _TIMESTAMP.fullmatch(value))):

@@ -9,17 +9,10 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from networking_calico.model import addresses, keys, protocols
-from networking_calico.model.resources import Json, section
+from networking_calico.model.endpoints import StoredEndpoint
+from networking_calico.model.resources import Json, section, strings
 from networking_calico.policy import holders, parsing
-from networking_calico.policy.holders import (
-    Endpoint,
-    Holder,
-    Truth,
-    Unsure,
-    all_of,
-    reason_of,
-    strings,
-)
+from networking_calico.policy.holders import Endpoint, Holder, Truth, Unsure, all_of, reason_of
 from networking_calico.policy.rules import NO_PORT, Packet, Peers, Policy, PolicyRule, Tier
 
 # By key. None stands for a value that is no JSON object.
@@ -55,8 +48,9 @@ class Datastore:
             }
             for key, each in under(keys.PROFILES)
         }
-        endpoints = (holders.endpoint_of(*each, profiles) for each in under(keys.ALL_ENDPOINTS))
-        self.endpoints = tuple(filter(None, endpoints))
+        stored = [StoredEndpoint(*each) for each in under(keys.ALL_ENDPOINTS)]
+        self.endpoint_keys = [each.key for each in stored]  # also those that Felix can't read
+        self.endpoints = tuple(filter(None, (holders.endpoint_of(e, profiles) for e in stored)))
         self._sets = [
             holders.network_set_of(*each, profiles)
             for each in under(keys.GLOBAL_NETWORK_SETS, keys.ALL_NETWORK_SETS)

@@ -3,10 +3,11 @@
 import dataclasses
 import ipaddress
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from networking_calico.model import addresses, keys
-from networking_calico.model.resources import Json, section
+from networking_calico.model.endpoints import StoredEndpoint
+from networking_calico.model.resources import Json, section, strings
 from networking_calico.policy.selectors import NAMESPACE_LABEL, Labels
 
 Address = ipaddress.IPv4Address | ipaddress.IPv6Address
@@ -77,28 +78,26 @@ class Endpoint(Holder):
     own_addresses: tuple[str, ...]  # the fixed IPs, without the address pairs
 
 
-def endpoint_of(key: str, document: Json | None, profiles: Mapping[str, Labels]) -> Endpoint | None:
+def endpoint_of(stored: StoredEndpoint, profiles: Mapping[str, Labels]) -> Endpoint | None:
     """None for one that Felix can't read. ``profiles`` has the labels that each profile gives."""
-    namespace, _, name = key.removeprefix(keys.ALL_ENDPOINTS).partition("/")
-    spec, labels = section(document, "spec"), section(document, "metadata", "labels")
-    nets = [addresses.parse_prefix(each) for each in strings(spec.get("ipNetworks"))]
-    if not (spec and all(nets) and all(isinstance(each, str) for each in labels.values())):
+    spec, nets = stored.spec, list(map(addresses.parse_prefix, stored.nets))
+    if not (spec and all(nets) and stored.has_readable_labels):
         return None
     pairs = set(map(addresses.parse_prefix, strings(spec.get("allowedIps"))))
     own_profiles = tuple(strings(spec.get("profiles")))
     # Felix goes by the name. Other orchestrators' endpoints have names of other forms.
-    host, _, port_id = keys.parse_endpoint_name(name) or (str(spec.get("node")), "", name)
+    host, _, port_id = stored.ids or (str(spec.get("node")), "", stored.name)
     return Endpoint(
         name=f"the endpoint of port {port_id}",
-        labels=labels,
+        labels=stored.labels,
         nets=tuple(filter(None, nets)),
         inherited={k: v for each in own_profiles for k, v in profiles.get(each, {}).items()},
         is_valid=True,
-        namespace=namespace,
+        namespace=stored.namespace,
         host=host,
         port_id=port_id,
         profiles=own_profiles,
-        floating_ips=_floating_ips(spec.get("ipNATs")),
+        floating_ips=stored.floating_ips,
         own_addresses=tuple(str(net.network_address) for net in nets if net and net not in pairs),
     )
 
@@ -118,19 +117,3 @@ def network_set_of(key: str, document: Json | None, profiles: Mapping[str, Label
         inherited = profiles.get(f"kns.{namespace}", {})
     is_valid = is_readable or Unsure(f"{name} has a bad net or label, so Felix may ignore it")
     return Holder(name, labels, tuple(filter(None, nets)), inherited, is_valid)
-
-
-def strings(value: Any) -> list[str]:
-    """The members of a JSON list, as text. Any other value has none."""
-    return list(map(str, value)) if isinstance(value, list) else []
-
-
-def _floating_ips(nats: Any) -> dict[str, str]:
-    found = {}
-    for nat in nats if isinstance(nats, list) else ():
-        external, internal = (
-            addresses.single(str(section(nat).get(field))) for field in ("externalIP", "internalIP")
-        )
-        if external and internal:
-            found[external] = internal
-    return found

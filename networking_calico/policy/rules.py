@@ -177,6 +177,13 @@ class Policy:
     def title(self) -> str:
         return f"{self.kind} {self.namespace}{'/' if self.namespace else ''}{self.name}"
 
+    def denies_too_late(self, *directions: str) -> bool:
+        """Whether it has a Deny that comes after the security groups, so can't overrule them."""
+        is_late = self.tier == DEFAULT_TIER and self.order is None
+        rules = (rule for each in directions for rule in self.rules.get(each, ()))
+        denies = any(rule.action is RuleAction.DENY for rule in rules)
+        return denies and is_late and not self.group_id and keys.sorts_after_groups(self.name)
+
     def selects(self, endpoint: Endpoint) -> Truth:
         if self.namespace not in ("", endpoint.labels.get(NAMESPACE_LABEL)):
             return False

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from networking_calico.model import protocols
-from networking_calico.model.resources import Json, section
-from networking_calico.policy.holders import strings
+from networking_calico.model.resources import Json, section, strings
 from networking_calico.policy.rules import PINGS, WITH_PORTS, Packet, PolicyRule, RuleAction
+from networking_calico.util.text import abridged
 
 _VERBS = {
     RuleAction.ALLOW: "allows",
@@ -85,5 +85,4 @@ def _peers(side: Json) -> Iterator[str]:
 
 
 def _some(members: list[str]) -> str:
-    shown, others = members[:_MEMBERS_SHOWN], len(members) - _MEMBERS_SHOWN
-    return " or ".join([*shown, f"{others} more"] if others > 0 else shown)
+    return abridged(members, _MEMBERS_SHOWN, between=" or ", before_rest=" or ")

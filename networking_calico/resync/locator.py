@@ -8,11 +8,11 @@ from typing import NamedTuple
 from networking_calico.db.database import Snapshot
 from networking_calico.mirror.groups import ADDRESS_GROUPS, SECURITY_GROUPS
 from networking_calico.mirror.object_type import Backends, ObjectType
-from networking_calico.mirror.ports import PORTS
+from networking_calico.mirror.ports import PORTS, scan_endpoints
 from networking_calico.mirror.subnets import SUBNETS
 from networking_calico.model import addresses, labels, resources
-from networking_calico.model.endpoints import NETWORK_ANNOTATION
-from networking_calico.model.keys import Area, parse_endpoint_name
+from networking_calico.model.endpoints import NETWORK_ANNOTATION, StoredEndpoint
+from networking_calico.model.keys import parse_endpoint_name
 from networking_calico.model.plan import Code, Notice
 from networking_calico.model.records import Subnet
 from networking_calico.model.resources import Json
@@ -176,10 +176,15 @@ class Locator:
         if not (chosen.networks or chosen.subnets):
             return {}
         networks, subnets = set(chosen.networks), set(chosen.subnets)
+        stored = (
+            (self._keyspace.parse(key).owner, resources.decode(each.value) or {})
+            for page in self._store.scan(self._keyspace.subnets.prefix, revision=0)
+            for key, each in page.items()
+        )
         return {
             owner: value
-            for owner, value in self._values(self._keyspace.subnets)
-            if owner in subnets or str(value.get("network_id")) in networks
+            for owner, value in stored
+            if owner and (owner in subnets or str(value.get("network_id")) in networks)
         }
 
     def _stored_ports(
@@ -193,20 +198,12 @@ class Locator:
         for network_id, cidr in ranges:
             if prefix := addresses.parse_prefix(str(cidr)):
                 prefixes.setdefault(str(network_id), []).append(prefix)
-        for port_id, value in self._values(self._keyspace.endpoints):
-            network = str(
-                resources.section(value, "metadata", "annotations").get(NETWORK_ANNOTATION)
-            )
-            project = str(resources.section(value, "metadata", "labels").get(labels.PROJECT_ID))
-            is_in_range = network in prefixes and _within(value, prefixes[network])
-            if network in networks or project in projects or is_in_range:
-                yield port_id, network, project
-
-    def _values(self, area: Area) -> Iterator[tuple[str, Json]]:
-        for page in self._store.scan(area.prefix, revision=0):
-            for key, stored in page.items():
-                if owner := self._keyspace.parse(key).owner:
-                    yield owner, resources.decode(stored.value) or {}
+        for each in scan_endpoints(self._store, self._keyspace.endpoints.prefix):
+            network = str(each.annotations.get(NETWORK_ANNOTATION))
+            project = str(each.labels.get(labels.PROJECT_ID))
+            is_in_range = network in prefixes and _within(each, prefixes[network])
+            if (network in networks or project in projects or is_in_range) and each.port_id:
+                yield each.port_id, network, project
 
 
 def _id_of_name(object_type: str, name: str, named: dict[str, list[str]]) -> str:
@@ -239,11 +236,8 @@ def _with_members(
     return ids, known
 
 
-def _within(endpoint: Json, prefixes: list[addresses.Network]) -> bool:
-    stored = resources.section(endpoint, "spec").get("ipNetworks")
-    if not isinstance(stored, list):
-        return False
-    own = (addresses.parse_prefix(str(text)) for text in stored)
+def _within(endpoint: StoredEndpoint, prefixes: list[addresses.Network]) -> bool:
+    own = map(addresses.parse_prefix, endpoint.nets)
     return any(each and each.network_address in prefix for each in own for prefix in prefixes)
 
 

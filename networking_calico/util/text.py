@@ -2,7 +2,7 @@
 
 import uuid
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 
 _NAMES_SHOWN = 20
 
@@ -16,8 +16,20 @@ def as_uuid(text: str) -> str | None:
 
 
 def some_of(names: Collection[str]) -> str:
-    shown = ", ".join(sorted(names)[:_NAMES_SHOWN])
-    return shown if len(names) <= _NAMES_SHOWN else f"{shown} and {len(names) - _NAMES_SHOWN} more"
+    return abridged(sorted(names))
+
+
+def abridged(
+    items: Sequence[str],
+    shown: int = _NAMES_SHOWN,
+    *,
+    total: int = 0,
+    between: str = ", ",
+    before_rest: str = " and ",
+) -> str:
+    """Such as "a, b and 3 more". Give the ``total`` if ``items`` are only the first few."""
+    first, rest = between.join(items[:shown]), (total or len(items)) - len(items[:shown])
+    return f"{first}{before_rest}{rest} more" if rest else first
 
 
 def named_alike(hosts: Iterable[str], known: Iterable[str]) -> dict[str, list[str]]:

@@ -22,6 +22,7 @@ from networking_calico.plugins.ml2 import admission, corrections, ipam, status_w
 from networking_calico.plugins.ml2.recorder import Recorder
 from networking_calico.sources import statuses
 from networking_calico.util.errors import Error
+from networking_calico.util.text import named_alike
 from networking_calico.util.threads import Throttle
 from networking_calico.wiring import PendingWork, Wiring
 
@@ -115,16 +116,12 @@ class CalicoMechanismDriver(mech_agent.SimpleAgentMechanismDriverBase):
                 known = statuses.read_heartbeats(snapshot)
         except Error:
             return None  # This is only a hint, and Neutron logs the failed binding itself.
-        if not (near := sorted(each for each in known if _short_name(each) == _short_name(host))):
+        if not (near := named_alike([host], known)[host]):
             return None
         return (
             f"no Felix reports as {host!r}, but one does as {' and '.join(map(repr, near))}. "
             "Nova's host and Felix's FelixHostname must be exactly the same"
         )
-
-
-def _short_name(host: str) -> str:
-    return host.partition(".")[0].lower()
 
 
 class QosDriver(base.DriverBase):
