@@ -36,6 +36,11 @@ class _AddConfigSource(argparse.Action):
         namespace.config_sources = [*namespace.config_sources, (flag, path)]
 
 
+def keep_eventlet_out() -> None:
+    """Block the import of eventlet. Older oslo libraries load it if they can, which is slow."""
+    sys.modules.setdefault("eventlet", None)  # type: ignore[arg-type]
+
+
 def path(text: str) -> str:
     if not text:
         raise argparse.ArgumentTypeError("the path is empty")

@@ -7,7 +7,7 @@ import traceback
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, NoReturn
 
-from networking_calico.commands import console, keep_eventlet_out
+from networking_calico.commands import console
 from networking_calico.model import protocols
 from networking_calico.util.errors import Error, InputError, StoppedError
 
@@ -82,7 +82,7 @@ class Subcommand(NamedTuple):
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command, and return its exit code."""
     parsed = _parser().parse_args(argv)
-    keep_eventlet_out()
+    console.keep_eventlet_out()
     try:
         # Imported late so that --help is quick.
         from networking_calico.commands.neutron_run import run

@@ -8,7 +8,7 @@ import argparse
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from networking_calico.commands import console, keep_eventlet_out
+from networking_calico.commands import console
 from networking_calico.commands.console import stop_on_signals
 from networking_calico.resync.selection import Selection
 from networking_calico.util.errors import Error, InputError, StoppedError
@@ -154,7 +154,7 @@ def _parser() -> argparse.ArgumentParser:
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command, and return its exit code."""
     parsed = parse(argv)
-    keep_eventlet_out()
+    console.keep_eventlet_out()
     try:
         with stop_on_signals() as stop:
             # Imported late so that --help is quick, and Ctrl-C during start-up is handled.

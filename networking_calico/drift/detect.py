@@ -17,11 +17,10 @@ from oslo_log import log
 from networking_calico import mirror
 from networking_calico.drift.project_names import Renames
 from networking_calico.drift.table import DriftTable, KeyState, describe_wrong_keys
-from networking_calico.etcd import watch
 from networking_calico.etcd.compaction import Compactor, History
 from networking_calico.etcd.election import Term
 from networking_calico.etcd.errors import RevisionGoneError
-from networking_calico.etcd.store import Store
+from networking_calico.etcd.store import Event, Store, watch
 from networking_calico.mirror.object_type import Backends
 from networking_calico.model import keys
 from networking_calico.model.keys import EtcdKey, Keyspace
@@ -75,7 +74,7 @@ class Feed:
         store: Store,
         keyspace: Keyspace,
         revision: int,
-        listeners: Collection[Callable[[list[watch.Event]], None]],
+        listeners: Collection[Callable[[list[Event]], None]],
     ) -> None:
         self._store = store
         self._keyspace = keyspace
@@ -89,7 +88,7 @@ class Feed:
     def follow(self, is_over: Callable[[], bool]) -> None:
         """Watch until the connection ends. After an error, this can simply be called again."""
         try:
-            for events in watch.events(self._store.client, _PREFIX, self._revision):
+            for events in watch(self._store.client, _PREFIX, self._revision):
                 if is_over():
                     return
                 for listener in self._listeners:
@@ -123,7 +122,7 @@ class Feed:
             oldest = next(itertools.chain(self._taken.values(), self._waiting.values()), None)
             return oldest.revision - 1 if oldest else self._revision
 
-    def _add(self, events: list[watch.Event]) -> None:
+    def _add(self, events: list[Event]) -> None:
         due_at = time.monotonic() + SETTLE_SECONDS
         with self._lock:
             for key, revision, _ in events:

@@ -13,7 +13,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from oslo_log import log
 
 from networking_calico.db.database import in_lists
-from networking_calico.etcd.watch import Event
+from networking_calico.etcd.store import Event
 from networking_calico.mirror.object_type import Backends
 from networking_calico.mirror.ports import OF_PROJECT, PORTS, scan_endpoints
 from networking_calico.model import labels, resources

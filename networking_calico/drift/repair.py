@@ -89,7 +89,7 @@ class Repairer:
             return False
         # The watch sees only new orphans. The guard may have found a whole cloud of older ones.
         last = guard.read_last_resync(self._backends.database, self._keyspace)
-        if last and last.error.startswith(guard.REFUSING_TO_DELETE):
+        if last and last.refused_to_delete:
             return True
         store, areas = self._backends.store, self._keyspace.own_areas(mirror.KINDS)
         owned = sum(store.count(area.prefix, 0) for area in areas)

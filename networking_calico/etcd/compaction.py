@@ -16,8 +16,7 @@ from oslo_log import log
 from networking_calico.etcd import wire
 from networking_calico.etcd.election import grant_lease, granted_seconds
 from networking_calico.etcd.errors import DeniedError, RevisionGoneError
-from networking_calico.etcd.store import Store, Write
-from networking_calico.etcd.watch import Event
+from networking_calico.etcd.store import Event, Store, Write
 from networking_calico.util.threads import Throttle
 
 _BYTES_PER_SPAN = 1_000_000

@@ -8,8 +8,8 @@ from typing import NamedTuple, TypeVar
 
 from oslo_log import log
 
-from networking_calico.etcd import watch
 from networking_calico.etcd.errors import RevisionGoneError
+from networking_calico.etcd.store import Event, watch
 from networking_calico.felix.ports import NeutronApi, PortStatuses
 from networking_calico.felix.work_queue import WorkQueue
 from networking_calico.mirror.object_type import Backends
@@ -72,9 +72,7 @@ class Follower:
         if not self._revision or self._has_been_reset():
             self._absorb_snapshot()
         try:
-            for events in watch.events(
-                self._store.client, self._keyspace.felix_prefix, self._revision
-            ):
+            for events in watch(self._store.client, self._keyspace.felix_prefix, self._revision):
                 # Ignore deletions after a reset: etcd lost those keys, and Felix withdrew none.
                 has_deletions = any(each.value is None for each in events)
                 if self._is_over() or (has_deletions and self._has_been_reset()):
@@ -140,7 +138,7 @@ class Follower:
             self._agents.add(host, _Heard(heartbeats[host]), live=False)
         return len(needed)
 
-    def _dispatch(self, event: watch.Event) -> None:
+    def _dispatch(self, event: Event) -> None:
         text, revision, value = event
         if (key := self._parse_key(text)) is None:
             return

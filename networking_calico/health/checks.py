@@ -1,6 +1,5 @@
 """The table of ``status``'s checks, and a run through it."""
 
-import time
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
@@ -10,8 +9,7 @@ from networking_calico.health import calico, config, driver, etcd
 from networking_calico.health.config import Review
 from networking_calico.health.facts import Facts, Source, gather
 from networking_calico.health.output import FIGURES, Health, Level, Result
-from networking_calico.pairing.monitor import deaf_hosts_among
-from networking_calico.pairing.state import DatabaseState, Side
+from networking_calico.pairing.state import Side
 
 _PAIRED = Source.TABLES | Source.BOTH
 
@@ -62,44 +60,14 @@ def examine(settings: Settings, database: Database, files: Review | None = None)
     )
 
 
-def _database(facts: Facts) -> Result:
-    if facts.database_fault:
-        cure = "check that it is running, and [database] connection"
-        return Result(Level.CRITICAL, facts.database_fault, cure)
-    return driver.database(facts.denial, is_read_only=facts.is_read_only)
-
-
-def _pending(facts: Facts) -> Result | None:
-    if Source.BOTH not in facts.known:
-        # With no etcd, the marker can't show whether a worker is up.
-        return None if facts.reading_fault else driver.pending(facts.work, worker_is_up=True)
-    worker_is_up = facts.comparison.state.has_live_worker
-    leader = "" if facts.is_wrong_etcd else facts.comparison.etcd.leader
-    result = driver.pending(facts.work, worker_is_up=worker_is_up, leader=leader)
-    if worker_is_up and result.cure and facts.is_wrong_etcd:
-        return result._replace(cure="see the check 'pair'; changes are held until that is mended")
-    return result
-
-
-def _deaf_hosts(facts: Facts) -> set[str] | None:
-    if not facts.comparison.ruling.driver_writes:
-        return None
-    return deaf_hosts_among(facts.heartbeats_in_neutron, facts.heartbeats, facts.comparison.state)
-
-
-def _resets(facts: Facts) -> DatabaseState:
-    """With a wrong etcd, the difference between the two sides is no reset."""
-    return facts.comparison.state if facts.is_wrong_etcd else facts.comparison.expected_state
-
-
 _CHECKS = (
     Check(
         "database",
         Source.NONE,
-        _database,
+        driver.database,
         explains=Cause(("leader", "pending", "drift"), "the workers can't record anything"),
     ),
-    Check("etcd", Source.NONE, lambda f: driver.members(f.member_faults, f.strays)),
+    Check("etcd", Source.NONE, driver.members),
     Check("etcd access", Source.MEMBERS, lambda f: driver.etcd_access(f.open_urls)),
     Check(
         "watch",
@@ -117,13 +85,7 @@ _CHECKS = (
             "etcd_quota_bytes": f.size.quota or None,
         },
     ),
-    Check(
-        "reading",
-        Source.MEMBERS,
-        lambda f: (
-            Result(Level.CRITICAL, f.reading_fault, "run this again") if f.reading_fault else None
-        ),
-    ),
+    Check("reading", Source.MEMBERS, driver.reading),
     Check(
         "alarms",
         Source.BOTH,
@@ -135,53 +97,49 @@ _CHECKS = (
     Check(
         "leader",
         Source.BOTH,
-        lambda f: driver.leader(
-            f.comparison.etcd.leader, f.heartbeats, f.heartbeats_in_neutron, time.time()
-        ),
+        driver.leader,
     ),
     Check(
         "silent felix",
         Source.BOTH,
-        lambda f: driver.silent_felix(f.ports_by_host, f.heartbeats),
+        driver.silent_felix,
         lambda f: {"silent_hosts": len(f.ports_by_host.keys() - f.heartbeats)},
     ),
     Check(
         "pair",
         _PAIRED,
-        lambda f: driver.pair(f.comparison),
+        driver.pair,
         explains=Cause(("leader",), "our workers don't lead on this etcd"),
     ),
     Check(
         "deaf felix",
         _PAIRED,
-        lambda f: driver.deaf_felix(_deaf_hosts(f)),
-        lambda f: {"deaf_hosts": None if (deaf := _deaf_hosts(f)) is None else len(deaf)},
+        driver.deaf_felix,
+        lambda f: {"deaf_hosts": None if f.deaf_hosts is None else len(f.deaf_hosts)},
     ),
     Check(
         "reset",
         _PAIRED,
-        lambda f: driver.reset(_resets(f)),
-        lambda f: {"unrepaired_reset": _resets(f).unrepaired is not Side.NEITHER},
+        driver.reset,
+        lambda f: {"unrepaired_reset": f.resets.unrepaired is not Side.NEITHER},
         Cause(("settings",), "the settings are not repaired"),
     ),
     Check(
         "pending",
         Source.TABLES,
-        _pending,
+        driver.pending,
         lambda f: {"pending_changes": f.work.rows, "pending_oldest_seconds": f.work.oldest_age},
     ),
     Check(
         "drift",
         Source.DRIFT,
-        lambda f: driver.drift(f.wrong_keys, f.comparison.state),
+        driver.drift,
         lambda f: {"wrong_keys": f.wrong_keys.unrepaired},
     ),
     Check(
         "history",
         Source.DRIFT,
-        lambda f: driver.history(
-            f.comparison.state.history_bytes, may_compact=bool(f.settings.compaction_period)
-        ),
+        driver.history,
     ),
     Check(
         "settings",
@@ -197,7 +155,7 @@ _CHECKS = (
     Check(
         "ports",
         Source.DATABASE,
-        lambda f: driver.vm_ports(f.failed_ports, sum(f.ports_by_host.values())),
+        driver.vm_ports,
         lambda f: {
             "vm_ports": sum(f.ports_by_host.values()),
             "failed_ports": sum(each.ports for each in f.failed_ports),
@@ -206,12 +164,12 @@ _CHECKS = (
     Check(
         "pending",
         Source.DATABASE,
-        lambda f: driver.no_tables(f.missing_tables) if f.missing_tables else None,
+        driver.no_tables,
     ),
     Check(
         "resync",
         Source.TABLES,
-        lambda f: driver.last_resync(f.last_resync),
+        driver.last_resync,
         lambda f: {"last_resync_timestamp_seconds": f.last_resync and f.last_resync.finished_at},
     ),
     Check("configuration", Source.FILES, lambda f: config.check_files(f.files, f.login_fault)),

@@ -1,24 +1,22 @@
 """Judge the driver, its servers and Felix. Each check is a plain function of facts."""
 
-import datetime
-from collections.abc import Collection, Mapping, Sequence
+import time
+from collections.abc import Collection
 
 from networking_calico.db import tables
-from networking_calico.drift.table import Problems, describe_fight, describe_wrong_keys
+from networking_calico.drift.table import describe_fight, describe_wrong_keys
 from networking_calico.etcd.compaction import LARGE_HISTORY_BYTES
+from networking_calico.health.facts import Facts
 from networking_calico.health.output import Level, Result
 from networking_calico.model import felix
 from networking_calico.model.felix import Heartbeat
-from networking_calico.pairing.state import DatabaseState, Side
+from networking_calico.pairing.state import Side
 from networking_calico.pairing.verdicts import (
     TYPHA_FIRST,
-    Comparison,
     describe_unrepaired,
     format_time,
 )
-from networking_calico.pending.table import STUCK_SECONDS, Overview
-from networking_calico.resync.guard import LastResync
-from networking_calico.sources.statuses import FailedPorts
+from networking_calico.pending.table import STUCK_SECONDS
 from networking_calico.util.text import named_alike, some_of
 
 START_WORKERS = (
@@ -33,13 +31,15 @@ _HEARTBEAT_LAG_SECONDS = 45  # Felix's interval, and time to store its report
 _AGENT_DOWN_SECONDS = 75  # Neutron's default agent_down_time
 
 
-def database(denial: str, *, is_read_only: bool) -> Result:
-    """``denial`` is how the server refuses our user's writes, if it does."""
-    if is_read_only:
+def database(facts: Facts) -> Result:
+    if facts.database_fault:
+        cure = "check that it is running, and [database] connection"
+        return Result(Level.CRITICAL, facts.database_fault, cure)
+    if facts.is_read_only:
         summary = "it answers, but is read-only, so Neutron and the driver can store nothing"
         cure = "make it writable, or point [database] connection at the primary"
         return Result(Level.CRITICAL, summary, cure)
-    if denial:
+    if denial := facts.denial:
         cure = (
             "if Neutron connects as this user, grant it its rights again. If not, run this as "
             "Neutron's user"
@@ -48,8 +48,8 @@ def database(denial: str, *, is_read_only: bool) -> Result:
     return Result(Level.OK, "it answers")
 
 
-def members(faults: Mapping[str, str | None], strays: Collection[str] = ()) -> Result:
-    """``faults`` has why each endpoint doesn't serve, or None. ``strays`` serve another history."""
+def members(facts: Facts) -> Result:
+    faults, strays = facts.member_faults, facts.strays
     down = [fault for fault in faults.values() if fault]
     summary = f"{len(faults) - len(down)} of {len(faults)} members answer"
     if strays:
@@ -77,14 +77,10 @@ def etcd_access(open_urls_by_member: Collection[set[str]]) -> Result:
     return Result(Level.WARNING, summary, cure)
 
 
-def leader(
-    name: str,
-    in_etcd: Mapping[str, Heartbeat],
-    in_neutron: Mapping[str, datetime.datetime],
-    now: float,
-) -> Result:
+def leader(facts: Facts) -> Result:
     """The watch is keeping up if the heartbeats that Felix has written have reached Neutron."""
-    if not name:
+    in_etcd, in_neutron, now = facts.heartbeats, facts.heartbeats_in_neutron, time.time()
+    if not (name := facts.comparison.etcd.leader):
         return Result(Level.CRITICAL, "none, so no port binds or goes ACTIVE", START_WORKERS)
 
     def is_behind(host: str, heartbeat: Heartbeat) -> bool:
@@ -101,24 +97,40 @@ def leader(
     return Result(Level.OK, f"{name}; its watch is keeping up")
 
 
-def pending(work: Overview, *, worker_is_up: bool, leader: str = "") -> Result:
+def reading(facts: Facts) -> Result | None:
+    return (
+        Result(Level.CRITICAL, facts.reading_fault, "run this again")
+        if facts.reading_fault
+        else None
+    )
+
+
+def pending(facts: Facts) -> Result | None:
+    if facts.reading_fault:
+        return None
+    work = facts.work
     summary = f"{work.rows} waiting, the oldest for {work.oldest_age} s" if work.rows else "none"
     if work.last_error:
         summary += f"; its last error: {work.last_error}"
-    if not worker_is_up:
+    # With no etcd, the marker can't show whether a worker is up.
+    if facts.compared and not facts.compared.state.has_live_worker:
         cure = START_WORKERS
-        if leader:
+        if (leader := facts.compared.etcd.leader) and not facts.is_wrong_etcd:
             cure = f"the workers on {leader} still lead, so read their log for the write that fails"
         return Result(Level.CRITICAL, f"{summary}; no worker is taking any", cure)
     if work.oldest_age >= STUCK_SECONDS:
         cure = f"unless their number is falling, {START_WORKERS}"
-        if work.last_error:
+        if facts.is_wrong_etcd:
+            cure = "see the check 'pair'; changes are held until that is mended"
+        elif work.last_error:
             cure = "mend what the error names; the work then lands by itself"
         return Result(Level.CRITICAL, summary, cure)
     return Result(Level.OK, summary)
 
 
-def no_tables(missing: Collection[str]) -> Result:
+def no_tables(facts: Facts) -> Result | None:
+    if not (missing := facts.missing_tables):
+        return None
     effect = "the driver's workers fail"
     if {tables.pending.name, tables.turns.name}.intersection(missing):
         effect = "API calls that write there fail with HTTP 500"
@@ -130,21 +142,23 @@ def no_tables(missing: Collection[str]) -> Result:
     return Result(Level.CRITICAL, summary, cure)
 
 
-def pair(comparison: Comparison) -> Result:
+def pair(facts: Facts) -> Result:
     """The check ``reset`` speaks for a side that has gone back."""
+    comparison = facts.comparison
     if all_clear := comparison.ruling.all_clear:
         return Result(Level.OK, comparison.in_words(all_clear))
     return Result(Level.CRITICAL, comparison.problem, comparison.ruling.cure)
 
 
-def reset(state: DatabaseState) -> Result:
-    if state.unrepaired is Side.NEITHER:
+def reset(facts: Facts) -> Result:
+    if (state := facts.resets).unrepaired is Side.NEITHER:
         return Result(Level.OK, "none is unrepaired")
     return Result(Level.CRITICAL, *describe_unrepaired(state))
 
 
-def drift(problems: Problems, state: DatabaseState) -> Result:
+def drift(facts: Facts) -> Result:
     """What the leader has recorded of keys that something else changed in etcd."""
+    problems, state = facts.wrong_keys, facts.comparison.state
     found = describe_wrong_keys(problems)
     level = Level.CRITICAL if found else Level.WARNING
     if problems.fought_over.total:
@@ -158,18 +172,19 @@ def drift(problems: Problems, state: DatabaseState) -> Result:
     return Result(level, "\n".join(summaries), "; also ".join(cures))
 
 
-def history(size: int, *, may_compact: bool) -> Result:
+def history(facts: Facts) -> Result:
+    size = facts.comparison.state.history_bytes
     summary = f"at most {size // 1_000_000} MB written since etcd was last compacted"
     if size <= _HISTORY_ALARM_BYTES:
         return Result(Level.OK, summary)
     cure = "compact etcd, or set [calico] etcd_compaction_period_mins above 0"
-    if may_compact:
+    if facts.settings.compaction_period:
         cure = "read the leader's log. If etcd refuses it, give its user the root role"
     return Result(Level.WARNING, f"{summary}, so its quota may fill", cure)
 
 
-def deaf_felix(hosts: Collection[str] | None) -> Result:
-    if hosts is None:
+def deaf_felix(facts: Facts) -> Result:
+    if (hosts := facts.deaf_hosts) is None:
         return Result(Level.OK, "not known until the reset has been recorded")
     if not hosts:
         return Result(Level.OK, "none")
@@ -178,8 +193,8 @@ def deaf_felix(hosts: Collection[str] | None) -> Result:
     return Result(Level.CRITICAL, summary, cure)
 
 
-def last_resync(last: LastResync | None) -> Result:
-    if last is None:
+def last_resync(facts: Facts) -> Result:
+    if (last := facts.last_resync) is None:
         return Result(Level.OK, "no full resync is on record")
     when_and_where = f"{format_time(last.finished_at)} on {last.host} ({last.occasion})"
     if last.error:
@@ -188,7 +203,8 @@ def last_resync(last: LastResync | None) -> Result:
     return Result(Level.OK, f"{when_and_where}, {last.changes} changes")
 
 
-def silent_felix(ports_by_host: Mapping[str, int], heard: Collection[str]) -> Result:
+def silent_felix(facts: Facts) -> Result:
+    ports_by_host, heard = facts.ports_by_host, facts.heartbeats
     if not (silent := ports_by_host.keys() - set(heard)):
         return Result(Level.OK, f"none of {len(ports_by_host)} hosts with VM ports")
     ports = sum(ports_by_host[host] for host in silent)
@@ -204,7 +220,8 @@ def silent_felix(ports_by_host: Mapping[str, int], heard: Collection[str]) -> Re
     return Result(Level.WARNING, summary, "; ".join(cures))
 
 
-def vm_ports(failed: Sequence[FailedPorts], total: int) -> Result:
+def vm_ports(facts: Facts) -> Result:
+    failed, total = facts.failed_ports, sum(facts.ports_by_host.values())
     if not failed:
         return Result(Level.OK, f"none of {total} VM ports is in ERROR or unbound")
     lines = []

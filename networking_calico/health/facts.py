@@ -22,8 +22,14 @@ from networking_calico.etcd.store import Store
 from networking_calico.health import calico, etcd
 from networking_calico.health.config import Review
 from networking_calico.model.felix import Heartbeat
-from networking_calico.pairing.monitor import read_heartbeats
-from networking_calico.pairing.state import MarkerRow, Relation, read_both_sides, relate
+from networking_calico.pairing.monitor import deaf_hosts_among, read_heartbeats
+from networking_calico.pairing.state import (
+    DatabaseState,
+    MarkerRow,
+    Relation,
+    read_both_sides,
+    relate,
+)
 from networking_calico.pairing.verdicts import Comparison, Judge
 from networking_calico.pending.table import Overview, PendingTable
 from networking_calico.policy.rules import Policy
@@ -92,6 +98,18 @@ class Facts:
         if self.compared is None:
             raise LookupError("this check needs Source.BOTH")
         return self.compared
+
+    @property
+    def resets(self) -> DatabaseState:
+        """With a wrong etcd, the difference between the two sides is no reset."""
+        return self.comparison.state if self.is_wrong_etcd else self.comparison.expected_state
+
+    @property
+    def deaf_hosts(self) -> set[str] | None:
+        """None until the reset that may have caused some has been recorded."""
+        if not self.comparison.ruling.driver_writes:
+            return None
+        return deaf_hosts_among(self.heartbeats_in_neutron, self.heartbeats, self.comparison.state)
 
     @property
     def is_wrong_etcd(self) -> bool:

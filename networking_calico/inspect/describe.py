@@ -1,7 +1,7 @@
-"""Describe Neutron's rules in words, and tie the policies in etcd back to them."""
+"""Describe rules and packets in words, and tie the policies in etcd back to Neutron's rules."""
 
 from collections.abc import Collection, Iterator, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from networking_calico.db.database import Snapshot
 from networking_calico.mirror.groups import policy_translator
@@ -9,12 +9,20 @@ from networking_calico.mirror.object_type import Backends
 from networking_calico.model import compare, protocols
 from networking_calico.model.policies import PolicyTranslator
 from networking_calico.model.records import Rule, SecurityGroup
-from networking_calico.model.resources import Json
-from networking_calico.policy import words
+from networking_calico.model.resources import Json, section, strings
 from networking_calico.policy.datastore import Datastore
-from networking_calico.policy.holders import Endpoint
-from networking_calico.policy.rules import DIRECTIONS, Policy
+from networking_calico.policy.rules import (
+    DIRECTIONS,
+    PINGS,
+    WITH_PORTS,
+    Endpoint,
+    Packet,
+    Policy,
+    PolicyRule,
+    RuleAction,
+)
 from networking_calico.sources import objects
+from networking_calico.util.text import abridged
 
 
 def rule_in_words(rule: Rule, group_names: Mapping[str, str]) -> str:
@@ -108,7 +116,7 @@ class Coverage(NamedTuple):
             name = f"security group {group_names.get(group) or group}" if group else policy.title
             yield f"tier {tier}, {order}: {name}" + (f" (perhaps: {doubt})" if doubt else "")
             if not group:
-                yield from (f"    {words.of_rule(rule)}" for rule in policy.rules[direction])
+                yield from (f"    {policy_rule_in_words(rule)}" for rule in policy.rules[direction])
 
     def warnings(self) -> Iterator[str]:
         for policy in self.ignored:
@@ -136,3 +144,83 @@ def coverage_of(endpoint: Endpoint, datastore: Datastore) -> Coverage:
         for direction in DIRECTIONS
     }
     return Coverage(endpoint.labels, policies, tuple(datastore.ignored_policies(endpoint)))
+
+
+_VERBS = {
+    RuleAction.ALLOW: "allows",
+    RuleAction.DENY: "denies",
+    RuleAction.PASS: "passes",
+    RuleAction.LOG: "logs",
+}
+_MEMBERS_SHOWN = 5
+
+
+def protocol_name(number: int) -> str:
+    """As Neutron's API takes it: a name, or else the number."""
+    if number == protocols.ICMPV6:
+        return "ipv6-icmp"
+    return next((name for name, own in protocols.NUMBERS.items() if own == number), str(number))
+
+
+def packet_in_words(packet: Packet) -> str:
+    name = protocol_name(packet.protocol)
+    ends = f"from {packet.source} to {packet.destination}"
+    if packet.protocol in PINGS:
+        return f"a ping {ends}"
+    if packet.protocol in WITH_PORTS:
+        return f"{name} {ends}, {f'port {packet.port}' if packet.port else 'any port'}"
+    return f"protocol {name} {ends}"
+
+
+def policy_rule_in_words(rule: PolicyRule) -> str:
+    """Such as "denies TCP port 25 to outside 10.0.0.0/8"."""
+    if rule.action is None:
+        return "can't be read"
+    words = [_VERBS[rule.action], *_stored_traffic(rule)]
+    for preposition, field in (("from", "source"), ("to", "destination")):
+        if peers := list(_peers(section(rule.stored, field))):
+            words += [preposition, ", and ".join(peers)]
+    if rule.action is RuleAction.PASS:
+        words.append("on to the next tier")
+    return " ".join(words)
+
+
+def _stored_traffic(rule: PolicyRule) -> Iterator[str]:
+    stored = rule.stored
+    if rule.ip_version:
+        yield f"IPv{rule.ip_version}"
+    if rule.protocol is None:
+        yield "traffic" if rule.ip_version or rule.not_protocol else "all traffic"
+    else:
+        yield _protocol(stored["protocol"])
+    if rule.not_protocol is not None:
+        yield f"other than {_protocol(stored['notProtocol'])}"
+    for icmp, lead in ((rule.icmp, "type"), (rule.not_icmp, "other than type")):
+        if icmp:
+            yield f"{lead} {icmp.type}" + ("" if icmp.code is None else f" code {icmp.code}")
+    for side, noun in (("destination", "port"), ("source", "source port")):
+        for field, lead in (("ports", noun), ("notPorts", f"except {noun}")):
+            if ports := strings(section(stored, side).get(field)):
+                yield f"{lead} {_some(ports)}"
+
+
+def _protocol(value: Any) -> str:
+    return f"protocol {value}" if str(value).isdigit() else str(value)
+
+
+def _peers(side: Json) -> Iterator[str]:
+    if nets := side.get("nets"):
+        yield _some(nets)
+    if nets := side.get("notNets"):
+        yield f"outside {_some(nets)}"
+    for field, lead in (
+        ("selector", "what matches"),
+        ("notSelector", "what doesn't match"),
+        ("namespaceSelector", "what is in the namespaces"),
+    ):
+        if selector := side.get(field):
+            yield f"{lead} [{selector}]"
+
+
+def _some(members: list[str]) -> str:
+    return abridged(members, _MEMBERS_SHOWN, between=" or ", before_rest=" or ")

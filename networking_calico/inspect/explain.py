@@ -9,9 +9,10 @@ from typing import NamedTuple
 from networking_calico import mirror
 from networking_calico.etcd.errors import DeniedError
 from networking_calico.health import calico
-from networking_calico.inspect import links, stored
+from networking_calico.inspect import links
 from networking_calico.inspect.describe import Coverage, coverage_of, read_rules
 from networking_calico.inspect.links import Link, PortFacts
+from networking_calico.inspect.lookup import read_policies
 from networking_calico.mirror.object_type import Backends
 from networking_calico.model import felix, keys, resources
 from networking_calico.model.felix import ReportKey
@@ -148,7 +149,7 @@ class Explainer:
         found = self._store.get([key for key in stored_keys if key.startswith(keys.ALL_ENDPOINTS)])
         endpoints = {key: resources.decode(each.value) for key, each in found.items()}
         try:
-            policies = stored.read_policies(self._store, 0, self._keyspace.namespace, endpoints)
+            policies = read_policies(self._store, 0, self._keyspace.namespace, endpoints)
         except DeniedError:
             return None
         return Datastore(endpoints | policies)

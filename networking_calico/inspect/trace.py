@@ -4,16 +4,22 @@ import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from networking_calico.inspect import lookup, stored
-from networking_calico.inspect.describe import GroupRules, read_rules
+from networking_calico.inspect import lookup
+from networking_calico.inspect.describe import GroupRules, protocol_name, read_rules
 from networking_calico.inspect.explain import Chain, Explainer
-from networking_calico.inspect.lookup import End, Match, NoSingleEndError
+from networking_calico.inspect.lookup import (
+    End,
+    Match,
+    NoSingleEndError,
+    find_endpoints,
+    read_policies,
+    read_sets_and_hosts,
+)
 from networking_calico.mirror.object_type import Backends
 from networking_calico.model import addresses
 from networking_calico.model.keys import Keyspace
 from networking_calico.model.records import Port
-from networking_calico.policy import words
-from networking_calico.policy.datastore import Datastore, switch_for
+from networking_calico.policy.datastore import Datastore, Documents, switch_for
 from networking_calico.policy.evaluate import Journey, PacketVerdict, Stage, Walk, follow, walk
 from networking_calico.policy.parsing import PolicyParser
 from networking_calico.policy.rules import INGRESS, PINGS, WITH_PORTS, Packet, packet_of
@@ -130,13 +136,13 @@ class Tracer:
 
     def _find_ends(
         self, source: Match, destination: Match, revision: int
-    ) -> tuple[stored.Documents, tuple[End, End, list[str]]]:
+    ) -> tuple[Documents, tuple[End, End, list[str]]]:
         port_ids, wanted = (
             {*source.ports, *destination.ports},
             source.addresses | destination.addresses,
         )
         while True:
-            endpoints = stored.find_endpoints(self._store, revision, port_ids, wanted)
+            endpoints = find_endpoints(self._store, revision, port_ids, wanted)
             found = Datastore(endpoints)
             resolved = lookup.resolve(source, destination, found)
             used = {resolved[0].address, resolved[1].address}
@@ -146,12 +152,12 @@ class Tracer:
                 return endpoints, resolved
             wanted |= used
 
-    def _datastore(self, endpoints: stored.Documents, revision: int) -> Datastore:
+    def _datastore(self, endpoints: Documents, revision: int) -> Datastore:
         hosts = {each.host for each in Datastore(endpoints).endpoints}
         return Datastore(
             endpoints
-            | stored.read_policies(self._store, revision, self._keyspace.namespace, endpoints)
-            | stored.read_sets_and_hosts(self._store, revision, hosts)
+            | read_policies(self._store, revision, self._keyspace.namespace, endpoints)
+            | read_sets_and_hosts(self._store, revision, hosts)
         )
 
 
@@ -240,7 +246,7 @@ def _rule_command(dropped: Walk, group: str) -> list[str]:
     remote = packet.source if dropped.direction == INGRESS else packet.destination
     command = ["openstack", "security", "group", "rule", "create", f"--{dropped.direction}"]
     command += ["--ethertype", f"IPv{packet.version}"]
-    command += ["--protocol", words.protocol_name(packet.protocol)]
+    command += ["--protocol", protocol_name(packet.protocol)]
     if packet.protocol in PINGS:
         command += ["--icmp-type", str(packet.icmp_type)]
     if packet.port:

@@ -2,13 +2,18 @@
 
 from collections.abc import Iterator
 
-from networking_calico.inspect.describe import GroupRules, rule_in_words
+from networking_calico.inspect.describe import (
+    GroupRules,
+    packet_in_words,
+    policy_rule_in_words,
+    protocol_name,
+    rule_in_words,
+)
 from networking_calico.inspect.links import Link
 from networking_calico.inspect.lookup import End, NoSingleEndError
 from networking_calico.inspect.trace import Leg, Trace
 from networking_calico.model import records
 from networking_calico.model.resources import Json
-from networking_calico.policy import words
 from networking_calico.policy.datastore import IP_IN_IP
 from networking_calico.policy.evaluate import PacketVerdict, Stage, Step, Walk
 from networking_calico.policy.rules import INGRESS, Policy, RuleAction
@@ -32,7 +37,7 @@ def as_json(trace: Trace) -> Json:
         "summary": _summary(trace),
         "from": _end_as_json(trace.source, trace),
         "to": _end_as_json(trace.destination, trace),
-        "protocol": words.protocol_name(packet.protocol),
+        "protocol": protocol_name(packet.protocol),
         "port": packet.port,
         "legs": [_leg_as_json(leg, trace) for leg in trace.legs],
         "not_evaluated": list(trace.doubts),
@@ -50,7 +55,7 @@ def refusal_as_json(error: NoSingleEndError) -> Json:
 
 
 def _lines(trace: Trace) -> Iterator[str]:
-    yield f"Trace of {words.of_packet(trace.packet)}"
+    yield f"Trace of {packet_in_words(trace.packet)}"
     for lead, end in (("From", trace.source), ("To", trace.destination)):
         place = f"port {some_of(end.port_ids)}" if end.port_ids else "taken to be outside the cloud"
         yield f"  {lead} {end.address}: {end.doubt or place}"
@@ -188,6 +193,6 @@ def _of_policy(step: Step, policy: Policy, walk: Walk, rules: GroupRules) -> str
         return "no rule decides"
     if origin := neutron_rule(step, walk, rules):
         return f"rule {origin.id} {rule_in_words(origin, rules.names)}"
-    found = f"{walk.direction} rule {step.number} {words.of_rule(step.rule)}"
+    found = f"{walk.direction} rule {step.number} {policy_rule_in_words(step.rule)}"
     is_stray = policy.group_id in rules.groups
     return f"{found} (it is in etcd, but Neutron has no such rule)" if is_stray else found

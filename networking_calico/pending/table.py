@@ -20,7 +20,6 @@ from networking_calico.db.database import Database, in_lists
 from networking_calico.db.tables import Now, decoded, encoded, is_due, pending, storable
 from networking_calico.mirror.groups import OF_CHANGED_ADDRESSES
 from networking_calico.model.plan import KEY, Target
-from networking_calico.reconciler.outcome import HELD
 
 # A kind of target that only pending work has: it is written to Neutron, not to etcd.
 STATUS = "status of port"
@@ -272,8 +271,8 @@ class PendingTable:
     def overview(self) -> Overview:
         totals = sa.select(sa.func.count(), sa.func.max(_AGE)).select_from(pending)
         errors = sa.select(pending.c.last_error).where(pending.c.last_error != "")
-        # A held row's message would hide the error of the row that holds it up.
-        oldest_first = (pending.c.last_error == HELD, pending.c.created_at)
+        # Held rows are large and close nothing. They come last, so as not to hide what holds them.
+        oldest_first = (pending.c.large & ~_CLOSES, pending.c.created_at)
         with self._database.snapshot() as snapshot:
             [(rows, oldest)] = snapshot.fetch(totals)
             error = snapshot.fetch(errors.order_by(*oldest_first).limit(1))

@@ -11,12 +11,26 @@ from typing import Any, NamedTuple
 from networking_calico.model import addresses, keys, protocols
 from networking_calico.model.endpoints import StoredEndpoint
 from networking_calico.model.resources import Json, section, strings
-from networking_calico.policy import holders, parsing
-from networking_calico.policy.holders import Endpoint, Holder, Truth, Unsure, all_of, reason_of
-from networking_calico.policy.rules import NO_PORT, Packet, Peers, Policy, PolicyRule, Tier
+from networking_calico.policy import parsing
+from networking_calico.policy.rules import (
+    NO_PORT,
+    Endpoint,
+    Holder,
+    Packet,
+    Peers,
+    Policy,
+    PolicyRule,
+    Tier,
+    Truth,
+    Unsure,
+    all_of,
+    endpoint_of,
+    network_set_of,
+    reason_of,
+)
 
 # By key. None stands for a value that is no JSON object.
-Documents = Mapping[str, Json | None]
+Documents = dict[str, Json | None]
 
 _UNKNOWN_TIER = Tier("(unknown)")
 
@@ -50,9 +64,9 @@ class Datastore:
         }
         stored = [StoredEndpoint(*each) for each in under(keys.ALL_ENDPOINTS)]
         self.endpoint_keys = [each.key for each in stored]  # also those that Felix can't read
-        self.endpoints = tuple(filter(None, (holders.endpoint_of(e, profiles) for e in stored)))
+        self.endpoints = tuple(filter(None, (endpoint_of(e, profiles) for e in stored)))
         self._sets = [
-            holders.network_set_of(*each, profiles)
+            network_set_of(*each, profiles)
             for each in under(keys.GLOBAL_NETWORK_SETS, keys.ALL_NETWORK_SETS)
         ]
         self._tiers = {

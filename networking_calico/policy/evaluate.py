@@ -9,15 +9,16 @@ from typing import NamedTuple
 
 from networking_calico.model.endpoints import ALLOW_ALL_PROFILE
 from networking_calico.policy.datastore import Datastore, Selected
-from networking_calico.policy.holders import Endpoint, reason_of
 from networking_calico.policy.rules import (
     EGRESS,
     INGRESS,
+    Endpoint,
     Packet,
     Policy,
     PolicyRule,
     RuleAction,
     Tier,
+    reason_of,
 )
 
 

@@ -12,7 +12,6 @@ from typing import Any
 
 from networking_calico.model import addresses, keys, protocols
 from networking_calico.model.resources import Json, section
-from networking_calico.policy.holders import Truth, Unsure, all_of
 from networking_calico.policy.rules import (
     DEFAULT_TIER,
     DIRECTIONS,
@@ -25,6 +24,9 @@ from networking_calico.policy.rules import (
     Ports,
     RuleAction,
     Tier,
+    Truth,
+    Unsure,
+    all_of,
 )
 from networking_calico.policy.selectors import BadSelectorError, HugeSelectorError, Selector
 

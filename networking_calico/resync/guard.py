@@ -19,8 +19,8 @@ from networking_calico.util.errors import Error
 _MANY_KEYS = 50
 _SOME_KEYS = 10
 OFF = 100
-# The record of the last resync keeps only the message, so a refusal is known there by these words.
-REFUSING_TO_DELETE = "refusing to delete"
+# Part of a stored format: in calico_resyncs, an error that starts with this marks such a refusal.
+_REFUSING_TO_DELETE = "refusing to delete"
 
 
 class RefusedError(Error):
@@ -53,7 +53,7 @@ def too_many_deletes(totals: Totals, max_percent: int) -> RefusedError | None:
     else:
         return None
     return RefusedError(
-        f"{REFUSING_TO_DELETE} {totals.stale} of the {totals.owned} keys that this cloud owns in "
+        f"{_REFUSING_TO_DELETE} {totals.stale} of the {totals.owned} keys that this cloud owns in "
         f"etcd ({limit}), so nothing is written. The likely cause is the wrong database in "
         "[database] connection, or the wrong region in [calico] openstack_region. If the "
         "deletes are right, run calico-resync --allow-mass-delete"
@@ -81,6 +81,10 @@ class LastResync(NamedTuple):
     occasion: str  # startup, recovery or command
     changes: int
     error: str
+
+    @property
+    def refused_to_delete(self) -> bool:
+        return self.error.startswith(_REFUSING_TO_DELETE)
 
 
 def read_last_resync(database: Database, keyspace: Keyspace) -> LastResync | None:

@@ -184,7 +184,7 @@ class Lookup(NamedTuple):
     waiting: frozenset[str] = frozenset()  # the unanswered for which asking again may help
 
 
-class _Answer(NamedTuple):
+class _CacheEntry(NamedTuple):
     asked_at: float
     project: Project | None = None
     is_forbidden: bool = False
@@ -216,7 +216,7 @@ class ProjectDirectory:
         self._timeout = timeout
         self._clock = clock
         self._lock = threading.Lock()
-        self._cache: cachetools.TTLCache[str, _Answer] = cachetools.TTLCache(
+        self._cache: cachetools.TTLCache[str, _CacheEntry] = cachetools.TTLCache(
             _CACHE_SIZE, _CACHE_SECONDS, clock
         )
         self._replies = 0
@@ -280,19 +280,21 @@ class ProjectDirectory:
         has_just_listed = now - listing.last_read_at < _FRESH_LISTING_SECONDS
         return listing.started_at if has_just_listed and count >= _MIN_PROJECTS_PER_PAGE else now
 
-    def _cached(self, ids: Collection[str], oldest: float) -> dict[str, _Answer]:
+    def _cached(self, ids: Collection[str], oldest: float) -> dict[str, _CacheEntry]:
         with self._lock:
             entries = ((project_id, self._cache.get(project_id)) for project_id in ids)
             return {key: each for key, each in entries if each and each.asked_at >= oldest}
 
-    def _ask(self, keystone: Keystone, ids: frozenset[str], oldest: float) -> dict[str, _Answer]:
+    def _ask(
+        self, keystone: Keystone, ids: frozenset[str], oldest: float
+    ) -> dict[str, _CacheEntry]:
         """Return the answers that arrive before the timeout. Later ones only go into the cache."""
         with self._lock:
             is_down = self._failure is not None
             if is_down and self._fetches:
                 return {}
             self._fetches += 1
-        answers: dict[str, _Answer] = {}
+        answers: dict[str, _CacheEntry] = {}
         fetch = threads.start(self._fetch, keystone, ids, oldest, answers)
         while not is_down:
             replies = self._replies
@@ -305,7 +307,11 @@ class ProjectDirectory:
         return answers.copy()
 
     def _fetch(
-        self, keystone: Keystone, ids: frozenset[str], oldest: float, answers: dict[str, _Answer]
+        self,
+        keystone: Keystone,
+        ids: frozenset[str],
+        oldest: float,
+        answers: dict[str, _CacheEntry],
     ) -> None:
         """Fills ``answers``. Only a request by ID can show that a project is gone."""
         failure = None
@@ -328,7 +334,7 @@ class ProjectDirectory:
                 self._failure = failure
                 self._fetches -= 1
 
-    def _pages(self, keystone: Keystone, oldest: float) -> Iterator[dict[str, _Answer]]:
+    def _pages(self, keystone: Keystone, oldest: float) -> Iterator[dict[str, _CacheEntry]]:
         """Read Keystone's list into the cache, a page at a time. Hold ``_listing_lock``.
 
         It goes on from where the last reader stopped, if that one began no earlier than ``oldest``.
@@ -337,22 +343,22 @@ class ProjectDirectory:
         while not listing.has_ended:
             asked_at = self._clock()
             projects, marker = keystone.page(listing.marker)
-            listed = {key: _Answer(asked_at, project) for key, project in projects.items()}
+            listed = {key: _CacheEntry(asked_at, project) for key, project in projects.items()}
             self._remember(listed)
             listing = _Listing(listing.started_at, self._clock(), marker, has_ended=not marker)
             self._listing = listing
             yield listed
 
-    def _show(self, keystone: Keystone, project_id: str) -> dict[str, _Answer]:
+    def _show(self, keystone: Keystone, project_id: str) -> dict[str, _CacheEntry]:
         asked_at = self._clock()
         try:
-            shown = {project_id: _Answer(asked_at, keystone.project(project_id))}
+            shown = {project_id: _CacheEntry(asked_at, keystone.project(project_id))}
         except ForbiddenError:
-            shown = {project_id: _Answer(asked_at, is_forbidden=True)}
+            shown = {project_id: _CacheEntry(asked_at, is_forbidden=True)}
         self._remember(shown)
         return shown
 
-    def _remember(self, answers: dict[str, _Answer]) -> None:
+    def _remember(self, answers: dict[str, _CacheEntry]) -> None:
         with self._lock:
             self._cache.update(answers)
             self._replies += 1

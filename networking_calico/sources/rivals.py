@@ -24,7 +24,7 @@ class _Holding(NamedTuple):
     is_idle: bool  # a floating IP whose router or network is disabled
 
 
-class _Holder(NamedTuple):
+class _Claimant(NamedTuple):
     project_id: str
     network_id: str
     age: Age
@@ -212,7 +212,7 @@ def _claims(snapshot: Snapshot, contested: Mapping[str, list[_Holding]]) -> Iter
         yield Claim(address, port_id, holder.project_id, role, rank)
 
 
-def _holders_with_endpoint(snapshot: Snapshot, port_ids: Collection[str]) -> dict[str, _Holder]:
+def _holders_with_endpoint(snapshot: Snapshot, port_ids: Collection[str]) -> dict[str, _Claimant]:
     holders = {}
     for row in snapshot.rows(_HOLDERS, port_ids):
         port_id, project_id, network_id, created_at, serial = row[:5]
@@ -220,7 +220,7 @@ def _holders_with_endpoint(snapshot: Snapshot, port_ids: Collection[str]) -> dic
         if bindings.calls_for_endpoint(
             owner, device_id, host, is_enabled, has_address
         ) and keys.endpoint_name(host, device_id, port_id):
-            holders[port_id] = _Holder(
+            holders[port_id] = _Claimant(
                 project_id or "", network_id, (str(created_at or ""), serial)
             )
     return holders

@@ -1,5 +1,5 @@
 from networking_calico.etcd.compaction import History
-from networking_calico.etcd.watch import Event
+from networking_calico.etcd.store import Event
 from networking_calico.tests.rig.clock import Clock
 
 MB = 1_000_000

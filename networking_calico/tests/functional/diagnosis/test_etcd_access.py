@@ -7,6 +7,7 @@ import pytest
 
 from networking_calico.health import driver, etcd
 from networking_calico.health.etcd import is_loopback, open_urls
+from networking_calico.health.output import Level
 from networking_calico.tests.functional.diagnosis.conftest import Healthy
 from networking_calico.tests.rig.certificates import make_certificates
 from networking_calico.util.errors import UnavailableError
@@ -56,7 +57,7 @@ def test_silence_does_not_pass_for_a_refusal(site):
 
     with pytest.raises(UnavailableError):
         open_urls(settings)
-    assert driver.etcd_access([]).level is driver.Level.WARNING
+    assert driver.etcd_access([]).level is Level.WARNING
 
 
 @pytest.mark.parametrize(

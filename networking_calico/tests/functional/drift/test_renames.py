@@ -8,7 +8,7 @@ from oslo_config import cfg
 
 from networking_calico.drift import project_names
 from networking_calico.drift.project_names import NAMES_STEP_SECONDS, Renames
-from networking_calico.etcd.watch import Event
+from networking_calico.etcd.store import Event
 from networking_calico.mirror.ports import PORT
 from networking_calico.pending.processor import Processor, Taker
 from networking_calico.pending.table import Lane

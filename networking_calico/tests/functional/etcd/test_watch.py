@@ -2,9 +2,8 @@
 
 import pytest
 
-from networking_calico.etcd import watch
 from networking_calico.etcd.errors import RevisionGoneError
-from networking_calico.etcd.store import Store
+from networking_calico.etcd.store import Store, watch
 from networking_calico.tests.rig.certificates import make_certificates
 from networking_calico.tests.rig.etcd import Etcd
 from networking_calico.tests.rig.waiting import eventually
@@ -26,7 +25,7 @@ class Follower:
         self.copy = {key: stored.value for page in pages for key, stored in page.items()}
 
     def connection(self):
-        return watch.events(self._store.client, PREFIX, self.revision)
+        return watch(self._store.client, PREFIX, self.revision)
 
     def apply(self, events):
         self.revision = events[-1].revision

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from networking_calico.policy import words
+from networking_calico.inspect.describe import policy_rule_in_words
 from networking_calico.policy.evaluate import PacketVerdict, follow
 from networking_calico.policy.parsing import PolicyParser
 from networking_calico.policy.rules import Packet
@@ -194,7 +194,7 @@ def test_a_rule_in_words():
     stored = DENY | TCP | {"ipVersion": 4, "source": {"selector": "has(k)"}}
     stored |= to(ports=[*range(20, 27)], notNets=["10.0.0.0/8"])
 
-    assert words.of_rule(PolicyParser().rule(stored, "")) == (
+    assert policy_rule_in_words(PolicyParser().rule(stored, "")) == (
         "denies IPv4 TCP port 20 or 21 or 22 or 23 or 24 or 2 more from what matches [has(k)] "
         "to outside 10.0.0.0/8"
     )
@@ -244,4 +244,4 @@ def test_no_stored_value_is_a_crash(junk):
 
     for case in cases:
         for walk in send(case, to=OUTSIDE).egress:
-            assert all(words.of_rule(step.rule) for step in walk.steps if step.rule)
+            assert all(policy_rule_in_words(step.rule) for step in walk.steps if step.rule)

@@ -61,6 +61,18 @@ def test_an_update_by_primary_key_locks_and_records_only_its_rows(site, models, 
     assert "another" not in str(recorded.targets("key"))
 
 
+def test_an_update_with_ordered_values(site, models):
+    """SQLAlchemy keeps those under a private name, so this fails if that name goes."""
+    ports = models.Port.__table__
+    statement = ports.update().where(ports.c.id == site.ports[0])
+
+    with site.transaction() as recorded:
+        recorded.session.execute(statement.ordered_values((ports.c.device_id, "another")))
+
+    assert hosts_of_keys(recorded) == {"compute--0"}
+    assert "another" not in str(recorded.targets("key"))
+
+
 def test_an_update_of_a_column_that_no_resource_has_makes_no_work(site, models):
     with site.transaction() as recorded:
         recorded.session.query(models.Port).update({"status": "DOWN", "admin_state_up": True})
