@@ -1,8 +1,8 @@
-"""Collect the keys of ours that change in etcd, whoever changes them. No value is kept.
+"""The leader's search for *drift*: keys of ours that something else has changed in etcd.
 
-Compare keys with Neutron, and record which are wrong. This writes nothing to etcd.
-
-The leader's job: look at each key of ours that has changed, and store how far that has got.
+``Feed`` collects each key that changes, whoever changed it. ``Inspector`` compares those keys with
+Neutron, and records the wrong ones for ``repair.py``. ``Watcher`` drives both, and stores how far
+they have got, so that the next leader can go on from there. Nothing here writes a key.
 """
 
 import functools
@@ -42,8 +42,8 @@ SETTLE_SECONDS = 5
 # With more keys waiting, as during the rebuild of a large cloud, a scan costs less memory and time.
 MOST_WAITING = 50_000
 
-# Wider than our keys. Every write counts towards the history, and the marker's writes move the
-# checkpoint on an idle cloud.
+# Watch more than our keys: every write adds to the size of etcd's history, and on an idle cloud the
+# marker's writes keep the checkpoint moving.
 _PREFIX = "/calico/"
 
 
@@ -64,7 +64,7 @@ class _Waiting(NamedTuple):
 
 
 class Feed:
-    """Starts after ``revision``, and shows every event to the ``listeners``.
+    """Queues the keys of ours that change after ``revision``. ``listeners`` see every event.
 
     One thread calls ``follow``, and another the rest.
     """
@@ -101,7 +101,7 @@ class Feed:
                 self._revision = revision
 
     def take_due(self, limit: int) -> Collection[str]:
-        """The same keys are given again until ``done`` is called."""
+        """The keys to inspect next. The same ones are given again until ``done`` is called."""
         with self._lock:
             if not self._taken:
                 now, oldest = time.monotonic(), itertools.islice(self._waiting.items(), limit)
@@ -135,7 +135,7 @@ class Feed:
 
 
 class Inspector:
-    """``stop`` ends a scan between two pages."""
+    """Compares keys with Neutron, and records which are wrong. ``stop`` ends a scan."""
 
     def __init__(self, backends: Backends, stop: threading.Event) -> None:
         self._backends = backends
@@ -195,7 +195,7 @@ class Inspector:
 
 
 class Watcher:
-    """For one term. ``watch_store`` gives up a silent connection; ``stop`` ends a scan."""
+    """The leader's job, for one term. ``watch_store`` has a timeout that suits a watch."""
 
     def __init__(
         self,
@@ -229,7 +229,7 @@ class Watcher:
                 return
 
     def follow_renames(self) -> None:
-        """A step of its own, because Keystone may be slow."""
+        """Look for renamed projects. This is a job of its own, because Keystone may be slow."""
         if self._marker.compare().expected_state.unrepaired is not Side.DATABASE:
             self._renames.step()
 
@@ -248,7 +248,7 @@ class Watcher:
         return True
 
     def _is_judgeable(self, state: DatabaseState) -> bool:
-        """After a reset, one side is known to be old. A full resync has to come first."""
+        """Whether a difference is drift. After a reset it isn't, until a full resync has run."""
         return state.unrepaired is Side.NEITHER and state.resets == self._resets
 
     def _do_chores(self) -> None:
@@ -268,7 +268,7 @@ class Watcher:
                     LOG.error("Calico driver found drift: %s. To cure it, %s", problem, cure)
 
     def _start(self, state: DatabaseState) -> Feed:
-        """Go on from the checkpoint. With none, what came before is the startup resync's."""
+        """Watch from the checkpoint. With none, the startup resync covers earlier changes."""
         revision = state.checked_revision or state.revision or self._watch_store.revision()
         self._history = History(revision, state.history_bytes)
         listeners = (self._history.add, self._renames.note)

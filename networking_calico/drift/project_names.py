@@ -37,7 +37,7 @@ _Naming = tuple[str, ...]  # the values of an endpoint's labels that come from K
 
 
 class Renames:
-    """One for each term. ``note`` may be called from another thread."""
+    """Finds endpoints with an old project name, for one term. Any thread may call ``note``."""
 
     def __init__(self, backends: Backends, is_over: Callable[[], bool]) -> None:
         self._backends = backends
@@ -58,7 +58,7 @@ class Renames:
         )
 
     def step(self) -> None:
-        """After a fault, ``_seen`` may lack some projects, so the next step scans again."""
+        """Compare once. A fault may leave ``_seen`` incomplete, so the next step scans again."""
         needs_scan, self.needs_scan = self.needs_scan, False
         try:
             if needs_scan:

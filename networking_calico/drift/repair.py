@@ -41,7 +41,7 @@ class _DriftLog(ChangeLog):
 
 
 class Repairer:
-    """Any number may run, on any servers."""
+    """Takes wrong keys from the table, and reconciles them. Any number may run, on any servers."""
 
     def __init__(self, backends: Backends, marker: Marker, is_over: Callable[[], bool]) -> None:
         self._backends = backends
@@ -63,7 +63,11 @@ class Repairer:
                 self._repair(page, [wrong[key] for key in ids_in(page, KEY)])
 
     def _protect_orphans(self, orphans: set[str]) -> set[str]:
-        """An orphan may be another cloud's, or belong to a VM that our database has lost."""
+        """Pick the orphans that must not be deleted unasked, and mark them in the table.
+
+        An orphan is a key whose object Neutron lacks. One that Felix reports up may belong to a VM
+        that our database has lost. Many at once may be another cloud's.
+        """
         if not orphans:
             return set()
         in_use = self._reported_up(orphans)
@@ -84,7 +88,7 @@ class Repairer:
         return {by_report[key] for key in up}
 
     def _are_many(self) -> bool:
-        """Nobody has asked for these deletions, so no share of our keys counts as a small one."""
+        """Apply the delete guard with a limit of 0%: these deletions are automatic."""
         if self._backends.settings.max_delete_percent >= guard.OFF:
             return False
         # The watch sees only new orphans. The guard may have found a whole cloud of older ones.
@@ -113,7 +117,7 @@ class Repairer:
             raise outcome.error
 
     def _log(self, outcome: Outcome, repaired: Sequence[WrongKey]) -> None:
-        """A fight, or a key that can't be written, gets a bounded number of lines."""
+        """Log the repairs. A key that keeps coming back, or keeps failing, is logged rarely."""
         fought_over = {each.key for each in repaired if each.repairs + 1 >= FIGHT_REPAIRS}
         changes = tuple(each for each in outcome.changes if each.etcd_key.key not in fought_over)
         shown = Outcome(changes=changes)

@@ -109,7 +109,7 @@ class DriftTable:
             self._update(own, is_orphan=is_orphan, seen_at=Now())
 
     def to_look_at_again(self, limit: int) -> list[str]:
-        """A key can become right with no event in etcd, as when its port is deleted."""
+        """Wrong keys to inspect again. One can become right with no event, as its port changes."""
         is_stale = sa.func.abs(Now() - drift.c.seen_at) >= _LOOK_AGAIN_SECONDS
         select = sa.select(drift.c.etcd_key).where(drift.c.state != KeyState.RIGHT.value, is_stale)
         rows = self._fetch(select.order_by(drift.c.seen_at).limit(limit))
@@ -133,7 +133,10 @@ class DriftTable:
         self._update(spared, drift.c.is_orphan, state=state.value)
 
     def note_right(self, taken: Iterable[WrongKey], repaired: Collection[str]) -> None:
-        """Unless the leader has since seen a key wrong. One that keeps coming back waits longer."""
+        """Mark keys as right, unless the leader has seen them wrong again since they were taken.
+
+        A key that keeps needing repair waits longer each time.
+        """
         alike = defaultdict(list)
         for key, is_orphan, repairs, read_at in taken:
             is_repaired = key in repaired
@@ -144,7 +147,7 @@ class DriftTable:
             self._update(own, drift.c.seen_at <= read_at, **right)
 
     def count_orphans(self) -> int:
-        """Those that exist, and those that were deleted unasked in the last hour."""
+        """Count the orphans that exist, and those that were deleted unasked in the last hour."""
         count: int = self._fetch(sa.select(sa.func.count()).where(drift.c.is_orphan))[0][0]
         return count
 

@@ -1,4 +1,8 @@
-"""Keep the marker moving, and keep each reset in the log until it is dealt with."""
+"""A worker's watch on the pair: advance the marker, and log each reset until it is dealt with.
+
+After etcd's history is rewound, a Felix that keeps running waits for revisions that it has seen
+already, and so misses changes. Such a Felix is called *deaf*, and only a restart cures it.
+"""
 
 import datetime
 from collections.abc import Collection, Mapping
@@ -25,7 +29,7 @@ from networking_calico.util.threads import Throttle
 
 LOG = log.getLogger(__name__)
 
-# Time for a server with ``recovery_resync = always`` to lease the repair.
+# Before asking for an operator, give a server with ``recovery_resync = always`` time to begin.
 _LEASE_WAIT_SECONDS = 6
 # How often to look for a deaf Felix that was cut off during the last rewind.
 _LATE_HOSTS_SECONDS = 30
@@ -36,7 +40,7 @@ _SILENT_SECONDS = 120
 
 
 class Monitor:
-    """Every server runs one, so nothing depends on who holds the election key."""
+    """Checks and advances the marker. Every server runs one, so it works with no leader."""
 
     def __init__(self, marker: Marker, backends: Backends) -> None:
         self._marker = marker
@@ -105,9 +109,10 @@ def deaf_hosts_among(
     heartbeats: Mapping[str, Heartbeat],
     state: DatabaseState,
 ) -> set[str]:
-    """A Felix that started before the rewind is deaf, however much later it is heard from.
+    """The hosts whose Felix has not restarted since the last rewind.
 
-    One that was alive at the time also counts while it is silent.
+    A heartbeat shows when its Felix started. Until the rewind has been dealt with, a silent host
+    counts too if it was alive at the time.
     """
     rewind = state.latest_rewind
     heard = {host for host, each in heartbeats.items() if each.has_run_since_before(rewind)}

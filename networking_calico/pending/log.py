@@ -41,13 +41,14 @@ class RequestChangeLog(ChangeLog):
         self._callers = {object_of(row.target, keyspace)[1]: row.caller for row in rows}
 
     def context_of(self, object_id: str) -> dict[str, Any]:
-        # A policy written along with a port has no row, so use the request of a lone object.
+        # A policy that is written along with a port has no row. If the batch is of one object, log
+        # the policy under that object's request.
         of_sole_object = next(iter(self._callers.values())) if len(self._callers) == 1 else Caller()
         return _context(self._callers.get(object_id, of_sole_object))
 
 
 class BacklogLog:
-    """However long an outage lasts, it gets a bounded number of lines. Safe between threads."""
+    """Logs work that has to wait, in a bounded number of lines an outage. Safe between threads."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()

@@ -1,7 +1,15 @@
-"""Reconcile a batch of pending rows, then delete them or set when to retry.
+"""Work on pending rows: reconcile their targets, then delete the rows or put them back.
 
-Hooks and workers share this. Whatever fails or dies on the way, each row's target is either right
-in etcd or still in the table.
+The life of a row:
+
+1. The request that adds it works on it just after the commit, in its *hook*. For ``GRACE_SECONDS``
+   no worker takes it.
+2. If it is still there after that, some server's worker takes it: see ``Dispatcher`` and ``Taker``.
+3. Either of them hands it to ``Processor``, and ``Processor.settle`` decides its fate. A row that
+   failed is replaced by one with the error, which is due after a back-off of 1 to 5 s. That goes
+   on for as long as it takes: a row is never given up.
+
+Whatever fails or dies on the way, a row's target is either right in etcd or still in the table.
 """
 
 import functools
@@ -33,7 +41,8 @@ from networking_calico.reconciler.scope import PAGE_SIZE, find_keys_of_ports, ob
 from networking_calico.util import threads
 from networking_calico.util.errors import Error
 
-# Longer than a drain. This only frees the entries of rows that another server took.
+# How long a listing of keys is cached. It is longer than any backlog takes to drain, and only
+# frees the entries of rows that another server took.
 _KEEP_SECONDS = 600
 
 
@@ -56,9 +65,10 @@ class Batch(NamedTuple):
 
 
 class Processor:
-    """Its methods raise only if the table can't be written.
+    """Reconciles a batch of rows, and settles them. It raises only if it can't write the table.
 
-    ``advance_marker`` makes a later restore of etcd detectable. Only then may a row go.
+    ``advance_marker`` is called after a write to etcd and before its rows are deleted. So if etcd
+    loses that write, either the rows are still there, or the marker shows the loss.
     """
 
     def __init__(self, backends: Backends, advance_marker: Callable[[], None]) -> None:
@@ -70,13 +80,14 @@ class Processor:
         self._handover = Handover(backends, self.table)
 
     def process(self, rows: Sequence[Row]) -> Error | None:
-        """Returns the fault that stopped the batch, unless only single objects were at fault."""
+        """Do both halves. Returns a fault such as an outage, but not one of single objects."""
         return self.finish(self.write(rows))
 
     def write(self, rows: Sequence[Row]) -> Batch:
-        """The first half of ``process``. After it, etcd is right as far as we know."""
+        """The first half: write to etcd. A hook's API call may return after this."""
         try:
-            # Ask first: classifying merges rows, and those from a backup are about to be dropped.
+            # Pass the gate first. It may drop rows that came back with a backup, and sorting the
+            # batch could merge those into newer rows.
             if gate := self.backends.store.client.gate:
                 gate.permit()
             rows = self._rows_for_now(rows)
@@ -98,12 +109,14 @@ class Processor:
                 raise reconciliation
             outcome = reconciliation.finish()
             self._account_for(_without_fan_outs(rows), outcome)
-            # Every key that this attempt or an earlier one may have left is now right, or retried.
+            # This attempt has ended cleanly: any key that it or an earlier one may have left is
+            # now right, or is among those to retry.
             rows = [row._replace(accounted=row.attempts + 1) for row in rows]
         except Exception as fault:  # noqa: BLE001 - as above
             outcome = failure(Scope(row.target for row in rows), self.as_error(fault, rows))
         if isinstance(outcome.error, UnpairedError):
-            # Settling could merge a new row into one from a backup, which is about to be dropped.
+            # Leave the rows as they are, to be taken again when their lease ends. Settling could
+            # merge a new row into one from a backup, which is about to be dropped.
             self.backlog_log.deferred(rows, outcome.retry)
         else:
             self.settle(rows, outcome.retry, outcome.held)
@@ -112,7 +125,15 @@ class Processor:
     def settle(
         self, rows: Sequence[Row], to_retry: Mapping[Target, str], held: Scope = frozenset()
     ) -> None:
-        """Delete the rows, and add new ones for what is left. Those are due after a back-off."""
+        """Decide what becomes of each row of a batch.
+
+        - If its target is right in etcd, the row is deleted.
+        - If the target is in ``to_retry``, the row is replaced by one with that reason as its
+          ``last_error``, and is due again after a back-off.
+        - The same goes for a target that is ``held``: its losses are written, but its gains wait
+          for another row's revocation. The new row no longer closes anything, so two rows never
+          wait for each other. It is marked large, as that lane may take more revocations along.
+        """
         left = dict.fromkeys(held, HELD) | dict(to_retry)
         again = []
         for row in self._rows_for(left, rows):
@@ -121,7 +142,6 @@ class Processor:
             delay = math.ceil(threads.back_off(attempts))
             again.append(row.renewed(attempts=attempts, last_error=left[row.target], delay=delay))
             if row.target not in to_retry:
-                # Its losses are written. The thread for large work may take more revocations along.
                 again[-1] = again[-1]._replace(closes_for="", large=True)
         self.table.replace(rows, again)
         tried = (row for row in rows if row.last_error or (row.attempts and not row.large))
@@ -162,7 +182,7 @@ class Processor:
         return [row for row in rows if row.target not in waiting]
 
     def _rows_for(self, targets: Collection[Target], rows: Sequence[Row]) -> list[Row]:
-        """The reconciler may have found targets of its own, such as keys that it tried to write."""
+        """A row for each target. The reconciler may have added some, such as keys, with no row."""
         own = [row for row in rows if row.target in targets]
         if not (found := set(targets).difference(row.target for row in own)):
             return own
@@ -194,14 +214,17 @@ class Processor:
 
 
 def _without_fan_outs(rows: Sequence[Row]) -> list[Row]:
-    """A fan-out that is still in a batch has expanded to no new object."""
+    """Leave out fan-outs. Any that are still in a batch expanded to no new object."""
     return [row for row in rows if row.target.kind not in mirror.FAN_OUT_KINDS]
 
 
 class Handover:
-    """Covers all closing rows at once, or all rows, so a drain seldom lists the keys.
+    """Makes it safe to retry rows that an earlier writer has attempted. Safe between threads.
 
-    Threads may share it.
+    That writer may have stalled with a create still on its way, so the fence is raised to stop it.
+    Or it may have died before its check, and left a key that no row names, so the port's keys are
+    listed. Listing all endpoints is slow, so it is done once for every retried row that is due, and
+    the result is cached.
     """
 
     def __init__(self, backends: Backends, table: PendingTable) -> None:
@@ -214,7 +237,7 @@ class Handover:
         )
 
     def take_over(self, rows: Collection[Row]) -> Scope:
-        """Stop those writers. Returns the keys that they may have left."""
+        """Stop the rows' earlier writers. Returns the keys that they may have left."""
         if not (attempted := [row for row in rows if row.attempts]):
             return Scope()
         with self._lock:
@@ -229,8 +252,6 @@ class Handover:
         return scope_of(KEY, (key for row in attempted for key in found[row]))
 
     def _fence_and_list(self, rows: Collection[Row]) -> dict[Row, Collection[str]]:
-        # Raise the fence, so that an earlier writer's delayed creates fail. Then list the ports'
-        # keys: if it died before its check, it may have left one that no row names.
         self._backends.store.raise_fence()
         in_doubt = {row: self._port_of(row.target) for row in rows if row.is_in_doubt}
         by_port = defaultdict(list)
@@ -247,7 +268,7 @@ class Handover:
 
 
 class Hooks:
-    """One for each process. Whatever it doesn't finish stays in the table, for a worker."""
+    """Works on a request's own rows, just after its commit. What is left waits for a worker."""
 
     def __init__(self, processor: Processor) -> None:
         self._processor = processor
@@ -255,7 +276,7 @@ class Hooks:
         self._waits_again_at = 0.0
 
     def run(self, find_rows: Callable[[], Sequence[Row]], known_rows: Sequence[Row]) -> None:
-        """Return once etcd is right, or can't be waited for.
+        """Wait until the rows' changes are in etcd, for ``HOOK_WAIT_SECONDS`` at most.
 
         The batch runs on a thread of its own, which calls ``find_rows``. ``known_rows`` are named
         in the log if it takes too long.

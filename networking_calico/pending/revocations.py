@@ -2,7 +2,7 @@
 
 Otherwise a group's new rule could admit a port whose departure from the group is still pending.
 The table is read after Neutron, so a revocation that is older than that read is either in etcd
-already, or has a row.
+already, or has a closing row.
 """
 
 import dataclasses
@@ -23,7 +23,7 @@ from networking_calico.util.errors import Error, StoppedError, UnavailableError
 
 
 class Limits(NamedTuple):
-    """How much of others' work to take along. Past that, one's own gains wait."""
+    """How much of other rows' work a writer takes along. If there is more, its own gains wait."""
 
     rows: float
     bytes_per_project: float
@@ -40,7 +40,11 @@ _GENERAL_FAULTS = (UnavailableError, FullError, StoppedError)
 
 
 class RevocationsFirst:
-    """A reconciliation's ``before_opening``. It leaves the rows to whoever takes them."""
+    """Called by a reconciliation before it opens traffic, with the objects that would gain.
+
+    It writes the losses of the closing rows of those objects' projects. If it can't, the outcome
+    holds those objects back. It deletes no row: whoever takes a row still reconciles it in full.
+    """
 
     def __init__(self, backends: Backends, limits: Limits) -> None:
         self._backends = backends
@@ -51,6 +55,7 @@ class RevocationsFirst:
     def __call__(self, gaining: Scope, in_hand: Scope) -> Outcome:
         if not (backlogs := self._table.closing_backlogs()):
             return Outcome()
+        # For each gaining object, the projects with closing rows that bear on it.
         awaited = {
             target: {each or NO_PROJECT for each in project_ids} & backlogs.keys()
             for target, project_ids in neighbours(self._backends, gaining).items()

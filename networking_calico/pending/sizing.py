@@ -1,6 +1,7 @@
-"""Decide which of a batch's rows are reconciled now, and which are put back. No I/O.
+"""Sort a batch of rows by size: which to reconcile now, and which to put back for later.
 
-Pick the rows of a batch that are to be reconciled now, and put the others back in the table.
+A change that fans out to many ports, or rewrites a large policy, must not delay an API call or
+other tenants' small changes. It is put back as *large* rows, which have a thread of their own.
 """
 
 import math
@@ -32,12 +33,12 @@ _BYTES_PER_LARGE_BATCH = 1_500_000
 
 
 class Classified(NamedTuple):
-    """Each row of the batch is in ``kept`` or in ``replaced``."""
+    """What to do with a batch. Each of its rows is in ``kept`` or in ``replaced``."""
 
     kept: Sequence[Row]  # to reconcile now
     replaced: Sequence[Row]  # to delete, once the new rows are in the table
-    new_for_now: Sequence[Row] = ()
-    new_for_later: Sequence[Row] = ()
+    new_for_now: Sequence[Row] = ()  # to add to the table, and reconcile now
+    new_for_later: Sequence[Row] = ()  # to add to the table, for a worker
 
 
 def classify(backends: Backends, rows: Sequence[Row], rewrites: "Rewrites") -> Classified:
@@ -63,7 +64,7 @@ def split_off_large(
     closing = {row.target for row in rows if row.closes_for}
     objects = {target: frozenset([target]) for target in present}
     for target, own in expansions.items():
-        # An object's own row is not enough if it lacks the fan-out's priority.
+        # Skip objects that have rows already, unless the fan-out closes traffic and theirs may not.
         objects[target] = own if target in closing else own - present
     large = _ports_of_large_requests(rows)
     fanned_out = 0
@@ -77,7 +78,7 @@ def split_off_large(
 
     small_fan_outs = {target for target in expansions if objects[target]} - large
     replaced = [row for row in rows if row.target in large or row.target in small_fan_outs]
-    # Whoever attempted a fan-out wrote nothing before its objects had rows of their own.
+    # A fan-out's attempts don't pass on to its objects: nothing is written until those have rows.
     sources = [r._replace(attempts=0) if r.target in expansions else r for r in merged(replaced)]
     return Classified(
         kept=[row for row in rows if row.target not in large and row.target not in small_fan_outs],
@@ -100,7 +101,7 @@ def split_off_large(
 def fit_large_batch(
     rows: Sequence[Row], sizes: Mapping[Target, int], waits: Mapping[Target, int]
 ) -> Classified:
-    """Put back the large values that have to wait that many seconds, or don't fit this batch."""
+    """Limit a batch of large rows. Put back those in ``waits``, and those past its size limit."""
     taken: dict[Target, int] = {}
     kept, put_back = [], {}
     for row in rows:

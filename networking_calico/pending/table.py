@@ -1,10 +1,11 @@
-"""A row of pending work, as a plain value.
+"""The table of pending work, ``calico_pending``, and its rows as plain values.
 
-The table of pending work: add, take what is due, finish, replace, summarise.
+A row says that its target may be wrong in etcd. It is added in the transaction that changes the
+target, and ``processor.py`` says what then becomes of it. Two rules keep a change from being lost:
 
-A row says that its target may be wrong in etcd. A row may be deleted only by whoever read it and
-then reconciled its target, or wrote a newer row for it. Transactions commit out of order, so rows
-are always addressed by their IDs, never by a range.
+- A row is deleted only by a process that read it, and then either reconciled its target or added a
+  newer row for that target.
+- Rows are always addressed by their IDs, never by a range: transactions commit out of order.
 """
 
 import enum
@@ -21,21 +22,21 @@ from networking_calico.db.tables import Now, decoded, encoded, is_due, pending, 
 from networking_calico.mirror.groups import OF_CHANGED_ADDRESSES
 from networking_calico.model.plan import KEY, Target
 
-# A kind of target that only pending work has: it is written to Neutron, not to etcd.
+# Asks for a port's status to be checked after a rebind. That writes to Neutron, not to etcd.
 STATUS = "status of port"
 # Stands in ``closes_for`` for an object that has no project.
 NO_PROJECT = "-"
-# Whoever takes a row has it to itself for this long.
+# Taking a row makes it due this much later. If the taker dies, another then takes it.
 LEASE_SECONDS = 10
-# A large value is rewritten at most this often. No row is ever put off for longer.
+# The furthest ahead that a row is ever made due. A large value is rewritten at most this often.
 LONGEST_DELAY_SECONDS = 15
-# A row of any kind that is this old is an alarm.
+# A row of this age is reported as stuck.
 STUCK_SECONDS = 60
 
 SIZED_KINDS = tuple(each.target_kind for each in mirror.TYPES if each.estimate_sizes)
 
 
-# An attempted row older than this counts as backlog.
+# For the log, a row counts as backlog once it has been attempted and is older than this.
 _BACKLOG_AFTER_SECONDS = 1
 # Work that closes no traffic gets at least one row in this many, so that it can't starve.
 _SHARE_OF_OTHER_WORK = 8
@@ -54,7 +55,7 @@ _INSERT = pending.insert().values(
 _IS_DUE = is_due(pending.c.due_at, LONGEST_DELAY_SECONDS)
 _CLOSES = pending.c.closes_for != ""
 _IS_STATUS = pending.c.kind == STATUS
-# Policies and sets are few, and each may stand for many ports, so they go first.
+# Policies and sets go before ports: they are few, and each may affect many ports.
 _OLDEST_FIRST = (pending.c.kind.not_in([*SIZED_KINDS, OF_CHANGED_ADDRESSES]), pending.c.due_at)
 _IS_LISTED = pending.c.id.in_(sa.bindparam("ids", expanding=True))
 # Force the primary key. MySQL would scan a small table and wait for the rows of Neutron's open
@@ -83,17 +84,20 @@ class Caller(NamedTuple):
 
 
 class Row(NamedTuple):
-    """One target that is waiting."""
+    """One target that is waiting. Only its lease changes in place: other changes make a new row."""
 
     id: str
     target: Target
     large: bool = False  # part of a change that must not delay small ones
     request_id: str = ""
-    attempts: int = 0  # earlier batches that may have written for it
+    attempts: int = 0  # how often it has been taken, so that something may have been written for it
     last_error: str = ""
-    # If the change may close traffic: a project that it concerns. Each such project gets a row.
+    # Set if the change may close traffic, which makes this a *closing row*. It names a project
+    # whose traffic that is, and each such project gets a row of its own.
     closes_for: str = ""
-    accounted: int = 0  # how many of the attempts are known to have left no key without a row
+    # Attempts that ended cleanly. If ``attempts`` is greater, a writer died, and may have left a
+    # stray key.
+    accounted: int = 0
     user_id: str = ""  # who made the request
     project_id: str = ""  # of that user's token, which need not own the object
     age: int = 0  # in seconds
@@ -113,7 +117,7 @@ class Row(NamedTuple):
         return self._replace(**caller._asdict())
 
     def renewed(self, **changes: Any) -> "Row":
-        """A new row that takes over from this one."""
+        """A copy with a new ID, to replace this row."""
         return self._replace(**{"id": uuid.uuid4().hex, "is_leased": False, **changes})
 
 
@@ -122,7 +126,10 @@ def new_row(target: Target, delay: int = 0) -> Row:
 
 
 def merged(rows: Iterable[Row]) -> list[Row]:
-    """For each target, its first row with the others' history; one for each ``closes_for``."""
+    """Merge the rows of each target into one, or into one for each project that they close for.
+
+    The result has the first row's delay and caller, and the greatest age and number of attempts.
+    """
     by_target: dict[Target, list[Row]] = defaultdict(list)
     for row in rows:
         by_target[row.target].append(row)
@@ -145,7 +152,7 @@ def _merged(rows: list[Row]) -> list[Row]:
 
 
 def smallest_within(backlogs: Mapping[str, int], limit: float) -> list[str]:
-    """The projects with the fewest rows, as many as have no more than ``limit`` in all."""
+    """Pick projects, those with the fewest rows first, up to ``limit`` rows in all."""
     in_order = sorted(backlogs, key=backlogs.__getitem__)
     return [each for each in in_order if (limit := limit - backlogs[each]) >= 0]
 
@@ -180,7 +187,7 @@ def insert(connection: "sa.Connection", rows: Iterable[Row]) -> None:
 
 
 class PendingTable:
-    """Each statement commits by itself, so a process that is paused holds no lock."""
+    """Reads and writes the table. Each statement commits, so a paused process holds no lock."""
 
     def __init__(self, database: Database) -> None:
         self._database = database
@@ -288,7 +295,7 @@ class PendingTable:
 
 
 def _bulk_insert(connection: "sa.Connection", rows: Sequence[Row]) -> None:
-    """Read the clock first: with Now() among the values, drivers send one statement per row."""
+    """Insert in one statement. With Now() among the values, drivers would send one for each row."""
     if not rows:
         return
     now = connection.execute(sa.select(Now())).scalar_one()

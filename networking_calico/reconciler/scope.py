@@ -109,7 +109,7 @@ class Work:
         return sum(map(len, self.ids.values())) + len(self.keys)
 
     def in_passes(self, keyspace: Keyspace) -> tuple["Work", "Work", "Work"]:
-        """What may have to lose before any policy gains; the policies; and the rest."""
+        """Split into three passes: removals from ports and sets, then policies, then additions."""
 
         def pass_of(object_type: ObjectType, object_id: str) -> int:
             if object_type is mirror.PORTS:

@@ -1,11 +1,8 @@
-"""Find what an INSERT, UPDATE or DELETE statement does, from its rows before and after it.
+"""Find the row changes that a flush of SQLAlchemy's session doesn't show.
 
-A flush says which objects it writes. Any other statement has to be asked about in SQL.
-
-Find the rows that the database deletes or changes by itself when a row is deleted.
-
-SQLAlchemy never sees them. Neutron's "in use" checks take no lock, so any foreign key can cascade,
-even one whose parent Neutron refuses to delete while it has children.
+- A bulk INSERT, UPDATE or DELETE names no objects, so its rows are read before and after it.
+- A foreign key may cascade, which SQLAlchemy never sees. Neutron's "in use" checks take no lock, so
+  that can happen even to a parent that Neutron refuses to delete while it has children.
 """
 
 from collections import defaultdict
@@ -24,8 +21,8 @@ _Rows = dict[_Key, dict[str, Any]]
 _KEYS_PER_READ = 500
 
 
-# A row of these tables calls for nothing but its own object's target. When it goes with that
-# object, the object's row has given the target already, so a query would add nothing.
+# Cascades into these tables need no query. Such a row's only target is its own object, and the
+# deletion of that object has been recorded already.
 _PLAIN_PARTS = (s.port_security, s.port_groups, s.port_dns, s.port_qos, s.routes, s.dns_servers)
 _IMPLIED_BY_PARENT = {(table.name, PART_OF[table][1]) for table in _PLAIN_PARTS}
 
@@ -38,7 +35,10 @@ def table_name_of(statement: Any) -> str:
 
 
 class BulkStatement:
-    """Make it just before the statement runs. It locks only the rows that the statement will."""
+    """Finds what one statement changes. Make it just before the statement runs.
+
+    It locks only the rows that the statement will.
+    """
 
     def __init__(
         self, connection: "sa.Connection", statement: Any, parameters: Sequence[Mapping[str, Any]]

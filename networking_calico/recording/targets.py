@@ -195,7 +195,9 @@ def _may_reset_status(table: TableClause, change: RowChange) -> bool:
 
 
 class EarlierState:
-    """One for each transaction. It keeps each answer, so ask before the change is written.
+    """Reads what a port or a group was like before this transaction changed it.
+
+    Each answer is cached, so the first question must come before the change is written.
 
     Keys are read under a lock. The request's own snapshot is not enough, because Neutron lets two
     requests change one port at once. Projects are read from the snapshot: a lock on a group, or on
@@ -250,7 +252,7 @@ class EarlierState:
         return self._connection.execute(_PORT_OF_FLOATING_IP, {"id": floating_ip_id}).scalar()
 
     def projects_of_port(self, port_id: str) -> set[str]:
-        """Its own and its groups'. Empty if the port is newer than the snapshot."""
+        """The port's project, and its groups'. Empty if the port is newer than the snapshot."""
         if port_id not in self._projects_of_ports:
             projects = set()
             rows = Snapshot(self._connection).rows(_PROJECTS_OF_PORTS, {port_id})
@@ -278,7 +280,7 @@ class EarlierState:
         return projects
 
     def projects_of(self, table: "sa.TableClause", *ids: str | None) -> dict[str, str]:
-        """By ID. It lacks the objects that are newer than the snapshot."""
+        """The project of each object, by ID. Those newer than the snapshot are absent."""
         known, wanted = self._projects, {(table.name, each) for each in ids if each}
         if missing := sorted(each for _, each in wanted.difference(known)):
             query = sa.select(table.c.id, table.c.project_id).where(table.c.id.in_(missing))
@@ -288,7 +290,10 @@ class EarlierState:
 
 
 def closings_of(change: RowChange, earlier: EarlierState) -> Iterator[Closing]:
-    """This includes the targets that only a query finds: old keys, and a floating IP's old port."""
+    """The targets that may lose traffic by this change, each with a project that it concerns.
+
+    Some take a query to find: a port's old keys, and a floating IP's old port.
+    """
     table, old = TABLES[change.table], change.old_values
     if not change.removes(*table.c.keys()):
         return
@@ -312,7 +317,7 @@ def closings_of(change: RowChange, earlier: EarlierState) -> Iterator[Closing]:
 
 
 def _each(target: Target, projects: Iterable[str]) -> list[Closing]:
-    """The change is closing even if no project could be read."""
+    """Pair the target with each project. If none could be read, the change still closes."""
     return [(target, project) for project in set(projects) or {NO_PROJECT}]
 
 

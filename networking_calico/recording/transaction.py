@@ -31,6 +31,8 @@ _Content = tuple[str, ...]
 
 
 class _Finding(NamedTuple):
+    """A target that will get a row, unless it turns out not to concern a VM."""
+
     target: Target
     port_id: str  # of the port that caused it, or ""
     closes_for: str
@@ -38,9 +40,10 @@ class _Finding(NamedTuple):
 
 
 class Recording:
-    """Rows are written as late as possible, once it is known what the transaction takes away.
+    """Collects one transaction's changes, and writes its pending rows just before the commit.
 
-    To add one group or one address pair to a port, Neutron deletes them all and inserts them again.
+    Only then is it known what the transaction takes away. To add one group or one address pair to
+    a port, Neutron deletes them all and inserts them again.
     """
 
     def __init__(self, connection: "sa.Connection", settings: Settings) -> None:
@@ -62,7 +65,7 @@ class Recording:
         self._earlier.see(self._resolved(change))
 
     def note(self, change: RowChange) -> None:
-        """Call it before a delete is written, and before an update unless that was expected."""
+        """Record a change. Call it before the change is written, unless ``expect`` was."""
         change = self._resolved(change)
         self._changes.append(change)
         self._earlier.see(change)
@@ -112,7 +115,7 @@ class Recording:
         self.rows += rows
 
     def rolled_back(self) -> None:
-        """A rollback to a savepoint may have removed rows of ours, or of Neutron's."""
+        """Forget what a rollback to a savepoint may have undone: our rows, or Neutron's."""
         self._written.clear()
         self._inserted.clear()
         self._earlier.forget_locked_reads()

@@ -1,4 +1,7 @@
-"""The delete guard: stop a resync against the wrong database or region before it writes."""
+"""The delete guard, which stops a resync against the wrong database or region before it writes.
+
+The record of the last full resync is here too, because drift repair heeds a refusal in it.
+"""
 
 import dataclasses
 import socket

@@ -64,7 +64,7 @@ class _InEtcd(NamedTuple):
 
 
 class Locator:
-    """Its reads need no common snapshot, because the reconciler rereads all that it finds."""
+    """Finds a selection's objects. It needs no single snapshot: the reconciler rereads them all."""
 
     def __init__(self, backends: Backends, timed: Stopwatch) -> None:
         self._backends = backends

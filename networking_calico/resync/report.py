@@ -123,6 +123,8 @@ def _change_as_json(change: Change) -> Json:
 
 
 class Tally:
+    """Adds up the outcomes of a resync's pages into its report."""
+
     def __init__(self, lists_changes: bool) -> None:
         self._lists_changes = lists_changes
         self._counts = {each.name: Counts() for each in mirror.TYPES_AND_SETTINGS}

@@ -110,7 +110,7 @@ class Resync:
         return [_SETTINGS] if self._request.selection.everything else []
 
     def _repair(self, work: Work) -> None:
-        """Rule 7 across pages: sets and ports lose, policies change, and sets and ports gain."""
+        """Write the work. If it takes several pages, all removals still precede all additions."""
         backends = self._backends
         if len(work) and self._may_use_pending_rows():
             self._before_opening = RevocationsFirst(backends, UNLIMITED)
@@ -136,7 +136,11 @@ class Resync:
     def _reconcile(
         self, pages: Iterable[Scope], *, only_closes: bool = False, is_repeat: bool = False
     ) -> set[Target]:
-        """Returns what has yet to gain, if it ``only_closes``. No page is begun after an error."""
+        """Reconcile pages, and begin none after an error.
+
+        With ``only_closes``, additions are held back, and their targets are returned. ``is_repeat``
+        means that an earlier pass has counted these objects.
+        """
 
         def reconcile(page: Scope) -> Outcome:
             if self._failed.is_set():
@@ -161,7 +165,7 @@ class Resync:
                     self._tally.leave_unfinished(types)
                 if only_closes:
                     held |= outcome.held
-                    # What the page only depends on is counted with its own page.
+                    # The reconciler may have added dependencies. Their own page counts them.
                     names = {each.name for each in types}.intersection(outcome.counts)
                     counts = {name: outcome.counts[name] for name in names}
                     outcome = dataclasses.replace(outcome, counts=counts, held=Scope())
@@ -202,7 +206,7 @@ class Resync:
 
 
 def _without_findings(outcome: Outcome) -> Outcome:
-    """For objects that an earlier pass has counted, and warned of."""
+    """Drop the counts and warnings, which an earlier pass over the same objects has given."""
     faults = tuple(each for each in outcome.notices if each.code in (Code.BUG, Code.UNSETTLED))
     return dataclasses.replace(outcome, counts={}, correct=(), notices=faults)
 

@@ -58,7 +58,7 @@ def read_in_process(
 
 
 def read_digests(store: Store, keyspace: Keyspace, revision: int) -> Iterator[DigestPage]:
-    """Nothing is fetched until the first page is asked for."""
+    """Digest etcd's side. Nothing is fetched until the first page is asked for."""
     end = time.monotonic()
     for kind, prefix, _ in keyspace.own_areas(mirror.KINDS):
         for page in store.scan(prefix, revision, mirror.TYPE_OF_KIND[kind].values_per_page):
@@ -80,7 +80,7 @@ class Drift:
 
 
 class _Wanted:
-    """The resources that Neutron calls for of one type, in three parallel columns."""
+    """The resources of one type that Neutron calls for. Three parallel lists keep memory low."""
 
     def __init__(self) -> None:
         self.owners: list[str] = []
@@ -111,7 +111,7 @@ class _Wanted:
 
 
 class Scanner:
-    """Setting ``stop`` ends a scan between two pages."""
+    """Finds what differs. Setting ``stop`` ends a scan between two pages."""
 
     def __init__(
         self,
@@ -197,7 +197,7 @@ class Scanner:
     def _pages(
         self, object_type: ObjectType, read: Callable[[Snapshot, IdRange], T]
     ) -> Iterator[T]:
-        """Each page is read in a transaction of its own."""
+        """Read a type's whole table, each page in a transaction of its own."""
         table, size, after = object_type.table, object_type.objects_per_page, None
         while True:
             with self._timed(object_type, NEUTRON_READ), self._backends.database.snapshot() as view:

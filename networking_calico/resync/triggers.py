@@ -1,8 +1,6 @@
-"""What a worker's resync and ``calico-resync`` share: how each is built, and what it records.
+"""Start a resync, for Neutron or for an operator, and record how it ended.
 
-The full resyncs that Neutron runs by itself: when it starts, and when etcd has lost writes.
-
-A resync that an operator runs.
+Neutron runs a full resync by itself when it starts, and when etcd has lost writes.
 """
 
 import dataclasses
@@ -43,7 +41,7 @@ _RENEW_LEASE_SECONDS = 20
 def record_resync(
     backends: Backends, marker: Marker, occasion: str, before: DatabaseState, report: Report
 ) -> DatabaseState:
-    """``before`` must have been read before the resync began. Returns the state afterwards.
+    """Record a full resync. ``before`` was read before it began; returns the state afterwards.
 
     Every run is recorded, unless it was interrupted. One that ran to its end clears the resets
     that were known at its start, and the targets that it could not finish become pending rows.
@@ -60,13 +58,13 @@ def record_resync(
 
 
 class AutoResyncs:
-    """Each step raises if its resync should be tried again."""
+    """The resyncs that a worker runs unasked. Each step raises if it should be tried again."""
 
     def __init__(self, backends: Backends, marker: Marker, stopping: threading.Event) -> None:
         self._backends = backends
         self._marker = marker
         self._stopping = stopping
-        # Resets, by their numbers.
+        # The numbers of the resets that this server last leased, and last ran a resync for.
         self._last_leased = self._last_ended = 0
 
     def start_up(self) -> None:
@@ -113,9 +111,10 @@ class AutoResyncs:
 
 
 def resync_by_hand(backends: Backends, marker: Marker, gate: CommandGate, resync: Resync) -> Report:
-    """A full resync is recorded in our tables, or the workers would go on reporting a reset.
+    """Run the command's resync, and add what the gate found to its warnings.
 
-    The command also runs where those tables don't exist, and as a user who may not write to them.
+    A full resync is recorded in our tables, or the workers would go on reporting a reset. That may
+    fail: the command also runs where they don't exist, and as a user who may not write to them.
     """
     report = resync.run()
     for reason in filter(None, (_deaf_hosts_warning(backends, gate, report), gate.warning)):
@@ -139,7 +138,7 @@ def resync_by_hand(backends: Backends, marker: Marker, gate: CommandGate, resync
 
 
 def _deaf_hosts_warning(backends: Backends, gate: CommandGate, report: Report) -> str:
-    """A clean preview would otherwise pass for a healthy cloud."""
+    """Name any deaf Felix in a preview, which would otherwise pass for a healthy cloud."""
     if report.error or not report.request.dry_run or not gate.comparisons:
         return ""
     state = gate.comparisons[-1].state
