@@ -3,7 +3,9 @@
 A test may stop, pause or kill them. One that needs other settings starts its own in `folder`.
 """
 
+import contextlib
 import json
+import os
 import tempfile
 from pathlib import Path
 
@@ -11,11 +13,21 @@ import pytest
 
 from networking_calico.db import upgrade
 from networking_calico.pairing import verdicts
+from networking_calico.tests.functional.pending.server import Server
+from networking_calico.tests.functional.resync.deployment import Deployment
 from networking_calico.tests.rig.database import MariaDBDatabases, SQLiteDatabases
 from networking_calico.tests.rig.etcd import Etcd
 from networking_calico.tests.rig.folder import temporary_folder
 from networking_calico.tests.rig.keystone import Keystone
 from networking_calico.tests.rig.mariadb import MariaDB, MySQL
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_system_certificates():
+    """PyMySQL loads them all for each new connection, which takes 30 ms. No test needs them."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("SSL_CERT_FILE", os.devnull)
+        yield
 
 
 @pytest.fixture(scope="session")
@@ -120,3 +132,48 @@ def no_watch(monkeypatch):
 def recording():
     """A small cloud's database `rows`, and the `etcd` keys that Calico's own driver wrote."""
     return json.loads(Path(__file__).with_name("recorded-cloud.json").read_text(encoding="utf-8"))
+
+
+@pytest.fixture
+def site(folder, database, etcd, keystone):
+    """Empty, on MariaDB."""
+    return Deployment(folder, database, etcd, keystone)
+
+
+@pytest.fixture
+def any_site(folder, any_database, etcd, keystone):
+    """Empty, once on MariaDB and once on SQLite."""
+    return Deployment(folder, any_database, etcd, keystone)
+
+
+@pytest.fixture
+def synced(site):
+    """A small cloud that is in sync. Ports 0 and 2 are on network 0, and 1 and 3 on network 1."""
+    site.seed()
+    assert site.resync()["ok"]
+    return site
+
+
+@pytest.fixture
+def site_with_own_etcd(folder, database, keystone):
+    """Call it with `Etcd`'s arguments."""
+    with contextlib.ExitStack() as stack:
+
+        def start(**settings):
+            etcd = stack.enter_context(Etcd(folder / "etcd", **settings))
+            return Deployment(folder, database, etcd, keystone)
+
+        yield start
+
+
+@pytest.fixture
+def server_on():
+    servers = []
+
+    def make(deployment):
+        servers.append(Server(deployment))
+        return servers[-1]
+
+    yield make
+    for server in servers:
+        server.engine.dispose()

@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import itertools
-import shutil
 from pathlib import Path
 
 import sqlalchemy
@@ -125,12 +124,16 @@ class MariaDBDatabase(Database):
         self.server = server
         self.name = name
 
-    def copy_tables_from(self, other):
-        """Create the tables of another database, without their rows."""
-        with other.engine.connect() as source, self._transaction(foreign_keys=False) as connection:
-            for table in other.tables():
-                show = f"SHOW CREATE TABLE {self._quote(table)}"
-                connection.exec_driver_sql(source.exec_driver_sql(show).one()[1])
+    def definitions(self):
+        """Return the statements that create its tables."""
+        with self.engine.connect() as connection:
+            show = (f"SHOW CREATE TABLE {self._quote(table)}" for table in self.tables())
+            return [connection.exec_driver_sql(each).one()[1] for each in show]
+
+    def define(self, statements):
+        with self._transaction(foreign_keys=False) as connection:
+            for statement in statements:
+                connection.exec_driver_sql(statement)
 
     @contextlib.contextmanager
     def reads_held_up(self, table="allowedaddresspairs"):
@@ -160,8 +163,9 @@ class SQLiteDatabases:
     def create(self):
         """Return a new database with Neutron's tables."""
         path = self._new_path()
-        shutil.copyfile(self._template.path, path)
-        return SQLiteDatabase(path, self._template.rows())
+        content, rows = self._template
+        path.write_bytes(content)
+        return SQLiteDatabase(path, rows)
 
     def scratch(self):
         """Return a new database with no tables."""
@@ -169,9 +173,12 @@ class SQLiteDatabases:
 
     @functools.cached_property
     def _template(self):
-        template = self.scratch()
-        schema.create_from_models(template)
-        return template
+        def create():
+            template = self.scratch()
+            schema.create_from_models(template)
+            return template.path.read_bytes(), template.rows()
+
+        return schema.cached("SQLite", create)
 
     def _new_path(self):
         self._folder.mkdir(parents=True, exist_ok=True)
@@ -190,8 +197,9 @@ class MariaDBDatabases:
     def create(self, server=None):
         """Return a new database with Neutron's tables, on this server or another."""
         server = server or self._server
-        database = MariaDBDatabase(server, self._new_name(server), self._template.rows())
-        database.copy_tables_from(self._template)
+        definitions, rows = self._template
+        database = MariaDBDatabase(server, self._new_name(server), rows)
+        database.define(definitions)
         database.clear()
         return database
 
@@ -201,9 +209,12 @@ class MariaDBDatabases:
 
     @functools.cached_property
     def _template(self):
-        template = self.scratch()
-        schema.migrate(template, self._server.log_path.parent)
-        return template
+        def migrate():
+            template = self.scratch()
+            schema.migrate(template, self._server.log_path.parent)
+            return template.definitions(), template.rows()
+
+        return schema.cached(type(self._server).__name__, migrate)
 
     def _new_name(self, server):
         name = f"neutron_{next(self._numbers)}"

@@ -4,9 +4,14 @@ Neutron is imported only in a child process: importing it is slow, and it regist
 and may patch the standard library.
 """
 
+import fcntl
+import hashlib
+import pickle
 import sys
 import uuid
+from pathlib import Path
 
+from networking_calico.tests import CHECKOUT
 from networking_calico.tests.rig.conf import write_conf
 from networking_calico.tests.rig.process import run, script
 
@@ -17,6 +22,20 @@ from neutron.db.migration.models import head
 
 head.get_metadata().create_all(sqlalchemy.create_engine(sys.argv[1]))
 """
+
+
+def cached(name, make):
+    """Return what `make` gives. It is kept in the virtualenv until our tables change."""
+    sources = [*sorted((CHECKOUT / "networking_calico/db").rglob("*.py")), Path(__file__)]
+    digest = hashlib.sha256(b"".join(map(Path.read_bytes, sources))).hexdigest()
+    path = Path(sys.prefix, f"schema-{name}-{digest[:12]}.pickle")
+    # Several test processes start at once, and one does the work.
+    with path.open("a+b") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        if not path.stat().st_size:
+            file.write(pickle.dumps(make()))
+            file.flush()
+        return pickle.loads(path.read_bytes())
 
 
 def migrate(database, folder):

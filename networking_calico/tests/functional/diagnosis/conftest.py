@@ -8,9 +8,6 @@ import pytest
 from oslo_utils import timeutils
 
 from networking_calico.commands import neutron
-from networking_calico.tests.functional.resync.conftest import (
-    site_with_own_etcd,  # noqa: F401
-)
 from networking_calico.tests.rig.felix import Felix
 from networking_calico.tests.rig.keys import ELECTION_KEY
 

@@ -15,7 +15,6 @@ from networking_calico.etcd.client import Gate
 from networking_calico.etcd.compaction import Compactor
 from networking_calico.etcd.election import Term
 from networking_calico.tests.functional.pairing.conftest import check
-from networking_calico.tests.functional.pending.conftest import server_on  # noqa: F401
 from networking_calico.tests.rig.keys import SUBNETS
 from networking_calico.tests.rig.waiting import eventually
 
@@ -76,7 +75,7 @@ class Watched:
 
 
 @pytest.fixture
-def watched(synced, server_on, capsys, monkeypatch):  # noqa: F811
+def watched(synced, server_on, capsys, monkeypatch):
     monkeypatch.setattr(detect, "SETTLE_SECONDS", 0)
     cloud = Watched(synced, server_on(synced), capsys)
     yield cloud

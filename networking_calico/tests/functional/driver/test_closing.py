@@ -164,8 +164,7 @@ def test_a_floating_ip_closes_for_the_port_that_it_leaves(cloud, recording, lent
     with recording() as rows:
         api.update("floatingip", floating["id"], port_id=second["id"])
     assert rows.closes_for("port", first) == BOTH
-    # To count the new port as closing would be harmless: it would only be written sooner.
-    assert rows.closes_for("port", second) in (PLAIN, BOTH)
+    assert rows.closes_for("port", second) == PLAIN
 
     with recording() as rows:
         api.delete("floatingip", floating["id"])

@@ -4,7 +4,11 @@ import concurrent.futures
 
 from networking_calico.tests.functional.driver.cloud import Cloud
 from networking_calico.tests.rig.keys import ELECTION_KEY
+from networking_calico.tests.rig.process import START_TIMEOUT
 from networking_calico.tests.rig.waiting import eventually
+
+# For a new leader, and for the repair of drift.
+PROMISED_SECONDS = 30
 
 
 class Pair:
@@ -16,6 +20,8 @@ class Pair:
             self.servers[name] = own_neutron(name, {"calico": options})
         with concurrent.futures.ThreadPoolExecutor() as pool:
             list(pool.map(lambda server: server.start(), self.servers.values()))
+        for server in self.servers.values():
+            eventually(lambda own=server: "stands for election" in own.log(), START_TIMEOUT)
         self.clouds = {name: Cloud(each, etcd, database) for name, each in self.servers.items()}
 
     def claims_to_lead(self, name):
@@ -32,12 +38,12 @@ class Pair:
             assert [name for name in self.servers if self.claims_to_lead(name)] == [holder]
             return sorted(self.clouds, key=lambda name: name != holder)
 
-        return [self.clouds[name] for name in eventually(roles, 60)]
+        return [self.clouds[name] for name in eventually(roles, PROMISED_SECONDS)]
 
     def if_one_leads_see_that_two_repairs(self, port):
         if self.claims_to_lead("one"):
             self.etcd.delete(self.clouds["one"].endpoint_key(port, "host-a"))
-            eventually(lambda: "repaired drift" in self.servers["two"].log(), 60)
+            eventually(lambda: "repaired drift" in self.servers["two"].log(), PROMISED_SECONDS)
             assert self.clouds["one"].endpoints(port)
             assert "repaired drift" not in self.servers["one"].log()
             # Felix's report is older than the new endpoint, so it counts only from a heartbeat.

@@ -17,8 +17,8 @@ LOSS = "etcd has lost writes that it had acknowledged"
 OLD_DATABASE = "Neutron's database is older than etcd"
 RESTART_FELIX = "Restart Felix on every compute host"
 REPAIRED = r'Recovery resync result: .*"ok": true'
-# The promise is 30 s to notice. The rest is for a busy machine to log it and to resync.
-NOTICE_SECONDS = 60
+# As the manual promises.
+NOTICE_SECONDS = 30
 
 
 class Site(Cloud):

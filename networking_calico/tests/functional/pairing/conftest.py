@@ -8,8 +8,6 @@ import pytest
 
 from networking_calico.commands import neutron
 from networking_calico.pairing.monitor import Monitor
-from networking_calico.tests.functional.pending.conftest import server_on  # noqa: F401
-from networking_calico.tests.functional.resync.conftest import site  # noqa: F401
 from networking_calico.tests.functional.resync.deployment import Deployment
 from networking_calico.tests.rig.etcd import Etcd
 from networking_calico.tests.rig.keys import ELECTION_KEY
@@ -34,7 +32,7 @@ def other_etcd(spare_etcd):
 
 
 @pytest.fixture
-def production(site, server_on):  # noqa: F811
+def production(site, server_on):
     """Four VMs, in sync. `server` is one of its Neutron processes."""
     site.seed()
     site.heal()

@@ -14,14 +14,14 @@ from networking_calico.resync.run import Resync
 from networking_calico.resync.triggers import resync_by_hand
 from networking_calico.tests.rig.command import calico_resync, resync_command
 from networking_calico.tests.rig.conf import merge_sections, write_conf
-from networking_calico.tests.rig.keys import ENDPOINTS, endpoint_name
+from networking_calico.tests.rig.keys import ENDPOINTS, MARKER_KEY, endpoint_name
 from networking_calico.tests.rig.seed import add_address_group, seed
 
 UNKNOWN_ID = "00000000-0000-4000-8000-000000000000"
 
 
 class Deployment:
-    """`command` runs the installed command. `resync` does its work in this process, far sooner."""
+    """`command` runs the installed command. `resync` does the same in this process, far sooner."""
 
     def __init__(self, folder, database, etcd, keystone):
         self.folder = folder
@@ -81,10 +81,14 @@ class Deployment:
         return result
 
     def assert_in_sync(self):
-        before = self.etcd.revision()
+        before = self.writes()
         result = self.resync()
         assert result["ok"], result["error"]
-        assert self.etcd.revision() == before, result["phases"]
+        assert self.writes() == before, result["phases"]
+
+    def writes(self):
+        """Counts etcd's writes, but for the marker's advances, of which a full resync makes one."""
+        return self.etcd.revision() - int((self.etcd.raw(MARKER_KEY) or b"0").split()[0])
 
     def key_of(self, port, host=None, prefix=ENDPOINTS):
         """The key of the seeded port with this number."""

@@ -93,7 +93,7 @@ def test_an_object_that_meets_a_bug_keeps_all_its_keys_and_the_others_go_on():
     [bug] = planned.notices
     assert bug.code is Code.BUG
     assert (bug.id, "TypeError" in bug.reason) == (PORT.id, True)
-    assert planned.etcd_items == len(in_etcd)
+    assert planned.counts["port"].etcd_items == len(in_etcd)
 
 
 def merge(key, document):

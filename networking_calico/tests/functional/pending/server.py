@@ -1,4 +1,4 @@
-import pytest
+"""One Neutron process's pending work, stepped by the test."""
 
 from networking_calico import wiring
 from networking_calico.db import upgrade
@@ -37,16 +37,3 @@ class Server:
 
     def rows(self):
         return self._rows.execute("SELECT * FROM calico_pending ORDER BY target")
-
-
-@pytest.fixture
-def server_on():
-    servers = []
-
-    def make(deployment):
-        servers.append(Server(deployment))
-        return servers[-1]
-
-    yield make
-    for server in servers:
-        server.engine.dispose()
