@@ -5,9 +5,6 @@
 CHECKOUT=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 readonly CHECKOUT
 readonly NEWEST_NEUTRON=29
-# These mostly wait for timers, so they run as a set of their own. side_by_side expands the braces.
-# shellcheck disable=SC2034 # The scripts that source this file use it.
-readonly WAITING_TESTS="networking_calico/tests/functional/{pairing,driver/test_{kills,leadership,resets}.py}"
 readonly UV_VERSION=0.13.15
 
 say() {

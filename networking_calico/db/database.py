@@ -120,7 +120,8 @@ class Database:
     @contextlib.contextmanager
     def snapshot(self) -> Iterator[Snapshot]:
         """A new transaction on a connection of its own. It takes no row locks."""
-        with self._connected("read") as connection, connection.begin():
+        with self._connected("read") as connection:
+            connection.begin()  # Closing the connection rolls back, so no COMMIT is needed.
             # As a default for the session, this would make PostgreSQL fail our concurrent updates.
             if connection.dialect.name == "postgresql":
                 connection.exec_driver_sql("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
@@ -235,7 +236,8 @@ def engine_from(conf: cfg.ConfigOpts, timeout: int = 300) -> "sa.Engine":
 
     if engine.dialect.name in ("mysql", "mariadb"):
         # First, so that SQLAlchemy takes our isolation level for the one to go back to.
-        sa.event.listen(engine, "connect", _make_reads_consistent, insert=True)
+        sa.event.listen(engine, "connect", _give_transactions_one_view, insert=True)
+        sa.event.listen(engine, "connect", _make_reads_wait_for_galera)
     if engine.dialect.name == "postgresql" and sa.__version__.startswith("1."):
         sa.event.listen(engine, "engine_connect", _roll_back_after_ping)
     return engine
@@ -282,14 +284,19 @@ def _timeout_parameters(driver: str, timeout: int) -> dict[str, int]:
     return {}
 
 
-def _make_reads_consistent(dbapi_connection: Any, _record: Any) -> None:
-    """Give each transaction one view, which has all that other Galera nodes have committed.
-
-    The server's default may be READ COMMITTED. Any other waits of ``wsrep_sync_wait`` that the
-    operator has asked for stay. MySQL has no such variable, and MariaDB without Galera ignores it.
-    """
+def _give_transactions_one_view(dbapi_connection: Any, _record: Any) -> None:
+    """The server's default may be READ COMMITTED."""
     with contextlib.closing(dbapi_connection.cursor()) as cursor:
         cursor.execute("SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ")
+
+
+def _make_reads_wait_for_galera(dbapi_connection: Any, _record: Any) -> None:
+    """Set ``wsrep_sync_wait``, so that a read sees what other Galera nodes have committed.
+
+    Any other waits that the operator has asked for stay. MySQL without Galera has no such
+    variable, and MariaDB without Galera ignores it.
+    """
+    with contextlib.closing(dbapi_connection.cursor()) as cursor:
         cursor.execute("SHOW SESSION VARIABLES LIKE 'wsrep_sync_wait'")
         for _, waits in cursor.fetchall():
             cursor.execute(f"SET SESSION wsrep_sync_wait = {int(waits) | _WSREP_WAIT_BEFORE_READS}")

@@ -1,17 +1,26 @@
-"""The options that choose another database than MariaDB, and which tests share a process."""
+"""Options for other databases than MariaDB; which tests are long, and which share a process."""
 
 import pytest
 
 pytest.register_assert_rewrite("networking_calico.tests.functional.resync.deployment")
 
-# Each process that runs tests of the shared cloud starts a Neutron of its own, so there are few.
-# Any other file is a group by itself.
-SHARING_A_CLOUD = {
-    "faults": ("kills", "outages", "health"),
-    "addresses": ("admission", "features", "clashes", "running_vms", "plain_ml2"),
+# Files that tools/test leaves to --long. They wait for the product's real timers, or play one
+# scenario hundreds of times.
+LONG = {
+    "driver": {
+        *("failover", "kills", "leadership", "outages", "plain_ml2", "random_walk", "resets"),
+        *("spellings", "tables", "workers"),
+    },
+    "databases": {"galera"},
+    "pairing": {"second_neutron"},
+    "pending": {"write_order"},
+    "resync": {"interleavings", "many_ports", "second_core"},
 }
-# These take longest, mostly waiting for the product's timers, so they start first.
-LONGEST = ("test_resets", "faults", "cloud", "addresses", "test_workers", "test_leadership")
+# Each process that runs tests of a shared cloud has to start that Neutron, so few do. These files
+# use both clouds. Any file that uses neither is a group by itself.
+OF_BOTH_CLOUDS = ("admission", "features", "clashes", "running_vms")
+# The groups that take longest start first.
+FIRST = ("cloud", "both clouds", "driver-failover", "driver-resets")
 
 
 def pytest_addoption(parser):
@@ -19,14 +28,17 @@ def pytest_addoption(parser):
     parser.addoption("--mysql", action="store_true", help="use the mysqld on PATH")
 
 
-# Before xdist reads the groups.
+# Before -m and xdist read the marks.
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
     if config.option.quick:
         config.hook.pytest_deselected(items=[item for item in items if not _is_quick(item)])
         items[:] = filter(_is_quick, items)
+    for item in items:
+        if _name_of(item) in LONG.get(item.path.parent.name, ()):
+            item.add_marker(pytest.mark.long)
     if hasattr(config, "workerinput"):
-        places = {group: place for place, group in enumerate(LONGEST)}
+        places = {group: place for place, group in enumerate(FIRST)}
         items.sort(key=lambda item: places.get(_group_of(item), len(places)))
         for item in items:
             item.add_marker(pytest.mark.xdist_group(_group_of(item)))
@@ -37,12 +49,12 @@ def _is_quick(item):
     return is_marked and "mariadb" not in item.name
 
 
+def _name_of(item):
+    return item.path.stem.removeprefix("test_")
+
+
 def _group_of(item):
-    name = item.path.stem.removeprefix("test_")
-    if "driver" in item.path.parts:
-        if group := next((g for g, names in SHARING_A_CLOUD.items() if name in names), None):
-            return group
-        return "cloud" if "shared_cloud" in item.fixturenames else item.path.stem
-    if "databases" in item.path.parts:
-        return "databases"
-    return f"{item.path.parent.name}-{name}"
+    folder, name = item.path.parent.name, _name_of(item)
+    if folder == "driver" and name in OF_BOTH_CLOUDS:
+        return "both clouds"
+    return "cloud" if "shared_cloud" in item.fixturenames else f"{folder}-{name}"

@@ -6,6 +6,7 @@ A test may stop, pause or kill them. One that needs other settings starts its ow
 import contextlib
 import json
 import os
+import runpy
 import tempfile
 from pathlib import Path
 
@@ -13,6 +14,7 @@ import pytest
 
 from networking_calico.db import upgrade
 from networking_calico.pairing import verdicts
+from networking_calico.tests import rig
 from networking_calico.tests.functional.pending.server import Server
 from networking_calico.tests.functional.resync.deployment import Deployment
 from networking_calico.tests.rig.database import MariaDBDatabases, SQLiteDatabases
@@ -23,9 +25,13 @@ from networking_calico.tests.rig.mariadb import MariaDB, MySQL
 
 
 @pytest.fixture(scope="session", autouse=True)
-def no_system_certificates():
-    """PyMySQL loads them all for each new connection, which takes 30 ms. No test needs them."""
+def thrifty_processes():
+    """The tests are bound by the CPU, so spare it work that none of them is about."""
+    tuning = Path(rig.__file__).with_name("tuning")
+    runpy.run_path(tuning / "sitecustomize.py")
     with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PYTHONPATH", str(tuning), prepend=os.pathsep)
+        # PyMySQL loads the system's certificates for each new connection, which takes 30 ms.
         patch.setenv("SSL_CERT_FILE", os.devnull)
         yield
 

@@ -2,8 +2,13 @@
 
 import dataclasses
 import json
+import multiprocessing
 import os
+import runpy
 import subprocess
+import sys
+import tempfile
+from pathlib import Path
 
 from networking_calico.tests.rig.process import script
 
@@ -43,14 +48,38 @@ def calico_neutron(*args, **options):
 
 
 def _run(command, env=None, timeout=300):
-    """Run the command to its end. `env` adds to our environment."""
-    done = subprocess.run(
-        command,
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-        text=True,
-        env={**os.environ, **(env or {})},
-        timeout=timeout,
-        check=False,
-    )
-    return Outcome(done.returncode, done.stdout, done.stderr)
+    """Run the command to its end.
+
+    Most of a command's time goes on imports, so it is forked from a process that has done those.
+    With `env`, which adds to our environment, it is started afresh.
+    """
+    with tempfile.TemporaryDirectory() as folder:
+        out, err = Path(folder, "out"), Path(folder, "err")
+        if env is None:
+            code = _run_forked(command, out, err, timeout)
+        else:
+            with out.open("w") as stdout, err.open("w") as stderr:
+                streams = {"stdin": subprocess.DEVNULL, "stdout": stdout, "stderr": stderr}
+                code = subprocess.call(command, env=os.environ | env, timeout=timeout, **streams)
+        return Outcome(code, out.read_text(), err.read_text())
+
+
+def _run_forked(command, out, err, timeout):
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload([f"{__package__}.preloaded"])
+    child = context.Process(target=_as_the_script, args=(command, dict(os.environ), out, err))
+    child.start()
+    child.join(timeout)
+    if child.is_alive():
+        child.kill()
+        raise subprocess.TimeoutExpired(command, timeout)
+    return child.exitcode
+
+
+def _as_the_script(command, env, out, err):
+    os.environ.clear()
+    os.environ.update(env)
+    for number, path in ((1, out), (2, err)):
+        os.dup2(os.open(path, os.O_WRONLY | os.O_CREAT), number)
+    sys.argv = command
+    runpy.run_path(command[0], run_name="__main__")

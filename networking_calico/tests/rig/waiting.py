@@ -3,6 +3,8 @@
 import time
 
 POLL_SECONDS = 0.05
+# A check may be a request to Neutron, so a long wait must not repeat it at full speed.
+LONGEST_POLL_SECONDS = 0.5
 
 
 def eventually(check, timeout=30):
@@ -11,7 +13,7 @@ def eventually(check, timeout=30):
     An AssertionError means "not yet"; any other exception ends the wait at once.
     """
     __tracebackhide__ = True
-    deadline = time.monotonic() + timeout
+    started = time.monotonic()
     while True:
         try:
             result = check()
@@ -21,6 +23,6 @@ def eventually(check, timeout=30):
             if result:
                 return result
             reason = AssertionError(f"the check returned {result!r}")
-        if time.monotonic() >= deadline:
+        if (waited := time.monotonic() - started) >= timeout:
             raise AssertionError(f"Gave up after {timeout} s: {reason}") from reason
-        time.sleep(POLL_SECONDS)
+        time.sleep(min(max(POLL_SECONDS, waited / 4), LONGEST_POLL_SECONDS))

@@ -21,7 +21,7 @@ class Healthy:
         self.site, self.etcd, self.database = deployment, deployment.etcd, deployment.database
         self.cloud = deployment.seed(hosts=2)
         self._capsys = capsys
-        deployment.heal()
+        assert deployment.resync()["ok"]
         self.felix = [Felix(self.etcd, host) for host in self.cloud.hosts]
         self.etcd.put(ELECTION_KEY, "control-1:42")
         for felix in self.felix:

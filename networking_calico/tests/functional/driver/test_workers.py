@@ -2,11 +2,12 @@
 
 import json
 import re
+import time
 
 import pytest
 
 from networking_calico.tests.functional.driver.cloud import Cloud
-from networking_calico.tests.rig.keys import ELECTION_KEY, ENDPOINTS
+from networking_calico.tests.rig.keys import ELECTION_KEY, ENDPOINTS, MARKER_KEY
 from networking_calico.tests.rig.neutron import (
     FIRST_RELEASE_WITH_PERIODIC_WORKERS,
     LAST_RELEASE_WITH_NEUTRON_SERVER,
@@ -119,3 +120,24 @@ def test_a_bad_value_stops_start_up_with_a_clear_message(own_neutron):
 
     message = "[calico] startup_resync is not valid: Valid values are [always, never]"
     assert message in neutron.failure_to_start()
+
+
+def test_an_idle_server_sends_few_statements(own_neutron, etcd, database):
+    def statements_and_time_after_advances(count):
+        def serial():
+            return int(etcd.raw(MARKER_KEY).split()[0])
+
+        goal = serial() + count
+        eventually(lambda: serial() >= goal, 60)
+        [row] = database.execute("SHOW GLOBAL STATUS LIKE 'Questions'")
+        return int(row["Value"]), time.monotonic()
+
+    neutron = own_neutron()
+    neutron.workers.start()
+    startup_result(neutron)
+
+    before, began = statements_and_time_after_advances(1)
+    after, ended = statements_and_time_after_advances(3)
+
+    # A busy machine can only lower the rate.
+    assert (after - before) / (ended - began) <= 15

@@ -19,8 +19,8 @@ def count(run):
 
     @sqlalchemy.event.listens_for(run.engine, "before_cursor_execute")
     def count_select(_connection, _cursor, statement, *_):
-        # The command has read the marker's row already, where this run reads it when it needs it.
-        if "FROM" in statement and "calico_markers" not in statement:
+        # The gate's reads of the marker's row don't depend on the work.
+        if re.match("SELECT.*FROM", statement, re.S) and "calico_markers" not in statement:
             selects.append(statement)
 
     def count_request(method, request, call=run.client.call):
@@ -40,6 +40,7 @@ def cost_of_resync(site, *flags):
 
 def cost_of_hook(site, scope):
     run = site.prepare()
+    run.client.gate.permit()
     counted = count(run)
     assert Reconciliation(run.backends._replace(inside_neutron=True), scope).finish().retry == {}
     run.engine.dispose()

@@ -139,6 +139,7 @@ def test_a_user_who_cannot_see_other_regions_can_rebuild_its_own(with_login):
     with_login.etcd.ctl("role", "revoke-permission", "neutron", "--prefix", "/calico/")
     for prefix in (
         *SETTINGS,
+        Keyspace().drivers_prefix,
         *(area.prefix for area in Keyspace().areas),
     ):
         with_login.etcd.ctl("role", "grant-permission", "neutron", "--prefix", "readwrite", prefix)

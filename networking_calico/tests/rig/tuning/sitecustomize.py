@@ -1,0 +1,6 @@
+"""Python loads this into each process that the functional tests start."""
+
+import gc
+
+# Neutron starts a fifth sooner, and serves faster, if it seldom looks for garbage.
+gc.set_threshold(50_000)
