@@ -7,6 +7,7 @@ don't survive a fork.
 import dataclasses
 import math
 import threading
+from pathlib import Path
 from typing import NamedTuple
 
 from oslo_config import cfg
@@ -18,6 +19,7 @@ from networking_calico.etcd.store import Store
 from networking_calico.mirror.object_type import Backends
 from networking_calico.pairing.commands import CommandGate
 from networking_calico.pairing.marker import DebouncedAdvance, Marker
+from networking_calico.pairing.state import Visits
 from networking_calico.pending.processor import Hooks, Processor
 from networking_calico.sources.keystone import ProjectDirectory, keystone_from
 
@@ -128,4 +130,8 @@ class Wiring:
     ) -> Marker:
         """It has a client of its own, whose timeouts don't count as the reconciler's."""
         client = self.client(None, timeouts.etcd, timeouts.etcd_retries, stop)
-        return Marker(database, client, self.settings.keyspace)
+        keyspace = self.settings.keyspace
+        # Only Neutron's own processes know that folder.
+        folder = self._conf.state_path if "state_path" in self._conf else None
+        visits = Visits(Path(folder, f"calico-in-step-{keyspace.namespace}") if folder else None)
+        return Marker(database, client, keyspace, visits)

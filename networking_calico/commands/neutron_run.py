@@ -134,6 +134,8 @@ def _forget(conf: cfg.ConfigOpts, parsed: argparse.Namespace) -> Answer:
         raise Error(f"{gate.warning}. Mend that first: see 'calico-neutron status'")
     if parsed.delete:
         forget.delete(backends.store, keys)
+        if not parsed.host:
+            forget.delete_rows_of_region(backends.database, Keyspace(parsed.region))
     formats = (forget.as_text, forget.as_json)
     return Answer(_EXIT_WELL if keys else _EXIT_NO_MATCH, formats, (keys, parsed.delete))
 

@@ -20,11 +20,6 @@ from networking_calico.util.errors import Error, InputError, UnavailableError
 
 # From 1000 values on, MariaDB turns IN into a subquery, and old SQLite refuses it.
 _LONGEST_IN_LIST = 999
-_IS_READ_ONLY = {
-    **dict.fromkeys(("mysql", "mariadb"), "SELECT CAST(@@read_only AS CHAR) NOT IN ('0', 'OFF')"),
-    "postgresql": "SELECT pg_is_in_recovery()",
-}
-
 # The server checks the user's rights for this, and runs nothing.
 _PLAN_OF_A_WRITE = sa.text(f"EXPLAIN UPDATE {tables.markers.name} SET resets = resets")
 # MySQL's error numbers for a right that is lacking, and PostgreSQL's code.
@@ -137,11 +132,8 @@ class Database:
                 yield configured
 
     def is_read_only(self) -> bool:
-        """Whether the server is set up as a replica is. A user's own rights don't count."""
-        if not (question := _IS_READ_ONLY.get(self.engine.dialect.name)):
-            return False
         with self.snapshot() as snapshot:
-            return bool(snapshot.fetch(sa.text(question))[0][0])
+            return bool(snapshot.fetch(sa.select(tables.IsReadOnly()))[0][0])
 
     def why_writes_are_denied(self) -> str:
         """The server's words, if our user may not write to our tables. This writes nothing."""

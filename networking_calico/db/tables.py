@@ -16,6 +16,9 @@ from sqlalchemy.sql.functions import FunctionElement
 METADATA = sa.MetaData()
 
 _LONGEST_MESSAGE = 1000
+# Goes before the kind of a pending row that came back with a restored database. Releases that don't
+# know such a kind leave the row alone.
+FROM_BACKUP = "old "
 
 
 def _table(name: str, *columns: "sa.Column[Any]") -> sa.Table:
@@ -141,6 +144,18 @@ def unless_another_wins() -> contextlib.suppress:
     """Ignore losing a race to make the same write: a duplicate key, or on Galera a deadlock."""
     losses = (db_exception.DBDuplicateEntry, db_exception.DBDeadlock, sa.exc.IntegrityError)
     return contextlib.suppress(*losses)
+
+
+class IsReadOnly(FunctionElement):  # type: ignore[type-arg]
+    """Whether the server is set up as a replica is. A user's own rights don't count."""
+
+    inherit_cache = True
+
+
+@compiles(IsReadOnly)
+def _is_read_only(_element: Any, compiler: Any, **_: Any) -> str:
+    on_mysql = "CAST(@@read_only AS CHAR) NOT IN ('0', 'OFF')"
+    return {"postgresql": "pg_is_in_recovery()", "sqlite": "0"}.get(compiler.dialect.name, on_mysql)
 
 
 class Now(FunctionElement):  # type: ignore[type-arg]

@@ -28,12 +28,14 @@ from networking_calico.model.plan import KEY, Action, Change, Scope, Target, ids
 from networking_calico.pairing.marker import Marker
 from networking_calico.pairing.state import DatabaseState, Side
 from networking_calico.pending.table import PendingTable
-from networking_calico.reconciler.outcome import Stopwatch
+from networking_calico.reconciler.outcome import Stopwatch, as_error
 from networking_calico.reconciler.reconciler import preview
-from networking_calico.reconciler.scope import PAGE_SIZE, Work
+from networking_calico.reconciler.scope import PAGE_SIZE, Work, expand
 from networking_calico.resync import guard
 from networking_calico.resync.scan import Scanner
 from networking_calico.sources import relations
+from networking_calico.util.errors import StoppedError, UnavailableError
+from networking_calico.util.text import printable
 from networking_calico.util.threads import Job, Throttle
 
 # A key is looked at this long after its event. Most events are our own writes, and the wait gathers
@@ -134,14 +136,30 @@ class Feed:
                 self.gaps += 1
 
 
+def pending_among(backends: Backends, some_keys: Iterable[EtcdKey]) -> set[str]:
+    """The keys that pending work will write: by a row of their own, their object's or a fan-out."""
+    targets = {
+        each.key: (mirror.TYPE_OF_KIND[each.kind].target(each.owner), Target(KEY, each.key))
+        for each in some_keys
+    }
+    if not targets:
+        return set()
+    table = PendingTable(backends.database)
+    # Fan-outs first: one is replaced by its objects' rows, so this order can't miss both.
+    waiting = set().union(*expand(backends, table.targets_of_kinds(mirror.FAN_OUT_KINDS)).values())
+    rows = table.rows_of({target for own in targets.values() for target in own})
+    waiting.update(row.target for row in rows)
+    return {key for key, own in targets.items() if waiting.intersection(own)}
+
+
 class Inspector:
     """Compares keys with Neutron, and records which are wrong. ``stop`` ends a scan."""
 
     def __init__(self, backends: Backends, stop: threading.Event) -> None:
         self._backends = backends
         self._stop = stop
+        self._reminders = Throttle()
         self._table = DriftTable(backends.database, backends.keyspace)
-        self._pending = PendingTable(backends.database)
 
     def inspect(self, some_keys: Collection[str]) -> None:
         self._inspect(Work.of(scope_of(KEY, some_keys), self._backends.keyspace))
@@ -158,30 +176,37 @@ class Inspector:
 
     def _inspect(self, work: Work) -> None:
         for page in work.sized_pages(self._backends):
+            self._inspect_page(page)
+            # Under eventlet this lets the process's other threads run, the election's among them.
+            time.sleep(0)
+
+    def _inspect_page(self, page: Scope) -> None:
+        """If it fails for any cause but an outage, bisect it, and set aside the keys at fault."""
+        try:
             outcome = preview(self._backends, page)
             if outcome.error:
                 raise outcome.error
             self._record(page, outcome.changes)
-            # Under eventlet this lets the process's other threads run, the election's among them.
-            time.sleep(0)
+        except (UnavailableError, StoppedError):
+            raise
+        except Exception as fault:  # noqa: BLE001 - one key must not stop the others
+            if (middle := len(targets := sorted(page)) // 2) > 0:
+                self._inspect_page(Scope(targets[:middle]))
+                self._inspect_page(Scope(targets[middle:]))
+                return
+            if self._reminders.is_due(name := printable(str(targets[0])[:500])):
+                error = as_error(fault, "Calico's check for drift")
+                LOG.warning("Calico driver can't check %s: %s", name, error)
+            self._table.note(dict.fromkeys(ids_in(page, KEY), KeyState.SET_ASIDE), ())
 
     def _record(self, page: Scope, changes: Collection[Change]) -> None:
-        pending = self._pending_among([change.etcd_key for change in changes])
+        pending = pending_among(self._backends, (change.etcd_key for change in changes))
         wrong = [change for change in changes if change.etcd_key.key not in pending]
         found = dict.fromkeys(ids_in(page, KEY), KeyState.RIGHT)
         found |= dict.fromkeys(pending, KeyState.PENDING)
         found |= {change.etcd_key.key: KeyState.WRONG for change in wrong}
         unwanted = [change.etcd_key for change in wrong if change.action is Action.DELETE]
         self._table.note(found, self._orphans_among(unwanted))
-
-    def _pending_among(self, some_keys: Iterable[EtcdKey]) -> set[str]:
-        targets = {
-            each.key: (mirror.TYPE_OF_KIND[each.kind].target(each.owner), Target(KEY, each.key))
-            for each in some_keys
-        }
-        rows = self._pending.rows_of({target for own in targets.values() for target in own})
-        waiting = {row.target for row in rows}
-        return {key for key, own in targets.items() if waiting.intersection(own)}
 
     def _orphans_among(self, some_keys: Collection[EtcdKey]) -> set[str]:
         orphans: set[str] = set()

@@ -16,7 +16,7 @@ from networking_calico.db.database import in_lists
 from networking_calico.etcd.store import Event
 from networking_calico.mirror.object_type import Backends
 from networking_calico.mirror.ports import OF_PROJECT, PORTS, scan_endpoints
-from networking_calico.model import labels, resources
+from networking_calico.model import felix, labels, resources
 from networking_calico.model.endpoints import StoredEndpoint
 from networking_calico.model.plan import Target
 from networking_calico.model.resources import Json
@@ -112,9 +112,10 @@ class Renames:
 
     def _see(self, endpoints: Iterable[StoredEndpoint]) -> None:
         for each in itertools.takewhile(lambda _: not self._is_over(), endpoints):
-            if project_id := each.labels.get(labels.PROJECT_ID):
+            # Anyone may have written it, and a huge ID would fail our requests to Keystone.
+            if felix.is_storable(project_id := str(each.labels.get(labels.PROJECT_ID) or "")):
                 with self._lock:
-                    self._seen[str(project_id)].add(_naming(each.labels))
+                    self._seen[project_id].add(_naming(each.labels))
 
 
 def _naming(all_labels: Json) -> _Naming:

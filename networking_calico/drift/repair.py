@@ -1,24 +1,23 @@
 """Put right the keys that the leader has found wrong, on a server that may repair unasked."""
 
 import dataclasses
-from collections.abc import Callable, Collection, Sequence
+import functools
+from collections.abc import Callable, Sequence
 
 from oslo_log import log
 
 from networking_calico import mirror
+from networking_calico.drift.detect import pending_among
 from networking_calico.drift.table import (
     FIGHT_REPAIRS,
-    KEYS_NAMED,
     DriftTable,
-    KeySample,
     KeyState,
     WrongKey,
     describe_fight,
     name_keys,
+    sample_of,
 )
 from networking_calico.mirror.object_type import Backends
-from networking_calico.model import felix, keys
-from networking_calico.model.keys import Kind
 from networking_calico.model.plan import KEY, Code, Outcome, Scope, ids_in, scope_of
 from networking_calico.pairing.marker import Marker
 from networking_calico.pairing.state import Side
@@ -26,9 +25,10 @@ from networking_calico.pending.revocations import (
     FOR_LARGE_WORK,
     BackgroundReconciliation,
 )
-from networking_calico.reconciler.outcome import ChangeLog
+from networking_calico.reconciler.outcome import ChangeLog, as_error
 from networking_calico.reconciler.scope import PAGE_SIZE, Work, object_of
 from networking_calico.resync import guard
+from networking_calico.sources.statuses import reported_up
 from networking_calico.util.text import printable
 from networking_calico.util.threads import Throttle
 
@@ -58,6 +58,8 @@ class Repairer:
             if self._marker.check().for_writing().state.unrepaired is not Side.NEITHER:
                 return
             spared = self._protect_orphans({each.key for each in taken if each.is_orphan})
+            # A key with pending work differs because Neutron has changed, which is no drift.
+            spared |= pending_among(self._backends, (self._keyspace.parse(e.key) for e in taken))
             wrong = {each.key: each for each in taken if each.key not in spared}
             for page in Work.of(scope_of(KEY, wrong), self._keyspace).sized_pages(self._backends):
                 self._repair(page, [wrong[key] for key in ids_in(page, KEY)])
@@ -70,22 +72,13 @@ class Repairer:
         """
         if not orphans:
             return set()
-        in_use = self._reported_up(orphans)
+        parsed = map(self._keyspace.parse, orphans)
+        in_use = {each.key for each in reported_up(self._backends.store, self._keyspace, parsed)}
         self._table.spare(in_use, KeyState.IN_USE)
         if orphans == in_use or not self._are_many():
             return in_use
         self._table.spare(orphans - in_use, KeyState.KEPT)
         return orphans
-
-    def _reported_up(self, orphans: Collection[str]) -> set[str]:
-        by_report = {
-            felix.status_key(self._keyspace, felix.ReportKey(*parts)): each.key
-            for each in map(self._keyspace.parse, orphans)
-            if each.kind is Kind.ENDPOINT and (parts := keys.parse_endpoint_name(each.name))
-        }
-        reports = self._backends.store.get(by_report)
-        up = (key for key, own in reports.items() if felix.parse_status(own.value) == felix.ACTIVE)
-        return {by_report[key] for key in up}
 
     def _are_many(self) -> bool:
         """Apply the delete guard with a limit of 0%: these deletions are automatic."""
@@ -102,7 +95,8 @@ class Repairer:
         )
 
     def _repair(self, page: Scope, wrong: Sequence[WrongKey]) -> None:
-        outcome = BackgroundReconciliation(self._backends, page, FOR_LARGE_WORK).finish()
+        on_bug = functools.partial(as_error, actor=_DriftLog.actor)
+        outcome = BackgroundReconciliation(self._backends, page, FOR_LARGE_WORK, on_bug).finish()
         left = (
             each
             for each in (*outcome.retry, *outcome.held)
@@ -130,10 +124,8 @@ class Repairer:
             shown = dataclasses.replace(shown, notices=bugs)
         _DriftLog(self._keyspace).outcome(shown)
         if others := {each.key for each in repaired} - fought_over:
-            LOG.warning("Calico driver repaired drift in %s", name_keys(_some(others)))
+            LOG.warning("Calico driver repaired drift in %s", name_keys(sample_of(others)))
         if fought_over and self._reminders.is_due("fight"):
-            LOG.error("Calico driver is in %s. To end it, %s", *describe_fight(_some(fought_over)))
-
-
-def _some(some_keys: Collection[str]) -> KeySample:
-    return KeySample(len(some_keys), tuple(sorted(some_keys)[:KEYS_NAMED]))
+            LOG.error(
+                "Calico driver is in %s. To end it, %s", *describe_fight(sample_of(fought_over))
+            )

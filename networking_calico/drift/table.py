@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterable, Mapping
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
+from oslo_log import log
 
 from networking_calico.db.database import Database, in_lists
 from networking_calico.db.tables import Now, decoded, drift, encoded, is_due
@@ -15,7 +16,7 @@ from networking_calico.util.text import abridged, printable
 
 # A key that has needed this many repairs, each within an hour of the last, is being fought over.
 FIGHT_REPAIRS = 4
-KEYS_NAMED = 20
+_KEYS_NAMED = 20
 
 _LEASE_SECONDS = 10
 _LONGEST_BACK_OFF_SECONDS = 60
@@ -29,7 +30,11 @@ _IS_DUE = is_due(drift.c.due_at, _LONGEST_BACK_OFF_SECONDS)
 _AGE = sa.func.abs(Now() - drift.c.since)  # The clock may step back.
 
 
-_LONGEST_KEY = 500
+_LONGEST_KEY = 500  # in a message
+_LONGEST_STORED_KEY = 60_000  # A TEXT column takes 64 KB.
+_IS_CUT_SHORT = sa.func.length(drift.c.etcd_key) >= _LONGEST_STORED_KEY
+
+LOG = log.getLogger(__name__)
 
 _PREVIEW = "preview with 'calico-resync --dry-run --format text', and run calico-resync"
 _RUN_A_RESYNC = (
@@ -47,6 +52,7 @@ class KeyState(str, enum.Enum):
     PENDING = "pending"  # Neutron has just changed its object, so this may be no drift
     IN_USE = "in use"  # an orphan that stays for as long as Felix reports its VM up
     KEPT = "kept"  # one of too many orphans; it stays until an operator deletes it
+    SET_ASIDE = "set aside"  # it can't be checked, or is too long for this table
     RIGHT = "right"
 
 
@@ -68,11 +74,12 @@ class Problems(NamedTuple):
     overdue: KeySample = KeySample()
     in_use: KeySample = KeySample()
     kept: KeySample = KeySample()
+    set_aside: KeySample = KeySample()
     fought_over: KeySample = KeySample()
 
     @property
     def unrepaired(self) -> int:
-        return self.overdue.total + self.in_use.total + self.kept.total
+        return self.overdue.total + self.in_use.total + self.kept.total + self.set_aside.total
 
 
 class DriftTable:
@@ -85,6 +92,12 @@ class DriftTable:
 
     def note(self, found: Mapping[str, KeyState], orphans: Collection[str]) -> None:
         """Record what the leader has seen of some keys: that each is wrong, pending or right."""
+        too_long = [key for key in found if len(encoded(key)) >= _LONGEST_STORED_KEY]
+        if too_long := [key for key in too_long if found[key] is not KeyState.RIGHT]:
+            LOG.warning(
+                "Calico driver can't repair so long a key: %s", name_keys(sample_of(too_long))
+            )
+            found = {**found, **dict.fromkeys(too_long, KeyState.SET_ASIDE)}
         known: dict[str, str] = {}
         for ids in in_lists(map(self._id, found)):
             select = sa.select(drift.c.id, drift.c.state).where(drift.c.id.in_(ids))
@@ -111,7 +124,8 @@ class DriftTable:
     def to_look_at_again(self, limit: int) -> list[str]:
         """Wrong keys to inspect again. One can become right with no event, as its port changes."""
         is_stale = sa.func.abs(Now() - drift.c.seen_at) >= _LOOK_AGAIN_SECONDS
-        select = sa.select(drift.c.etcd_key).where(drift.c.state != KeyState.RIGHT.value, is_stale)
+        is_open = (drift.c.state != KeyState.RIGHT.value) & ~_IS_CUT_SHORT
+        select = sa.select(drift.c.etcd_key).where(is_open, is_stale)
         rows = self._fetch(select.order_by(drift.c.seen_at).limit(limit))
         return [decoded(key) for (key,) in rows]
 
@@ -152,7 +166,9 @@ class DriftTable:
         return count
 
     def forget_old(self) -> None:
-        is_old = (drift.c.state == KeyState.RIGHT.value) & (_AGE > _REMEMBER_SECONDS)
+        """A key that was cut short can't be looked at again, so its row goes after a while too."""
+        is_done = (drift.c.state == KeyState.RIGHT.value) | _IS_CUT_SHORT
+        is_old = is_done & (_AGE > _REMEMBER_SECONDS)
         with self._database.autocommit() as connection:
             connection.execute(drift.delete().where(self._is_ours, is_old))
 
@@ -162,6 +178,7 @@ class DriftTable:
             overdue=self._some(state == KeyState.WRONG.value, _AGE >= _OVERDUE_SECONDS),
             in_use=self._some(state == KeyState.IN_USE.value),
             kept=self._some(state == KeyState.KEPT.value),
+            set_aside=self._some(state == KeyState.SET_ASIDE.value),
             fought_over=self._some(
                 drift.c.repairs >= FIGHT_REPAIRS, _AGE < _FIGHT_ENDS_AFTER_SECONDS
             ),
@@ -170,12 +187,13 @@ class DriftTable:
     def _some(self, *conditions: Any) -> KeySample:
         [(total,)] = self._fetch(sa.select(sa.func.count()).where(*conditions))
         first = sa.select(drift.c.etcd_key).where(*conditions).order_by(drift.c.etcd_key)
-        rows = self._fetch(first.limit(KEYS_NAMED)) if total else ()
+        rows = self._fetch(first.limit(_KEYS_NAMED)) if total else ()
         return KeySample(total, tuple(decoded(key) for (key,) in rows))
 
     def _insert(self, new_keys: Iterable[str]) -> None:
         common = {"namespace": self._keyspace.namespace, "state": KeyState.RIGHT.value}
-        if rows := [{"id": self._id(key), "etcd_key": encoded(key), **common} for key in new_keys]:
+        stored = {self._id(key): encoded(key)[:_LONGEST_STORED_KEY] for key in new_keys}
+        if rows := [{"id": each, "etcd_key": stored[each], **common} for each in stored]:
             with self._database.autocommit() as connection:
                 connection.execute(drift.insert(), rows)
 
@@ -202,6 +220,10 @@ def _back_off(repairs: int) -> int:
     return min(_LEASE_SECONDS * (repairs - FIGHT_REPAIRS + 2), _LONGEST_BACK_OFF_SECONDS)
 
 
+def sample_of(some_keys: Collection[str]) -> KeySample:
+    return KeySample(len(some_keys), tuple(sorted(some_keys)[:_KEYS_NAMED]))
+
+
 def name_keys(some: KeySample) -> str:
     return abridged([printable(key[:_LONGEST_KEY]) for key in some.keys], total=some.total)
 
@@ -220,6 +242,7 @@ def describe_wrong_keys(problems: Problems) -> list[tuple[str, str]]:
             "keys of no Neutron object, kept because there have been so many",
             f"check that no other cloud uses this region. Then {_PREVIEW}",
         ),
+        (problems.set_aside, "keys that can't be checked or repaired unasked", _PREVIEW),
     )
     return [(f"{what}: {name_keys(some)}", cure) for some, what, cure in sorts if some.total]
 

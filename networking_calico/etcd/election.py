@@ -92,10 +92,21 @@ class Election:
         self._release()
         return self._campaign()
 
-    def resign(self, reason: str = "it is stopping") -> None:
+    def resign(self, reason: str = "it is stopping", level: int = log.INFO) -> None:
         if self._term:
-            self._step_down(reason, log.INFO)
+            self._step_down(reason, level)
         self._release()
+
+    def wait_for_database(self, waiting_key: str) -> None:
+        """Resign, so that a server whose database answers can lead. Call it in place of ``step``.
+
+        An ex-leader goes on writing ``waiting_key``. Without that sign of life, a Neutron on a copy
+        of the database would think that it had been restored, and that this etcd was free.
+        """
+        self.resign("its database takes no writes", log.WARNING)
+        if self._renewed_at and self._clock() - self._renewed_at >= _RENEW_SECONDS:
+            self._client.call("kv/txn", {"success": [wire.put(waiting_key, self._name.encode())]})
+            self._renewed_at = self._clock()
 
     def _campaign(self) -> Term | None:
         if self._client.call("kv/range", {"key": wire.pack(self._key)}).get("kvs"):

@@ -152,11 +152,12 @@ class Follower:
             self._heartbeat_revisions[key.host] = revision
 
     def _pass_on(self, host: str, heard: _Heard) -> None:
-        """Tell Neutron of a heartbeat, and look again at the reports that it makes count."""
+        """Tell Neutron of a heartbeat, and look again at its host's reports."""
         self._neutron.report_agent(host, heard.heartbeat)
         if heard.previous is not None:
             for key in confirmed_by_heartbeat(self._store, self._keyspace, host, heard.previous):
                 self._ports.heard(key, is_withdrawn=False)
+            self._ports.check_host(host)
 
     def _parse_key(self, text: str) -> felix.ReportKey | None:
         """None also for a name that Neutron can't store, which would be retried for ever."""

@@ -114,6 +114,18 @@ class PortStatuses:
             ReportChanges(withdrawn=keys) if is_withdrawn else ReportChanges(written=keys),
         )
 
+    def check_host(self, host: str) -> None:
+        """Queue the host's ports whose status differs from Felix's report.
+
+        No event may come for those, as when the database has lost a write in a failover.
+        """
+        if reports := statuses.reports_of_host(self._store, self._keyspace, host):
+            with self._database.snapshot() as snapshot:
+                ports = statuses.read_bound_ports(snapshot, {key.port_id for key in reports})
+            for port in ports.values():
+                if felix.wanted_status(port, reports, ()) not in (None, port.status):
+                    self.heard(port.own_key, is_withdrawn=False)
+
     def absorb(self, reports: Reports, complete_hosts: Collection[str]) -> int:
         """Queue the ports whose status differs from a snapshot's. Returns how many.
 

@@ -163,7 +163,7 @@ def drift(facts: Facts) -> Result:
     level = Level.CRITICAL if found else Level.WARNING
     if problems.fought_over.total:
         found.append(describe_fight(problems.fought_over))
-    unchecked_for = state.now - state.checked_at if state.checked_at else 0
+    unchecked_for = abs(state.now - state.checked_at) if state.checked_at else 0
     if unchecked_for > _UNCHECKED_SECONDS and state.unrepaired is Side.NEITHER:
         found.append((f"no leader has checked etcd's changes for {unchecked_for} s", _READ_LEADER))
     if not found:

@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 
 from networking_calico import mirror
+from networking_calico.db.database import Database
+from networking_calico.db.tables import drift, markers, resyncs
 from networking_calico.etcd.store import Store, Write
 from networking_calico.mirror.object_type import Backends
 from networking_calico.model import felix
@@ -59,6 +61,15 @@ def delete(store: Store, keys: Keys) -> None:
     for batch in store.batches(Write(key, None, revision) for key, revision in keys.items()):
         if changed := {each.key for each in batch} - store.commit_each(batch):
             raise Error(f"{min(changed)!r} has changed meanwhile, so some keys are left")
+
+
+def delete_rows_of_region(database: Database, region: Keyspace) -> None:
+    """Pending rows name no region. A worker drops any that hold the region's keys."""
+    if database.installed.has_basics:
+        own = [markers, resyncs, *([drift] if database.installed.is_current else [])]
+        with database.autocommit() as connection:
+            for table in own:
+                connection.execute(table.delete().where(table.c.namespace == region.namespace))
 
 
 def as_text(keys: Keys, are_deleted: bool) -> str:

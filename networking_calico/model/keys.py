@@ -107,6 +107,7 @@ class Keyspace:
         self.felix_prefix = f"/calico/felix/v2/{segment}/host/"
         self.drivers_prefix = f"/calico/openstack/v2/{segment}/"
         self.election_key = f"{self.drivers_prefix}neutron_election"
+        self.waiting_key = f"{self.drivers_prefix}neutron_waiting"
         self.fence_key = f"{self.drivers_prefix}neutron_fence"
         self.marker_key = f"{self.drivers_prefix}neutron_marker"
         self.pair_key = f"{self.drivers_prefix}neutron_pair"

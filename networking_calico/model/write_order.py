@@ -12,7 +12,7 @@ import json
 from collections.abc import Callable, Container, Iterable
 from typing import Any, NamedTuple
 
-from networking_calico.model import compare, labels, resources
+from networking_calico.model import addresses, compare, labels, resources
 from networking_calico.model.keys import Keyspace, Kind
 from networking_calico.model.plan import Action, Change
 from networking_calico.model.policies import REMOTE_SIDES
@@ -110,6 +110,7 @@ _FILTERS: dict[Kind, Callable[[Json, _Keep], Json]] = {
 
 class WriteStage(enum.IntEnum):
     CLOSE = enum.auto()  # values that only lose
+    MAKE_ROOM = enum.auto()  # deletions of subnets whose ranges other subnets are about to use
     PREPARE = enum.auto()  # subnets and new sets, which admit nothing by themselves
     SWITCH = enum.auto()  # values that lose and gain in one write
     OPEN = enum.auto()  # values that only gain, or neither
@@ -125,16 +126,20 @@ class WriteStep(NamedTuple):
     @property
     def closes(self) -> bool:
         """If so, and one of the changes is not written, then no later stage may be."""
-        return self.stage in (WriteStage.CLOSE, WriteStage.SWITCH)
+        return self.stage in (WriteStage.CLOSE, WriteStage.MAKE_ROOM, WriteStage.SWITCH)
 
 
 class WriteOrder:
     def __init__(self, changes: Iterable[Change], keyspace: Keyspace) -> None:
         self._staged: list[tuple[WriteStage, Change]] = []
         self.opening: list[Change] = []  # the changes that admit something new
-        for change in sorted(changes, key=lambda change: change.etcd_key.key):
+        in_order = sorted(changes, key=lambda change: change.etcd_key.key)
+        in_the_way = _subnets_in_the_way(in_order)
+        for change in in_order:
             closes, opens = _effects(change, keyspace)
-            self._staged.append((_stage(change, closes, opens), change))
+            is_in_the_way = change.etcd_key.key in in_the_way
+            stage = WriteStage.MAKE_ROOM if is_in_the_way else _stage(change, closes, opens)
+            self._staged.append((stage, change))
             if opens:
                 self.opening.append(change)
 
@@ -176,6 +181,24 @@ def _effects(change: Change, keyspace: Keyspace) -> tuple[bool, bool]:
         return kind is Kind.ENDPOINT and keyspace.owns(key), False
     old, new = (permissions(kind, each) for each in (change.old.value, change.new))
     return not old <= new, not new <= old
+
+
+def _subnets_in_the_way(changes: Iterable[Change]) -> set[str]:
+    """The keys of subnets to delete that overlap one to write. A DHCP agent must not see both."""
+
+    def range_of(value: bytes) -> addresses.Network | None:
+        return addresses.parse_prefix(str(resources.section(resources.decode(value)).get("cidr")))
+
+    subnets = [each for each in changes if each.etcd_key.kind is Kind.SUBNET]
+    going = {
+        each.etcd_key.key: range_of(each.old.value) for each in subnets if each.old and not each.new
+    }
+    coming = [range_of(each.new) for each in subnets if going and each.new]
+    return {
+        key
+        for key, old in going.items()
+        if old and any(new and new.version == old.version and old.overlaps(new) for new in coming)
+    }
 
 
 def _stage(change: Change, closes: bool, opens: bool) -> WriteStage:

@@ -20,6 +20,8 @@ from networking_calico.pairing.verdicts import (
 from networking_calico.util.errors import Error, StoppedError
 
 _POLL_SECONDS = 0.5
+# A verdict takes 20 s at most, unless the sides keep changing.
+_LONGEST_WAIT_SECONDS = 60
 
 _READ_ONLY = (
     "[database] connection names a read-only server, such as a replica, whose data may be old. "
@@ -62,8 +64,8 @@ class CommandGate(Gate):
         self.warning = ""  # what is amiss, although a permit was given
 
     def _decide(self) -> Permit:
-        comparison = self._marker.compare()
-        while comparison.ruling.command_needs is Needs.TIME:
+        comparison, until = self._marker.compare(), time.monotonic() + _LONGEST_WAIT_SECONDS
+        while comparison.ruling.command_needs is Needs.TIME and time.monotonic() < until:
             comparison = self._compare_again()
         refusal = self._refusal(comparison)
         if refusal and not self._only_reads:
@@ -83,7 +85,7 @@ class CommandGate(Gate):
 
     def _refusal(self, comparison: Comparison) -> str:
         needs = comparison.ruling.command_needs
-        if needs is Needs.CURE or (needs is Needs.TAKE_OVER and not self._take_over):
+        if needs in (Needs.TIME, Needs.CURE) or (needs is Needs.TAKE_OVER and not self._take_over):
             return comparison.refusal
         if needs is Needs.TAKE_OVER and (alive := self._live_neutron(comparison)):
             return still_alive(alive)
@@ -94,13 +96,15 @@ class CommandGate(Gate):
 
         It can't be one of our own workers: under this verdict they do neither.
         """
-        if not (first.etcd.point.revision or first.etcd.election):
+        if not (first.etcd.point.revision or first.etcd.sign_of_life.revision):
             return ""
         until = time.monotonic() + WATCH_SECONDS
         while time.monotonic() < until:
             now = self._compare_again()
-            has_renewed = now.etcd.election not in (None, first.etcd.election)
-            if has_renewed or now.etcd.point != first.etcd.point:
+            sign = now.etcd.sign_of_life
+            if sign.revision > first.etcd.sign_of_life.revision:
+                return sign.value.decode(errors="replace")
+            if now.etcd.point != first.etcd.point:
                 return now.etcd.leader or now.other_neutron
         return ""
 

@@ -12,17 +12,19 @@ from concurrent.futures import Future
 from typing import Any
 
 from networking_calico.db.database import Database
-from networking_calico.db.tables import Now, markers, pending, storable
+from networking_calico.db.tables import FROM_BACKUP, Now, markers, pending, storable
 from networking_calico.etcd.client import Client, Permit, UnpairedError
 from networking_calico.etcd.errors import RevisionGoneError
 from networking_calico.etcd.store import Store, Write
 from networking_calico.model.keys import Keyspace
 from networking_calico.pairing.state import (
+    READ_ONLY,
     DatabaseState,
     MarkerRow,
     Point,
     Relation,
     Side,
+    Visits,
     mint,
     pair_columns,
     parse_marker,
@@ -47,15 +49,18 @@ _SECONDS_BETWEEN_ADVANCES = 0.25
 class Marker:
     """One region's marker. ``client`` has no gate, because this is what gates ask."""
 
-    def __init__(self, database: Database, client: Client, keyspace: Keyspace) -> None:
+    def __init__(
+        self, database: Database, client: Client, keyspace: Keyspace, visits: Visits | None = None
+    ) -> None:
         self._database = database
         self._client = client
         self._keyspace = keyspace
         self.row = MarkerRow(database, keyspace)
-        self._judge = Judge(len(client.urls))
+        self.visits = visits or Visits(None)
+        self._judge = Judge(len(client.urls), visits=self.visits)
 
     def compare(self) -> Comparison:
-        """Read one row and three keys, and judge them. This writes nothing.
+        """Read one row and four keys, and judge them. This writes nothing.
 
         If the sides are out of step, every member is asked, in case just one has gone astray.
         """
@@ -154,9 +159,12 @@ class Marker:
         elif verdict is Verdict.ETCD_RESET:
             self._step(comparison)
         elif verdict is Verdict.DATABASE_RESTORED and (
-            state.still_revision != comparison.etcd.point.revision
+            state.still_revision != comparison.etcd.point.revision or state.other_neutron
         ):
             self._record_old_database(comparison)
+        elif verdict is Verdict.FAILING_OVER and state.noticed_at < state.advanced_at:
+            # Stored, because the servers may be restarted before the restore is recorded.
+            self.row.update(state, noticed_at=max(comparison.since, state.advanced_at))
         elif comparison.ruling.command_needs is Needs.TAKE_OVER and not state.other_neutron:
             self.remember_copy(comparison)
         elif verdict is Verdict.IN_STEP and (state.other_neutron or state.still_revision):
@@ -169,6 +177,9 @@ class Marker:
         """Take both sides to the next count. Returns whether this process wrote etcd's side."""
         state, etcd, keyspace = comparison.state, comparison.etcd, self._keyspace
         is_ours = False
+        if state.is_read_only:
+            # The row could not follow, and the servers on the primary would take us for a rival.
+            raise UnavailableError(READ_ONLY)
         if etcd.point.serial <= state.serial:
             pair = state.point.pair._replace(host=socket.gethostname()).encode()
             if etcd.pair and etcd.point.pair.id == state.pair_id:
@@ -212,13 +223,20 @@ class Marker:
         return not then or (serial, then.revision) != (state.serial, state.revision)
 
     def _record_old_database(self, comparison: Comparison) -> None:
-        # Drop the pending rows that came back with the backup: they would revert etcd without the
-        # operator's consent. Do so first, because workers take rows once this is recorded.
-        is_from_backup = pending.c.created_at <= comparison.etcd.advanced_at
+        """Mark the pending rows that came back with the database, and then record the restore.
+
+        In that order, because workers take rows once the restore is recorded. A row is not from the
+        backup if it is newer than all that etcd holds, or than our first sight of this database.
+        """
+        state, kind = comparison.state, pending.c.kind
+        until = min(comparison.etcd.advanced_at, comparison.since)
+        if state.noticed_at >= state.advanced_at > 0 and not state.still_revision:
+            until = min(until, state.noticed_at)
+        is_old = (pending.c.created_at <= until) & ~kind.startswith(FROM_BACKUP)
         with self._database.autocommit() as connection:
-            connection.execute(pending.delete().where(is_from_backup))
-        still = comparison.etcd.point.revision
-        self.row.update(comparison.state, still_revision=still, **_reset_columns(comparison))
+            connection.execute(pending.update().where(is_old).values(kind=FROM_BACKUP + kind))
+        found = {"still_revision": comparison.etcd.point.revision, "other_neutron": ""}
+        self.row.update(state, **found, **_reset_columns(comparison))
 
 
 def _furthest_point(state: DatabaseState) -> Point:
@@ -248,6 +266,15 @@ class DebouncedAdvance:
             if self._began_at <= called_at:
                 time.sleep(max(0, self._began_at + _SECONDS_BETWEEN_ADVANCES - time.monotonic()))
                 self._began_at = time.monotonic()
-                self._advance = threads.start(self._marker.advance)
+                self._advance = threads.start(self._advance_twice)
             advance = self._advance
         advance.result()
+
+    def _advance_twice(self) -> None:
+        """A database that is one step behind counts as in step, so one advance is not enough.
+
+        After two, a database that lacks the change is known to be old, and won't undo it unasked.
+        That may be a replica which is promoted, or an old primary that some server still uses.
+        """
+        self._marker.advance()
+        self._marker.advance()

@@ -16,7 +16,7 @@ from networking_calico.model import felix
 from networking_calico.model.felix import Heartbeat
 from networking_calico.model.keys import Keyspace
 from networking_calico.pairing.marker import ADVANCE_SECONDS, Marker
-from networking_calico.pairing.state import DatabaseState, Side
+from networking_calico.pairing.state import RECOVERY_LEASE_SECONDS, DatabaseState, Side
 from networking_calico.pairing.verdicts import (
     Needs,
     Verdict,
@@ -57,8 +57,10 @@ class Monitor:
         self.may_write = comparison.ruling.driver_writes
         if verdict is not Verdict.IN_STEP:
             self._marker.row.note_worker_is_up()
-        elif abs(state.now - state.advanced_at) >= ADVANCE_SECONDS:  # The clock may step back.
-            self._marker.advance(as_worker=True)
+        else:
+            self._marker.visits.note(comparison.etcd)
+            if abs(state.now - state.advanced_at) >= ADVANCE_SECONDS:  # The clock may step back.
+                self._marker.advance(as_worker=True)
 
         if not self.may_write:
             is_decided = comparison.ruling.command_needs is not Needs.TIME
@@ -73,8 +75,8 @@ class Monitor:
     def _needs_an_operator(self, state: DatabaseState) -> bool:
         if state.unrepaired is not Side.ETCD:
             return state.unrepaired is Side.DATABASE
-        is_unleased = state.claimed_until < state.now
-        return is_unleased and state.now - state.noticed_at >= _LEASE_WAIT_SECONDS
+        is_leased = 0 <= state.claimed_until - state.now <= RECOVERY_LEASE_SECONDS
+        return not is_leased and abs(state.now - state.noticed_at) >= _LEASE_WAIT_SECONDS
 
     def _follow_restarts(self, state: DatabaseState) -> None:
         backends = self._backends

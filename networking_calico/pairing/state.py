@@ -12,24 +12,26 @@ The ID changes whenever a database adopts an etcd that is out of step, so two hi
 forked never look alike, whatever their counts.
 """
 
+import contextlib
 import enum
 import json
 import re
 import secrets
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
 from networking_calico.db.database import Database
-from networking_calico.db.tables import Now, is_due, markers, unless_another_wins
+from networking_calico.db.tables import IsReadOnly, Now, is_due, markers, unless_another_wins
 from networking_calico.etcd import wire
 from networking_calico.etcd.client import Client
 from networking_calico.model import resources
 from networking_calico.model.keys import Keyspace
 from networking_calico.model.resources import Stored
 from networking_calico.util import threads
-from networking_calico.util.errors import Error
+from networking_calico.util.errors import Error, UnavailableError
 
 # As many as fit in their column. An etcd whose ID is older than these looks like another cloud's.
 _MOST_EARLIER_IDS = 40
@@ -37,11 +39,13 @@ _MOST_EARLIER_IDS = 40
 
 _STALE_SECONDS = 60
 # One server leases the recovery resync for this long, and renews the lease while it runs.
-_LEASE_SECONDS = 60
+RECOVERY_LEASE_SECONDS = 60
 
 
 _MARKER = re.compile(rb"(\d{1,18}) (\d{1,18})")
 _TRIES = 3
+
+READ_ONLY = "Neutron's database is read-only; check that [database] connection names the primary"
 
 
 class PairId(NamedTuple):
@@ -145,6 +149,7 @@ class DatabaseState(NamedTuple):
     history_bytes: int = 0
 
     now: int = 0  # the database's clock as the row was read; 0 if there is no row
+    is_read_only: bool = False  # of the server that gave the row
 
     @property
     def point(self) -> Point:
@@ -184,16 +189,18 @@ class MarkerRow:
         if markers.name in self._database.installed.missing:
             return DatabaseState()
         # Each format adds its columns at the end, so this reads any of them.
-        statement = sa.select(Now(), sa.text(f"{markers.name}.*")).select_from(markers)
+        statement = sa.select(Now(), IsReadOnly(), sa.text(f"{markers.name}.*")).select_from(
+            markers
+        )
         with self._database.snapshot() as snapshot:
             rows = snapshot.fetch(statement.where(self._is_ours))
         if not rows:
             return DatabaseState()
-        now, *values = rows[0]
+        now, is_read_only, *values = rows[0]
         found = dict(zip(markers.c.keys(), values, strict=False))
         del found["namespace"]
         found["unrepaired"] = Side(found["unrepaired"])
-        return DatabaseState(**found, now=now)
+        return DatabaseState(**found, now=now, is_read_only=bool(is_read_only))
 
     def insert(self) -> None:
         blank = {each.name: 0 for each in markers.c if each.server_default is None}
@@ -209,6 +216,13 @@ class MarkerRow:
         names = ("serial", "resets", "pair_id")
         return self.set(*(markers.c[name] == getattr(state, name) for name in names), **values)
 
+    def try_a_write(self) -> None:
+        """Raise, or block, unless the database takes writes. This changes nothing."""
+        # A user with the SUPER right can write to a replica, and must not.
+        if self.read().is_read_only:
+            raise UnavailableError(READ_ONLY)
+        self.set(resets=markers.c.resets)
+
     def note_worker_is_up(self) -> None:
         self.set(worker_seen_at=Now())
 
@@ -222,11 +236,11 @@ class MarkerRow:
 
     def lease_recovery(self) -> bool:
         """Become the one server that runs the recovery resync, unless another already is."""
-        is_free = is_due(markers.c.claimed_until, _LEASE_SECONDS)
-        return self.set(is_free, claimed_until=Now() + _LEASE_SECONDS)
+        is_free = is_due(markers.c.claimed_until, RECOVERY_LEASE_SECONDS)
+        return self.set(is_free, claimed_until=Now() + RECOVERY_LEASE_SECONDS)
 
     def renew_lease(self) -> None:
-        self.set(claimed_until=Now() + _LEASE_SECONDS)
+        self.set(claimed_until=Now() + RECOVERY_LEASE_SECONDS)
 
     def set(self, *conditions: Any, **values: Any) -> bool:
         statement = markers.update().where(self._is_ours, *conditions).values(**values)
@@ -245,30 +259,66 @@ class EtcdState(NamedTuple):
     advanced_at: int  # by the clock of the database that advanced the marker
     pair: Stored | None
     election: Stored | None
+    waiting: Stored | None = None  # written by a leader that has resigned for want of its database
 
     @property
     def leader(self) -> str:
         return self.election.value.decode(errors="replace") if self.election else ""
 
+    @property
+    def sign_of_life(self) -> Stored:
+        """The latest write by a Neutron that leads, or would if its database answered."""
+        signs = filter(None, (self.election, self.waiting))
+        return max(signs, key=lambda each: each.revision, default=Stored(b"", 0))
+
 
 def read_etcd_state(client: Client, keyspace: Keyspace) -> EtcdState:
-    keys = (keyspace.pair_key, keyspace.marker_key, keyspace.election_key)
+    keys = (keyspace.pair_key, keyspace.marker_key, keyspace.election_key, keyspace.waiting_key)
     reply = client.call("kv/txn", {"success": [wire.get(key, 0, False) for key in keys]})
-    pair, marker, election = map(wire.only_value, reply["responses"])
+    pair, marker, *signs = map(wire.only_value, reply["responses"])
     serial, advanced_at = parse_marker(marker)
     point = Point(
         PairId.decode(pair.value) if pair else PairId(), serial, marker.revision if marker else 0
     )
     cluster_id = reply["header"].get("cluster_id", "")
-    return EtcdState(
-        client, cluster_id, wire.revision_of(reply), point, advanced_at, pair, election
-    )
+    return EtcdState(client, cluster_id, wire.revision_of(reply), point, advanced_at, pair, *signs)
 
 
 def parse_marker(stored: Stored | None) -> tuple[int, int]:
     """The marker's count, and the database's time when it was written. Zeros if malformed."""
     match = _MARKER.fullmatch(stored.value) if stored else None
     return (int(match[1]), int(match[2])) if match else (0, 0)
+
+
+class Visits:
+    """A file on this server, which says when the server was last in step with etcd.
+
+    After a failover, a server finds an old database, and a marker that another server has moved
+    since. So does a server on a copy. What tells them apart is that the first was itself in step
+    with that marker a moment ago. The file lets it know that after a restart too. Host names could
+    not: a copy may have production's.
+    """
+
+    def __init__(self, path: Path | None) -> None:
+        self._path = path
+        self._latest = ""  # in case the file can't be written
+
+    def note(self, etcd: EtcdState) -> None:
+        if (latest := f"{etcd.point.pair.id} {etcd.advanced_at}") != self._latest:
+            self._latest = latest
+            with contextlib.suppress(OSError):
+                if self._path:
+                    self._path.write_text(latest)
+
+    def was_just_in_step(self, etcd: EtcdState) -> bool:
+        """Whether this server was in step shortly before the marker's last move, or since."""
+        latest = self._latest
+        with contextlib.suppress(OSError, ValueError):
+            latest = latest or (self._path.read_text() if self._path else "")
+            pair_id, at = latest.split()
+            is_recent = abs(etcd.advanced_at - int(at)) <= _STALE_SECONDS
+            return is_recent and pair_id == etcd.point.pair.id
+        return False
 
 
 def read_both_sides(

@@ -3,7 +3,12 @@
 When the sides are out of step, their contents don't say why. A restored database and a copy of a
 live one are both just older than etcd. What differs is that a copy's original is still at work, and
 moves etcd's marker every few seconds. So ``Judge`` watches the marker: if it moves, this database
-is a copy, and if it stands still for ``WATCH_SECONDS``, a restore.
+is a copy, and if it stands still for ``WATCH_SECONDS``, a restore. A copy is remembered in its own
+database, so it stays one when its original stops.
+
+A failover to a replica looks like a copy for a while: servers that are still on the old primary go
+on moving the marker. A server that was in step a moment ago (see ``Visits``) knows better. It waits
+until the marker stands still, and then treats the database as restored.
 
 ``_RULINGS`` says what follows from each verdict. docs/pairing.rst has the same table for operators.
 """
@@ -18,7 +23,7 @@ from typing import NamedTuple
 
 from networking_calico.etcd.client import Permit, UnpairedError
 from networking_calico.model.keys import Keyspace
-from networking_calico.pairing.state import DatabaseState, EtcdState, Relation, Side, relate
+from networking_calico.pairing.state import DatabaseState, EtcdState, Relation, Side, Visits, relate
 from networking_calico.util.text import printable, some_of
 
 # Long enough to see any live worker advance the marker, which it does at least every 7 s.
@@ -41,6 +46,7 @@ class Verdict(enum.Enum):
     # Not known yet:
     AWAITING_WORKERS = enum.auto()  # will our workers go on advancing the row, on another etcd?
     WATCHING_ETCD = enum.auto()  # will another Neutron advance this etcd's marker?
+    FAILING_OVER = enum.auto()  # will the servers that still move the marker follow us here?
     # One side has gone back:
     ETCD_RESET = enum.auto()
     DATABASE_RESTORED = enum.auto()
@@ -91,6 +97,13 @@ _RULINGS = {
         f"{_OUT_OF_STEP}. It is being watched, to tell a restore from another Neutron",
         all_clear="not known until a worker has watched etcd; {leader} leads",
     ),
+    Verdict.FAILING_OVER: Ruling(
+        False,
+        Needs.CURE,
+        "this server's database has gone back, as in a failover, and another server is still "
+        "moving the marker in etcd at {where}",
+        "Stop the old primary, and check that every server reaches the new one",
+    ),
     # The driver first adopts a reset etcd, which puts it in step.
     Verdict.ETCD_RESET: Ruling(False, Needs.NOTHING, all_clear=_ONE_WENT_BACK),
     Verdict.DATABASE_RESTORED: Ruling(True, Needs.ADOPTION, all_clear=_ONE_WENT_BACK),
@@ -110,7 +123,7 @@ _RULINGS = {
     Verdict.LED_BY_ANOTHER: Ruling(
         False,
         Needs.CURE,
-        "another Neutron, on {leader}, leads on etcd at {where}, and this database is older than "
+        "another Neutron, on {alive}, leads on etcd at {where}, and this database is older than "
         "that etcd",
         f"{_CHECK_ENDPOINTS}. If this database is a restore, stop that Neutron",
     ),
@@ -137,6 +150,7 @@ class Comparison(NamedTuple):
     relation: Relation
     state: DatabaseState
     etcd: EtcdState
+    since: int = 0  # when the sides were first seen to differ like this, by the database's clock
 
     @property
     def ruling(self) -> Ruling:
@@ -154,6 +168,7 @@ class Comparison(NamedTuple):
         return text.format(
             where=", ".join(self.etcd.client.urls),
             leader=printable(self.etcd.leader) or "nobody",
+            alive=printable(self.etcd.sign_of_life.value.decode(errors="replace")),
             other=printable(self.other_neutron),
             host=printable(self.etcd.point.pair.host),
         )
@@ -195,18 +210,25 @@ class _Watch(NamedTuple):
     """What a judge has seen change in etcd. It starts again whenever its ``subject`` changes."""
 
     subject: tuple[int, Relation]  # the database's count, and how etcd relates to it
+    began_at: int  # by the database's clock
     revision: int  # of etcd's marker
     since: float  # when the marker last moved, or else when the watch began
     moves: int = 0
-    election_revision: int = 0
-    renewals: int = 0  # of the election key
+    sign_revision: int = 0
+    renewals: int = 0  # of the sign of life
     renewed_at: float = -math.inf
 
 
 class Judge:
     """Gives the verdict. Some need several readings, so keep one judge. Safe between threads."""
 
-    def __init__(self, endpoints: int, clock: Callable[[], float] = time.monotonic) -> None:
+    def __init__(
+        self,
+        endpoints: int,
+        clock: Callable[[], float] = time.monotonic,
+        visits: Visits | None = None,
+    ) -> None:
+        self._visits = visits or Visits(None)
         self._endpoints = endpoints
         self._clock = clock
         self._lock = threading.Lock()
@@ -228,7 +250,8 @@ class Judge:
         relation, has_majority = relation_to(etcd), agreeing(etcd) * 2 > self._endpoints
         with self._lock:
             verdict = self._verdict(state, etcd, relation, has_majority=has_majority)
-        return Comparison(verdict, relation, state, etcd)
+            since = self._watch.began_at if self._watch else 0
+        return Comparison(verdict, relation, state, etcd, since)
 
     def _verdict(
         self, state: DatabaseState, etcd: EtcdState, relation: Relation, *, has_majority: bool
@@ -236,11 +259,11 @@ class Judge:
         if relation is Relation.IN_STEP:
             self._advanced_at = self._watch = None
             return Verdict.IN_STEP
-        watch = self._watch = self._watched((state.serial, relation), etcd)
+        watch = self._watch = self._watched(state, relation, etcd)
         if self._advanced_at is None:
             self._advanced_at = state.advanced_at
         # Our own workers advanced the row a moment ago. If they do so again, it is on another etcd.
-        if state.advanced_at and state.now - state.advanced_at < WATCH_SECONDS:
+        if state.advanced_at and abs(state.now - state.advanced_at) < WATCH_SECONDS:
             if state.advanced_at == self._advanced_at:
                 return Verdict.AWAITING_WORKERS
             is_older = relation is Relation.ETCD_BEHIND
@@ -249,23 +272,31 @@ class Judge:
             return Verdict.STRAY
         if relation is Relation.UNRELATED:
             return Verdict.FOREIGN
+        if relation is Relation.DATABASE_BEHIND and self._visits.was_just_in_step(etcd):
+            return _after_failover(state, watch, self._clock())
         if state.other_neutron:
             return Verdict.COPY
         if relation is Relation.DATABASE_BEHIND:
             return _for_old_database(state, etcd, watch, self._clock())
         return _for_old_etcd(state, watch, self._clock())
 
-    def _watched(self, subject: tuple[int, Relation], etcd: EtcdState) -> _Watch:
-        watch, now, revision = self._watch, self._clock(), etcd.point.revision
-        election = etcd.election.revision if etcd.election else 0
+    def _watched(self, state: DatabaseState, relation: Relation, etcd: EtcdState) -> _Watch:
+        watch, now, subject = self._watch, self._clock(), (state.serial, relation)
+        revision, sign = etcd.point.revision, etcd.sign_of_life.revision
         if watch is None or watch.subject != subject or revision < watch.revision:
-            return _Watch(subject, revision, now, election_revision=election)
+            return _Watch(subject, state.now, revision, now, sign_revision=sign)
         if revision > watch.revision:
             watch = watch._replace(revision=revision, since=now, moves=watch.moves + 1)
-        if election > watch.election_revision:
-            renewals = watch.renewals + 1
-            watch = watch._replace(election_revision=election, renewals=renewals, renewed_at=now)
+        if sign > watch.sign_revision:
+            watch = watch._replace(sign_revision=sign, renewals=watch.renewals + 1, renewed_at=now)
         return watch
+
+
+def _after_failover(state: DatabaseState, watch: _Watch, now: float) -> Verdict:
+    """Whoever moves the marker is a server of our own, so only wait for that to end."""
+    if state.still_revision == watch.revision or now - watch.since >= WATCH_SECONDS:
+        return Verdict.DATABASE_RESTORED
+    return Verdict.FAILING_OVER if watch.moves else Verdict.WATCHING_ETCD
 
 
 def _for_old_database(state: DatabaseState, etcd: EtcdState, watch: _Watch, now: float) -> Verdict:
@@ -275,14 +306,14 @@ def _for_old_database(state: DatabaseState, etcd: EtcdState, watch: _Watch, now:
     ourselves, or find that the marker has left ``still_revision``, where it stood when this
     database was taken for a restore.
     """
+    if state.still_revision == watch.revision:
+        return Verdict.DATABASE_RESTORED
     # If etcd has an ID that is newer than ours, this may be a dump that was taken during an earlier
     # restore. The move was then our own, when that restore was accepted.
     has_our_id = etcd.point.pair.id in state.point.pair.all_ids
     if watch.moves or (has_our_id and 0 < state.still_revision < watch.revision):
         return Verdict.COPY
-    if state.still_revision == watch.revision:
-        return Verdict.DATABASE_RESTORED
-    # A Neutron whose database is down can't advance the marker, but it goes on leading.
+    # A Neutron whose database is down can't advance the marker, but it still gives signs of life.
     if now - max(watch.since, watch.renewed_at) >= WATCH_SECONDS:
         return Verdict.DATABASE_RESTORED
     # One renewal may be our own leader's, before it has noticed the restore.

@@ -7,7 +7,7 @@ The life of a row:
 2. If it is still there after that, some server's worker takes it: see ``Dispatcher`` and ``Taker``.
 3. Either of them hands it to ``Processor``, and ``Processor.settle`` decides its fate. A row that
    failed is replaced by one with the error, which is due after a back-off of 1 to 5 s. That goes
-   on for as long as it takes: a row is never given up.
+   on for as long as it takes: a row is never dropped.
 
 Whatever fails or dies on the way, a row's target is either right in etcd or still in the table.
 """
@@ -23,21 +23,23 @@ from typing import NamedTuple
 import cachetools
 
 from networking_calico import mirror
-from networking_calico.etcd.client import UnpairedError
 from networking_calico.mirror import ports
 from networking_calico.mirror.object_type import Backends
+from networking_calico.mirror.subnets import SUBNET
 from networking_calico.model.plan import KEY, Outcome, Scope, Target, ids_in, scope_of
 from networking_calico.pending.log import BacklogLog, RequestChangeLog
 from networking_calico.pending.revocations import (
     FOR_LARGE_WORK,
     FOR_SMALL_WORK,
     BackgroundReconciliation,
+    enabled_ports,
 )
 from networking_calico.pending.sizing import Rewrites, classify
 from networking_calico.pending.table import Lane, PendingTable, Row, new_row
 from networking_calico.reconciler.outcome import HELD, as_error
 from networking_calico.reconciler.reconciler import failure
 from networking_calico.reconciler.scope import PAGE_SIZE, find_keys_of_ports, object_of
+from networking_calico.sources import relations
 from networking_calico.util import threads
 from networking_calico.util.errors import Error
 
@@ -54,6 +56,7 @@ _BATCHES_AT_ONCE = 12
 # A circuit breaker. After one timeout, this process's API calls stop waiting for etcd for this
 # long, or until a batch succeeds.
 _BREAKER_SECONDS = 10
+_AWAITS_RESYNC = "it came back with a restored database, so what it opens waits for calico-resync"
 _NO_ANSWER = f"no answer within {HOOK_WAIT_SECONDS} s"
 
 
@@ -86,18 +89,21 @@ class Processor:
     def write(self, rows: Sequence[Row]) -> Batch:
         """The first half: write to etcd. A hook's API call may return after this."""
         try:
-            # Pass the gate first. It may drop rows that came back with a backup, and sorting the
-            # batch could merge those into newer rows.
+            # Even a batch that is only put back should fail, and be logged, on a wrong etcd.
             if gate := self.backends.store.client.gate:
                 gate.permit()
             rows = self._rows_for_now(rows)
             own = _without_fan_outs(rows)
             scope = Scope(row.target for row in own) | self._handover.take_over(own)
+            scope |= self._deleted_subnets(own) | self._keys_of_lost_moves(own)
         except Exception as fault:  # noqa: BLE001 - a bug is retried like any other fault
             return Batch(rows, self.as_error(fault, rows))
         limits = FOR_LARGE_WORK if rows and rows[0].large else FOR_SMALL_WORK
         as_error = functools.partial(self.as_error, rows=rows)
-        reconciliation = BackgroundReconciliation(self.backends, scope, limits, as_error)
+        only_losses = bool(rows) and rows[0].is_from_backup
+        reconciliation = BackgroundReconciliation(
+            self.backends, scope, limits, as_error, only_losses=only_losses
+        )
         reconciliation.write()
         return Batch(rows, reconciliation)
 
@@ -114,12 +120,7 @@ class Processor:
             rows = [row._replace(accounted=row.attempts + 1) for row in rows]
         except Exception as fault:  # noqa: BLE001 - as above
             outcome = failure(Scope(row.target for row in rows), self.as_error(fault, rows))
-        if isinstance(outcome.error, UnpairedError):
-            # Leave the rows as they are, to be taken again when their lease ends. Settling could
-            # merge a new row into one from a backup, which is about to be dropped.
-            self.backlog_log.deferred(rows, outcome.retry)
-        else:
-            self.settle(rows, outcome.retry, outcome.held)
+        self.settle(rows, outcome.retry, outcome.held)
         return outcome.error
 
     def settle(
@@ -133,8 +134,11 @@ class Processor:
         - The same goes for a target that is ``held``: its losses are written, but its gains wait
           for another row's revocation. The new row no longer closes anything, so two rows never
           wait for each other. It is marked large, as that lane may take more revocations along.
+        - A row from a backup has only had its losses written. So it is always held, and stays in
+          the table until an operator's resync.
         """
-        left = dict.fromkeys(held, HELD) | dict(to_retry)
+        left = dict.fromkeys(held, HELD)
+        left |= {row.target: _AWAITS_RESYNC for row in rows if row.is_from_backup} | dict(to_retry)
         again = []
         for row in self._rows_for(left, rows):
             self.backlog_log.deferred([row], left)
@@ -164,6 +168,24 @@ class Processor:
         self.table.replace(classified.replaced, classified.new_for_later)
         return [*classified.new_for_now, *classified.kept]
 
+    def _deleted_subnets(self, rows: Sequence[Row]) -> Scope:
+        """The pending deletions of subnets, if this batch has a subnet that may reuse a range."""
+        if not any(row.target.kind == SUBNET and not row.is_from_backup for row in rows):
+            return Scope()
+        waiting = ids_in(self.table.targets_of_kinds([SUBNET]), SUBNET)
+        with self.backends.database.snapshot() as snapshot:
+            gone = waiting - relations.existing(snapshot, mirror.SUBNETS.table, waiting)
+        return scope_of(SUBNET, sorted(gone)[:PAGE_SIZE])
+
+    def _keys_of_lost_moves(self, rows: Sequence[Row]) -> Scope:
+        """After a restore: all keys of the deleted or disabled ports, which may have moved."""
+        port_ids = ids_in((row.target for row in rows if row.closes_for), ports.PORT)
+        gate = self.backends.store.client.gate
+        if not (port_ids and gate) or gate.permit().marker_may_move:
+            return Scope()
+        cut_off = port_ids - enabled_ports(self.backends, port_ids)
+        return scope_of(KEY, find_keys_of_ports(self.backends, cut_off))
+
     def _of_this_region(self, rows: Sequence[Row]) -> Sequence[Row]:
         """Drop keys that were recorded under another ``openstack_region``. They are not ours."""
         keys = (row for row in rows if row.target.kind == KEY)
@@ -192,7 +214,8 @@ class Processor:
         for target in found:
             # Inherit the priority and the age of the object's rows, if it has any.
             large = rows[0].large and target.kind not in mirror.FAN_OUT_KINDS
-            blank = new_row(target).made_by(rows[0].caller)._replace(large=large, accounted=1)
+            blank = new_row(target).made_by(rows[0].caller)
+            blank = blank._replace(large=large, accounted=1, is_from_backup=rows[0].is_from_backup)
             own += (
                 row._replace(target=target) for row in by_object[self._object_of(target)] or [blank]
             )
@@ -335,10 +358,12 @@ class Taker:
         """Work until nothing is due. Raises a fault that would stop the next batch too."""
         processor = self._processor
         while not self._is_over() and (rows := processor.table.take_due(self._lane, PAGE_SIZE)):
-            # A revocation is not to wait for the reads that the rest of its batch needs.
-            closing = [row for row in rows if row.closes_for]
-            others = [row for row in rows if not row.closes_for]
-            errors = [processor.process(part) for part in (closing, others) if part]
+            # Revocations go first, so they don't wait for the reads that the rest needs.
+            # Rows from a backup make a batch of their own.
+            parts = defaultdict(list)
+            for row in rows:
+                parts[not row.closes_for, row.is_from_backup].append(row)
+            errors = [processor.process(parts[each]) for each in sorted(parts)]
             processor.sum_up()
             if error := next(filter(None, errors), None):
                 raise error
@@ -347,12 +372,9 @@ class Taker:
 class Dispatcher:
     """Polls the table for all lanes at once, and wakes the threads of those that have work."""
 
-    def __init__(
-        self, table: PendingTable, may_write: Callable[[], bool], is_over: Callable[[], bool]
-    ) -> None:
+    def __init__(self, table: PendingTable, may_write: Callable[[], bool]) -> None:
         self._table = table
         self._may_write = may_write
-        self._is_over = is_over
         self._has_work = {lane: threading.Event() for lane in Lane}
 
     def poll(self) -> None:
@@ -361,14 +383,12 @@ class Dispatcher:
                 self._has_work[lane].set()
 
     def when_woken(self, lane: Lane, work: Callable[[], None]) -> Callable[[], None]:
-        """A step that sleeps until the lane has rows which are due, and then calls ``work``."""
+        """A step that calls ``work`` if the lane is woken within a second."""
 
         def step() -> None:
-            while not self._has_work[lane].wait(timeout=1):
-                if self._is_over():
-                    return
-            self._has_work[lane].clear()
-            if self._may_write():
-                work()
+            if self._has_work[lane].wait(timeout=1):
+                self._has_work[lane].clear()
+                if self._may_write():
+                    work()
 
         return step

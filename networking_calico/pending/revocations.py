@@ -14,11 +14,12 @@ from typing import NamedTuple
 from networking_calico import mirror
 from networking_calico.etcd.errors import FullError
 from networking_calico.mirror.object_type import Backends
-from networking_calico.model.plan import KEY, Outcome, Scope, Target
-from networking_calico.pending.sizing import MOST_BYTES_WHEN_SMALL
+from networking_calico.model.plan import KEY, Action, Outcome, Scope, Target
+from networking_calico.pending.sizing import BYTES_PER_LARGE_BATCH, MOST_BYTES_WHEN_SMALL
 from networking_calico.pending.table import NO_PROJECT, PendingTable, Row, smallest_within
-from networking_calico.reconciler.reconciler import Reconciliation, hold_everything, reraise_bug
+from networking_calico.reconciler.reconciler import Reconciliation, hold_everything
 from networking_calico.reconciler.scope import Work, estimate_sizes, expand, neighbours, object_of
+from networking_calico.sources import statuses
 from networking_calico.util.errors import Error, StoppedError, UnavailableError
 
 
@@ -26,17 +27,41 @@ class Limits(NamedTuple):
     """How much of other rows' work a writer takes along. If there is more, its own gains wait."""
 
     rows: float
-    bytes_per_project: float
+    bytes: float
 
 
 # The rows include the writer's own, so there is room for more than a batch.
 FOR_SMALL_WORK = Limits(1500, MOST_BYTES_WHEN_SMALL)
-FOR_LARGE_WORK = Limits(1500, math.inf)
+FOR_LARGE_WORK = Limits(1500, BYTES_PER_LARGE_BATCH)
 UNLIMITED = Limits(math.inf, math.inf)
 
 # Enough to find two bad objects in a page. With more failures, the cause is probably a general one.
 _MOST_FAILURES = 20
 _GENERAL_FAULTS = (UnavailableError, FullError, StoppedError)
+
+
+def enabled_ports(backends: Backends, port_ids: Collection[str]) -> set[str]:
+    """Those that are neither deleted nor disabled. One that can't be read counts as enabled."""
+    with backends.database.snapshot() as snapshot:
+        ports, unreadable = mirror.PORTS.read_each(snapshot, port_ids)
+    return {p.id for p in ports.values() if p.admin_state_up and p.network_is_up}.union(unreadable)
+
+
+class _FromBackup(Reconciliation):
+    """Reconciles what a restored database has pending, without cutting off a running VM.
+
+    A port may have moved since the backup. So an endpoint that Felix reports up stays, unless its
+    port is deleted or disabled.
+    """
+
+    def _permitted(self, planned: Outcome) -> Outcome:
+        backends = self._backends
+        doomed = (each.etcd_key for each in planned.changes if each.action is Action.DELETE)
+        running = statuses.reported_up(backends.store, backends.keyspace, doomed)
+        enabled = enabled_ports(backends, {each.owner for each in running})
+        spared = {each for each in running if each.owner in enabled}
+        changes = (each for each in planned.changes if each.etcd_key not in spared)
+        return dataclasses.replace(planned, changes=tuple(changes))
 
 
 class RevocationsFirst:
@@ -67,7 +92,7 @@ class RevocationsFirst:
         blocked = (relevant.keys() - chosen) | self._too_large(scopes)
 
         taken = Scope().union(*(own for each, own in scopes.items() if each not in blocked))
-        closed = self._close(taken)
+        closed = self._close(taken, is_from_backup=any(row.is_from_backup for row in rows))
         if any(target.kind not in mirror.FAN_OUT_KINDS for target in closed.retry):
             blocked |= {each for each, own in scopes.items() if own}
         self._closed.update(
@@ -90,16 +115,13 @@ class RevocationsFirst:
 
     def _too_large(self, scopes: Mapping[str, set[Target]]) -> set[str]:
         sizes = estimate_sizes(self._backends, set().union(*scopes.values()))
-        return {
-            project_id
-            for project_id, own in scopes.items()
-            if sum(sizes.get(target, 0) for target in own) > self._limits.bytes_per_project
-        }
+        totals = {each: sum(sizes.get(target, 0) for target in scopes[each]) for each in scopes}
+        return totals.keys() - smallest_within(totals, self._limits.bytes)
 
-    def _close(self, scope: Scope) -> Outcome:
-        outcome = Outcome()
+    def _close(self, scope: Scope, *, is_from_backup: bool) -> Outcome:
+        outcome, kind = Outcome(), _FromBackup if is_from_backup else Reconciliation
         for page in Work.of(scope, self._backends.keyspace).sized_pages(self._backends):
-            closing = Reconciliation(self._backends, page, hold_everything)
+            closing = kind(self._backends, page, hold_everything)
             if (outcome := outcome.followed_by(closing.finish())).error:
                 break
         return outcome
@@ -109,7 +131,7 @@ class BackgroundReconciliation:
     """The way in which hooks, workers and drift repair reconcile a scope.
 
     Pending revocations are written before anything gains. If etcd refuses the scope, it is bisected
-    so that only the objects at fault are left to retry.
+    so that only the objects at fault are left to retry. ``only_losses`` is for rows from a backup.
     """
 
     def __init__(
@@ -117,8 +139,11 @@ class BackgroundReconciliation:
         backends: Backends,
         scope: Scope,
         limits: Limits,
-        as_error: Callable[[Exception], Error] = reraise_bug,
+        as_error: Callable[[Exception], Error],
+        *,
+        only_losses: bool = False,
     ) -> None:
+        self._only_losses = only_losses
         self._backends = backends
         self._limits = limits
         self._as_error = as_error
@@ -135,6 +160,8 @@ class BackgroundReconciliation:
         return self._bisect(dataclasses.replace(outcome, error=None))
 
     def _reconciliation(self, scope: Scope) -> Reconciliation:
+        if self._only_losses:
+            return _FromBackup(self._backends, scope, hold_everything, self._as_error)
         revocations = RevocationsFirst(self._backends, self._limits)
         return Reconciliation(self._backends, scope, revocations, self._as_error)
 

@@ -29,7 +29,7 @@ from networking_calico.reconciler.scope import estimate_sizes, expand
 MOST_BYTES_WHEN_SMALL = 32_000
 _MOST_PORTS_WHEN_SMALL = 500
 # About one policy at etcd's limit. With more in one batch, other tenants' would have to wait.
-_BYTES_PER_LARGE_BATCH = 1_500_000
+BYTES_PER_LARGE_BATCH = 1_500_000
 
 
 class Classified(NamedTuple):
@@ -108,8 +108,8 @@ def fit_large_batch(
         size = sizes.get(row.target, 0)
         if size > MOST_BYTES_WHEN_SMALL and row.target in waits:
             put_back[row] = row.renewed(delay=waits[row.target])
-        elif size and row.target not in taken and sum(taken.values()) > _BYTES_PER_LARGE_BATCH:
-            put_back[row] = row.renewed(delay=0)
+        elif size and row.target not in taken and sum(taken.values()) > BYTES_PER_LARGE_BATCH:
+            put_back[row] = row.renewed(delay=-row.age)  # So it keeps its place.
         else:
             taken[row.target] = size
             kept.append(row)

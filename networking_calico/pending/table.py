@@ -9,8 +9,9 @@ target, and ``processor.py`` says what then becomes of it. Two rules keep a chan
 """
 
 import enum
+import math
 import uuid
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -18,7 +19,15 @@ import sqlalchemy as sa
 
 from networking_calico import mirror
 from networking_calico.db.database import Database, in_lists
-from networking_calico.db.tables import Now, decoded, encoded, is_due, pending, storable
+from networking_calico.db.tables import (
+    FROM_BACKUP,
+    Now,
+    decoded,
+    encoded,
+    is_due,
+    pending,
+    storable,
+)
 from networking_calico.mirror.groups import OF_CHANGED_ADDRESSES
 from networking_calico.model.plan import KEY, Target
 
@@ -47,13 +56,17 @@ _COLUMNS = (
     "id kind target large request_id attempts last_error closes_for accounted user_id project_id"
 )
 # Skip unknown kinds: during a rolling upgrade, the servers of the newer release take those.
-_IS_KNOWN = pending.c.kind.in_(_KINDS)
-_SELECT = sa.select(*(pending.c[name] for name in _COLUMNS.split()), _AGE).where(_IS_KNOWN)
+_IS_CURRENT = pending.c.kind.in_(_KINDS)
+_IS_FROM_BACKUP = pending.c.kind.in_([FROM_BACKUP + kind for kind in _KINDS])
+_CLOSES = pending.c.closes_for != ""
+# A row from a backup that closes nothing, or nothing more, waits for the operator's resync.
+_IS_ACTIVE = _IS_CURRENT | (_IS_FROM_BACKUP & _CLOSES)
+_SELECT_ANY = sa.select(*(pending.c[name] for name in _COLUMNS.split()), _AGE)
+_SELECT = _SELECT_ANY.where(_IS_ACTIVE)
 _INSERT = pending.insert().values(
     created_at=Now() - sa.bindparam("age"), due_at=Now() + sa.bindparam("delay")
 )
 _IS_DUE = is_due(pending.c.due_at, LONGEST_DELAY_SECONDS)
-_CLOSES = pending.c.closes_for != ""
 _IS_STATUS = pending.c.kind == STATUS
 # Policies and sets go before ports: they are few, and each may affect many ports.
 _OLDEST_FIRST = (pending.c.kind.not_in([*SIZED_KINDS, OF_CHANGED_ADDRESSES]), pending.c.due_at)
@@ -101,6 +114,8 @@ class Row(NamedTuple):
     user_id: str = ""  # who made the request
     project_id: str = ""  # of that user's token, which need not own the object
     age: int = 0  # in seconds
+    # It came back with a restored database. Only its losses are written until an operator resyncs.
+    is_from_backup: bool = False
     delay: int = 0  # for a new row, the seconds until it is due
     is_leased: bool = False  # for a new row: its creator will process it at once
 
@@ -129,10 +144,11 @@ def merged(rows: Iterable[Row]) -> list[Row]:
     """Merge the rows of each target into one, or into one for each project that they close for.
 
     The result has the first row's delay and caller, and the greatest age and number of attempts.
+    Rows from a backup stay apart from newer ones.
     """
-    by_target: dict[Target, list[Row]] = defaultdict(list)
+    by_target: dict[tuple[Target, bool], list[Row]] = defaultdict(list)
     for row in rows:
-        by_target[row.target].append(row)
+        by_target[row.target, row.is_from_backup].append(row)
     return [row for own in by_target.values() for row in (_merged(own) if own[1:] else own)]
 
 
@@ -152,7 +168,7 @@ def _merged(rows: list[Row]) -> list[Row]:
 
 
 def smallest_within(backlogs: Mapping[str, int], limit: float) -> list[str]:
-    """Pick projects, those with the fewest rows first, up to ``limit`` rows in all."""
+    """Pick projects, those with the smallest backlog first, up to ``limit`` in all."""
     in_order = sorted(backlogs, key=backlogs.__getitem__)
     return [each for each in in_order if (limit := limit - backlogs[each]) >= 0]
 
@@ -199,7 +215,7 @@ class PendingTable:
 
     def lanes_with_work(self) -> set[Lane]:
         """The lanes that have a row which is due."""
-        parts = sa.select(pending.c.kind, pending.c.large).distinct().where(_IS_KNOWN, _IS_DUE)
+        parts = sa.select(pending.c.kind, pending.c.large).distinct().where(_IS_ACTIVE, _IS_DUE)
         with self._database.snapshot() as snapshot:
             found = snapshot.fetch(parts)
         return {
@@ -224,6 +240,9 @@ class PendingTable:
             rows += self._read(due.where(_CLOSES).order_by(*order).limit(limit - len(rows)))
         if not rows:
             return []
+        # A batch may be cut short, so the projects with the fewest revocations go first in it too.
+        backlogs = Counter(row.closes_for for row in rows)
+        rows.sort(key=lambda row: backlogs[row.closes_for] if row.closes_for else math.inf)
         with self._database.autocommit() as connection:
             leased = connection.execute(_LEASE, {"ids": [row.id for row in rows]}).rowcount
         return rows if leased else []
@@ -231,7 +250,7 @@ class PendingTable:
     def closing_backlogs(self) -> dict[str, int]:
         """For each project, how many of its rows may close traffic."""
         project = pending.c.closes_for
-        counts = sa.select(project, sa.func.count()).where(_CLOSES, _IS_KNOWN).group_by(project)
+        counts = sa.select(project, sa.func.count()).where(_CLOSES, _IS_ACTIVE).group_by(project)
         with self._database.snapshot() as snapshot:
             return dict(snapshot.fetch(counts))
 
@@ -239,13 +258,18 @@ class PendingTable:
         some_of = (_SELECT.where(pending.c.closes_for.in_(some)) for some in in_lists(project_ids))
         return [row for statement in some_of for row in self._read(statement)]
 
+    def targets_of_kinds(self, kinds: Collection[str]) -> set[Target]:
+        return {row.target for row in self._read(_SELECT.where(pending.c.kind.in_(sorted(kinds))))}
+
     def attempted_and_due(self, *, only_closing: bool) -> list[Row]:
         attempted = _SELECT.where(pending.c.attempts > 0, _IS_DUE, ~_IS_STATUS)
         return self._read(attempted.where(_CLOSES) if only_closing else attempted)
 
     def rows_of(self, targets: Collection[Target]) -> list[Row]:
         texts = {encoded(target.id) for target in targets}
-        found = (self._read(_SELECT.where(pending.c.target.in_(some))) for some in in_lists(texts))
+        found = (
+            self._read(_SELECT_ANY.where(pending.c.target.in_(some))) for some in in_lists(texts)
+        )
         return [row for rows in found for row in rows if row.target in targets]
 
     def replace(self, old: Iterable[Row], new: Collection[Row]) -> None:
@@ -255,7 +279,12 @@ class PendingTable:
         number of objects that are pending, however often each has changed.
         """
         done = {row.id for row in old}
-        others = [row for row in self.rows_of({row.target for row in new}) if row.id not in done]
+        stored = self.rows_of({row.target for row in new})
+        # A restore may have been recorded since the old rows were taken.
+        marked = {row.target for row in stored if row.id in done and row.is_from_backup}
+        new = [row._replace(is_from_backup=True) if row.target in marked else row for row in new]
+        alike = {(row.target, row.is_from_backup) for row in new}
+        others = [r for r in stored if r.id not in done and (r.target, r.is_from_backup) in alike]
         added = merged([*new, *others])
         ids = done.union(row.id for row in others)
         if added or ids:
@@ -266,17 +295,24 @@ class PendingTable:
                 for some_ids in in_lists(ids):
                     connection.execute(delete, {"ids": some_ids})
 
+    def release_rows_from_backup(self) -> None:
+        """Make them ordinary rows again, once an operator's resync has accepted the database."""
+        rows = self._read(_SELECT_ANY.where(_IS_FROM_BACKUP))
+        # With no age, or they would be reported as stuck.
+        self.add([row.renewed(is_from_backup=False, age=0) for row in rows])
+        self.replace(rows, ())
+
     def backlog(self) -> Summary:
         is_attempted = (pending.c.attempts > 0) & ~pending.c.large & ~_IS_STATUS
         is_overdue = is_attempted & (_AGE > _BACKLOG_AFTER_SECONDS) | (_AGE >= STUCK_SECONDS)
         is_waiting = (pending.c.last_error != "") | is_overdue
-        summary = sa.select(sa.func.count(), sa.func.max(_AGE)).where(is_waiting, _IS_KNOWN)
+        summary = sa.select(sa.func.count(), sa.func.max(_AGE)).where(is_waiting, _IS_ACTIVE)
         with self._database.snapshot() as snapshot:
             [(rows, age)] = snapshot.fetch(summary)
         return Summary(rows, age or 0)
 
     def overview(self) -> Overview:
-        totals = sa.select(sa.func.count(), sa.func.max(_AGE)).select_from(pending)
+        totals = sa.select(sa.func.count(), sa.func.max(_AGE)).where(_CLOSES | ~_IS_FROM_BACKUP)
         errors = sa.select(pending.c.last_error).where(pending.c.last_error != "")
         # Held rows are large and close nothing. They come last, so as not to hide what holds them.
         oldest_first = (pending.c.large & ~_CLOSES, pending.c.created_at)
@@ -289,7 +325,9 @@ class PendingTable:
         with self._database.snapshot() as snapshot:
             found = snapshot.fetch(statement)
         return [
-            Row(row_id, Target(kind, decoded(target)), bool(large), *rest)
+            Row(
+                row_id, Target(kind.removeprefix(FROM_BACKUP), decoded(target)), bool(large), *rest
+            )._replace(is_from_backup=kind.startswith(FROM_BACKUP))
             for row_id, kind, target, large, *rest in found
         ]
 
@@ -307,7 +345,7 @@ def _bulk_insert(connection: "sa.Connection", rows: Sequence[Row]) -> None:
 
 def _values(row: Row) -> dict[str, Any]:
     return row._asdict() | {
-        "kind": row.target.kind,
+        "kind": FROM_BACKUP + row.target.kind if row.is_from_backup else row.target.kind,
         "target": encoded(row.target.id),
         "attempts": row.attempts + row.is_leased,
         "last_error": storable(row.last_error),

@@ -78,7 +78,7 @@ def hold_everything(gaining: Scope, _scope: Scope) -> Outcome:
     return Outcome(held=gaining)
 
 
-def reraise_bug(fault: Exception) -> Error:
+def _reraise_bug(fault: Exception) -> Error:
     if isinstance(fault, Error):
         return fault
     raise fault
@@ -96,7 +96,7 @@ class Reconciliation:
         backends: Backends,
         scope: Scope,
         before_opening: BeforeOpening = hold_nothing,
-        as_error: Callable[[Exception], Error] = reraise_bug,
+        as_error: Callable[[Exception], Error] = _reraise_bug,
         timed: Stopwatch | None = None,
     ) -> None:
         self._backends = backends
@@ -137,6 +137,7 @@ class Reconciliation:
     def _write_once(self) -> None:
         store = self._backends.store
         reading, planned = _plan(self._backends, self._to_do, self._timed)  # rules 1, 2 and 5
+        planned = self._permitted(planned)
         order = WriteOrder(planned.changes, self._backends.keyspace)
         cleared = self._clear_the_way(order, planned)
         self._add(dataclasses.replace(planned, changes=()).followed_by(cleared))
@@ -155,6 +156,10 @@ class Reconciliation:
         halves = (c for c in written.changes if c.is_partial and _target(c) not in cleared.held)
         missed = (change for change, _ in written.missed)
         self._to_do = _scope(change.etcd_key for change in (*halves, *missed))
+
+    def _permitted(self, planned: Outcome) -> Outcome:
+        """A subclass may leave out some of the planned changes."""
+        return planned
 
     def _clear_the_way(self, order: WriteOrder, planned: Outcome) -> Outcome:
         if not order.opening:

@@ -114,6 +114,9 @@ class Work:
         def pass_of(object_type: ObjectType, object_id: str) -> int:
             if object_type is mirror.PORTS:
                 return 0 if self.altered is None or object_id in self.altered else 2
+            # A subnet that is gone makes room before another can reuse its range.
+            if object_type is mirror.SUBNETS:
+                return int(object_id in self.ids.get(object_type, ()))
             if object_id not in self.ids.get(object_type, ()):
                 return 2
             return 1 if object_type is mirror.SECURITY_GROUPS else 0

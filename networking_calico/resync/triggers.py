@@ -54,7 +54,10 @@ def record_resync(
     if not (report.ran_to_its_end and before.is_in_use):
         return before
     PendingTable(database).add([new_row(target) for target in report.retry])
-    return marker.note_repaired(before.resets)
+    after = marker.note_repaired(before.resets)
+    if after.unrepaired is not Side.DATABASE:
+        PendingTable(database).release_rows_from_backup()
+    return after
 
 
 class AutoResyncs:

@@ -345,7 +345,9 @@ class ProjectDirectory:
             projects, marker = keystone.page(listing.marker)
             listed = {key: _CacheEntry(asked_at, project) for key, project in projects.items()}
             self._remember(listed)
-            listing = _Listing(listing.started_at, self._clock(), marker, has_ended=not marker)
+            # A proxy that drops the marker would give the first page for ever.
+            has_ended = marker in (None, listing.marker)
+            listing = _Listing(listing.started_at, self._clock(), marker, has_ended)
             self._listing = listing
             yield listed
 

@@ -6,7 +6,7 @@ vouch for a later endpoint of the same port on that host, which nothing has prog
 
 import datetime
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 from sqlalchemy import exists, func, select
@@ -15,7 +15,7 @@ from networking_calico.db.database import Ids, Query, Snapshot
 from networking_calico.etcd.store import Store
 from networking_calico.model import bindings, felix, keys
 from networking_calico.model.felix import BoundPort, ReportKey
-from networking_calico.model.keys import Keyspace
+from networking_calico.model.keys import EtcdKey, Keyspace, Kind
 from networking_calico.sources import schema as s
 
 DRIVER_NAME = "calico"
@@ -153,6 +153,23 @@ def read_reports(
                 since=max(report.created, endpoint.created if endpoint else 0),
             )
     return reports
+
+
+def reported_up(store: Store, keyspace: Keyspace, some_keys: Iterable[EtcdKey]) -> set[EtcdKey]:
+    """Those of the keys that are endpoints, and whose VMs Felix says are running."""
+    by_report = {
+        felix.status_key(keyspace, ReportKey(*parts)): each
+        for each in some_keys
+        if each.kind is Kind.ENDPOINT and (parts := keys.parse_endpoint_name(each.name))
+    }
+    reports = store.get(by_report)
+    return {by_report[k] for k in reports if felix.parse_status(reports[k].value) == felix.ACTIVE}
+
+
+def reports_of_host(store: Store, keyspace: Keyspace, host: str) -> felix.Reports:
+    pages = store.scan(felix.prefix_of_host(keyspace, host), revision=0)
+    found = ((felix.parse_key(keyspace, key), page[key]) for page in pages for key in page)
+    return {key: felix.parse_status(each.value) for key, each in found if key and key.port_id}
 
 
 def confirmed_by_heartbeat(

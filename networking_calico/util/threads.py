@@ -1,6 +1,7 @@
 """Background work: daemon threads, jobs with back-off, and rate limits for log lines."""
 
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
@@ -24,6 +25,10 @@ _LONGEST_OUTAGE_PAUSE_SECONDS = 5
 # Any other error needs an operator, and each try may be costly, so its cap is higher.
 _LONGEST_PAUSE_SECONDS = 60
 _MOST_DOUBLINGS = 10
+# A step with nothing to do succeeds even during an outage. So a job has recovered only when it has
+# not failed for longer than any work is ever put off.
+_CALM_SECONDS = 20
+_REMINDER_SECONDS = 120
 
 
 _MOST_CONDITIONS = 1000
@@ -72,26 +77,43 @@ class Job(NamedTuple):
 
     def run(self, wait: Callable[[float], bool]) -> None:
         """``wait`` sleeps for some seconds, and returns true if the job is to end."""
-        pause, failures, last_complaint = 0.0, 0, None
+        pause, failures, outage = 0.0, 0, _Outage(self.name)
         while not wait(pause):
             try:
                 self.step()
-            except Exception as error:
-                complaint = str(error) if isinstance(error, Error) else repr(error)
-                if complaint != last_complaint:
-                    if not isinstance(error, Error):
-                        LOG.exception("Calico's %s met a bug", self.name)
-                    LOG.warning("Calico's %s will try again: %s", self.name, printable(complaint))
-                failures, last_complaint = failures + 1, complaint
+            except Exception as error:  # noqa: BLE001 - a bug is logged, and tried again too
+                outage.complain(error)
+                failures += 1
                 pause = back_off(failures, self.longest_back_off)
                 if isinstance(error, UnavailableError):
                     pause = min(pause, _LONGEST_OUTAGE_PAUSE_SECONDS)
             else:
-                if failures:
-                    LOG.info("Calico's %s works again", self.name)
+                outage.end_if_calm_for(0 if self.interval is None else _CALM_SECONDS)
                 if self.interval is None:
                     return
-                pause, failures, last_complaint = self.interval, 0, None
+                pause, failures = self.interval, 0
+
+
+class _Outage:
+    """Logs a job's failures as one complaint for each cause, reminders, and one recovery."""
+
+    def __init__(self, job: str) -> None:
+        self._job = job
+        self._reminders = Throttle(_REMINDER_SECONDS)
+        self._failed_at: float | None = None
+
+    def complain(self, error: Exception) -> None:
+        self._failed_at = time.monotonic()
+        complaint = str(error) if isinstance(error, Error) else repr(error)
+        if self._reminders.is_due(complaint):
+            if not isinstance(error, Error):
+                LOG.error("Calico's %s met a bug", self._job, exc_info=error)
+            LOG.warning("Calico's %s will try again: %s", self._job, printable(complaint))
+
+    def end_if_calm_for(self, seconds: float) -> None:
+        if self._failed_at is not None and time.monotonic() - self._failed_at >= seconds:
+            LOG.info("Calico's %s works again", self._job)
+            self._failed_at, self._reminders = None, Throttle(_REMINDER_SECONDS)
 
 
 class Throttle:

@@ -7,8 +7,10 @@ back-off. Those of ``LeaderWorker._elected_jobs`` run on the leader alone, the r
 import abc
 import contextlib
 import functools
+import math
 import os
 import threading
+import time
 from collections.abc import Callable
 
 from neutron import service
@@ -48,6 +50,8 @@ _SOON = 5
 # Short enough to try several of etcd's members within one lease.
 _ELECTION_TIMEOUT_SECONDS = 2
 _WATCH_SILENCE_SECONDS = 10
+# A server leads only if its database has taken a write as recently as this.
+_DATABASE_SILENCE_SECONDS = 15
 
 
 class ThreadWorker(worker.BaseWorker, ServiceBase):
@@ -123,7 +127,7 @@ class PendingWorker(_Worker):
         LOG.info("Calico driver takes pending work")
         neutron = StatusWrites()
         statuses = PortStatuses(processor.backends, marker, neutron)
-        dispatcher = Dispatcher(processor.table, lambda: monitor.may_write, stopping.is_set)
+        dispatcher = Dispatcher(processor.table, lambda: monitor.may_write)
         lanes = {
             Lane.SMALL: Taker(processor, Lane.SMALL, stopping.is_set).step,
             Lane.LARGE: Taker(processor, Lane.LARGE, stopping.is_set).step,
@@ -160,15 +164,24 @@ class LeaderWorker(_Worker):
 
     def run(self, stopping: threading.Event) -> None:
         name = f"{self._settings.elector_name}:{os.getpid()}"
-        gate = Gate(self._pending_work().marker.permit)
+        marker, keyspace = self._pending_work().marker, self._settings.keyspace
+        gate, wrote_at = Gate(marker.permit), -math.inf
         client = self._wiring.client(gate, _ELECTION_TIMEOUT_SECONDS)
-        election = Election(client, self._settings.keyspace.election_key, name)
+        election = Election(client, keyspace.election_key, name)
 
         def renew_permit() -> None:
             with contextlib.suppress(Error):  # The pending worker logs the same fault.
                 gate.renew()
 
+        def try_a_write() -> None:
+            nonlocal wrote_at
+            marker.row.try_a_write()
+            wrote_at = time.monotonic()
+
         def stand() -> None:
+            if time.monotonic() - wrote_at > _DATABASE_SILENCE_SECONDS:
+                election.wait_for_database(keyspace.waiting_key)
+                return
             try:
                 term = election.step()
             except UnpairedError:
@@ -183,7 +196,8 @@ class LeaderWorker(_Worker):
                     raise
 
         LOG.info("%s stands for election", name)
-        # On a thread of its own, so that a slow database can't cost the leader its lease.
+        # On threads of their own, so that a database which is only slow costs no leader its lease.
+        Job("check of the database", try_a_write, 6, _SOON).start(stopping.wait)
         Job("permit", renew_permit, wiring.PERMIT_SECONDS).start(stopping.wait)
         # A leader can't afford a long pause between two tries to renew its lease.
         Job("election", stand, ELECTION_STEP_SECONDS, 1).run(stopping.wait)

@@ -194,11 +194,11 @@ class MariaDBDatabases:
         self._server = server
         self._numbers = itertools.count()
 
-    def create(self, server=None):
+    def create(self, server=None, name=None):
         """Return a new database with Neutron's tables, on this server or another."""
         server = server or self._server
         definitions, rows = self._template
-        database = MariaDBDatabase(server, self._new_name(server), rows)
+        database = MariaDBDatabase(server, self._new_name(server, name), rows)
         database.define(definitions)
         database.clear()
         return database
@@ -216,8 +216,8 @@ class MariaDBDatabases:
 
         return schema.cached(type(self._server).__name__, migrate)
 
-    def _new_name(self, server):
-        name = f"neutron_{next(self._numbers)}"
+    def _new_name(self, server, name=None):
+        name = name or f"neutron_{next(self._numbers)}"
         MariaDBDatabase(server, "").execute(f"CREATE DATABASE {name}")
         return name
 

@@ -16,7 +16,8 @@ _CHUNK_BYTES = 65536
 class Link:
     """One connection. `marked` says whether its client has sent the proxy's `marker`."""
 
-    def __init__(self, client, server, marker):
+    def __init__(self, client, server, marker, flowing):
+        self._flowing = flowing
         self.marked = False
         self.silent = False
         self.open = True
@@ -45,6 +46,7 @@ class Link:
             while data := source.recv(_CHUNK_BYTES):
                 if source is self._client and self._marker in data:
                     self.marked = True
+                self._flowing.wait()
                 if not self.silent:
                     sink.sendall(data)
         # On a silent link, neither end learns that the other has closed.
@@ -65,6 +67,8 @@ class Proxy(Server):
         self._listener = socket.create_server((HOST, 0))
         self.port = self._listener.getsockname()[1]
         self._links = []
+        self._flowing = threading.Event()
+        self._flowing.set()
         self._lock = threading.Lock()
         self._acceptor = threading.Thread(target=self._accept, daemon=True)
 
@@ -75,6 +79,7 @@ class Proxy(Server):
         self._listener.shutdown(socket.SHUT_RDWR)
         self._acceptor.join()
         self._listener.close()
+        self.resume()
         self.cut()
 
     def links(self, only_marked=False):
@@ -88,6 +93,18 @@ class Proxy(Server):
         for link in links:
             link.cut()
         return links
+
+    def point_at(self, port):
+        """Do as a load balancer does in a failover."""
+        self.target_port = port
+        self.cut()
+
+    def stall(self):
+        """Hold up all connections, new ones too, until `resume`."""
+        self._flowing.clear()
+
+    def resume(self):
+        self._flowing.set()
 
     def cut_abandoned(self):
         """Let the server know of the silent connections that their clients have given up."""
@@ -113,7 +130,7 @@ class Proxy(Server):
             except OSError:
                 client.close()
                 continue
-            link = Link(client, server, self._marker)
+            link = Link(client, server, self._marker, self._flowing)
             with self._lock:
                 self._links.append(link)
             threading.Thread(target=link.run, daemon=True).start()

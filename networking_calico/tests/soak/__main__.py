@@ -8,7 +8,7 @@ import time
 
 from networking_calico.tests.benchmark import machine
 from networking_calico.tests.rig.keys import FELIX_CONFIGURATION
-from networking_calico.tests.soak import check, drift, report, schedule
+from networking_calico.tests.soak import check, drift, failover, report, schedule
 from networking_calico.tests.soak.bystander import Bystander
 from networking_calico.tests.soak.faults import fill_etcd
 from networking_calico.tests.soak.load import Load
@@ -43,7 +43,7 @@ def main():
 
 
 def populate(site, dice, count):
-    """Return tenants that are in etcd. No other resync of the soak's runs to its end."""
+    """Return tenants that are in etcd, by a resync. Only a lossy failover gets another."""
     api = site.nodes[0].neutron.api
     external = api.create("network", router__external=True)["id"]
     api.create("subnet", network_id=external, ip_version=4, cidr="172.16.0.0/16")
@@ -73,6 +73,8 @@ def run_round(site, load, tenants, steps, dice):
             if has_drift or fill_etcd in steps[-1]:
                 promises.enter_context(check.within_the_promise(site))
         idle_at = time.monotonic()
+        if failover.fail_the_database_over in steps[-1]:
+            failover.see_revocations_land_and_then_resync(site, ended_at)
         check.await_sync(site)
         result = report.Round(steps, idle_at - ended_at, time.monotonic() - ended_at)
     if has_drift:

@@ -87,13 +87,13 @@ def await_rest(site):
 
 def read_the_logs(site, etcd_lost_data):
     """The driver must meet no bug, and raise no false alarm."""
-    unwanted = ["met a bug", "older than etcd"]
+    allowed = {"met a bug": 0, "older than etcd": site.true_alarms}
     if not etcd_lost_data:
-        unwanted += ["has lost writes", "resync result"]
+        allowed |= {"has lost writes": 0, "resync result": 0}
     log = site.log()
-    for text in unwanted:
-        if text in log:
-            line = next(line for line in log.splitlines() if text in line)
+    for text, times in allowed.items():
+        if log.count(text) > times:
+            line = next(line for line in reversed(log.splitlines()) if text in line)
             raise SoakError(f"The driver logged: {line}")
 
 

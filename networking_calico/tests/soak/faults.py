@@ -127,6 +127,14 @@ def pause_the_database(site, dice):
     return _briefly(dice, site.mariadb.resume)
 
 
+def stall_a_database_node(site, dice):
+    """One server's node answers nothing, as under a backup's lock. The other's goes on."""
+    proxy = dice.choice(site.nodes).proxy
+    proxy.stall()
+    # The longer time makes a leader resign.
+    return _lasting(dice.choice([2, 2, 20]), proxy.resume)
+
+
 def leave_only_a_stray_member(site, dice):
     """It is in etcd_endpoints, has formed a cluster of its own, and must get no write."""
     site.stray.start()
@@ -201,6 +209,7 @@ DATABASE_FAULTS = (
     cut_database_connections,
     silence_the_drivers_database_connections,
     pause_the_database,
+    stall_a_database_node,
 )
 WORKER_FAULTS = (kill_a_servers_workers, pause_a_servers_workers)
 # A kill is where a change is likeliest to be lost, so it comes twice as often.

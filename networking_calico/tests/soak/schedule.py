@@ -2,7 +2,7 @@
 
 import itertools
 
-from networking_calico.tests.soak import drift, faults
+from networking_calico.tests.soak import drift, failover, faults
 
 _NOT_OF_ETCD = (
     (faults.DATABASE_FAULTS, 0.3),
@@ -38,7 +38,7 @@ def rounds(dice, count, most_steps, data_loss):
 
 
 def _damages(dice):
-    """Yield each round's step of damage to etcd, or None."""
+    """Yield each round's step of damage to etcd or of a failover, or None."""
     edits = itertools.cycle(drift.EDITS)
     for lap in itertools.count():
         yield [drift.take_all_workers_down, *next(edits)]
@@ -47,7 +47,11 @@ def _damages(dice):
         yield [drift.kill_a_resync_as_it_writes]
         others = _choose(dice, _NOT_OF_ETCD) if lap else [faults.kill_an_api_process]
         yield [faults.fill_etcd, *others]
-        yield from [None] * 8
+        yield from [None] * 2
+        yield [failover.fail_the_database_over]
+        yield from [None] * 2
+        yield [failover.switch_the_database_over if lap % 2 else failover.fail_the_database_over]
+        yield from [None] * 4
 
 
 def _step(dice, data_loss=None):

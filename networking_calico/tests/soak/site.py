@@ -1,4 +1,4 @@
-"""The servers under test: two of Neutron, on one MariaDB and an etcd of three members."""
+"""The servers under test: two of Neutron, a MariaDB with a standby, and three of etcd."""
 
 import contextlib
 import threading
@@ -18,7 +18,9 @@ from networking_calico.tests.rig.mariadb import MariaDB
 from networking_calico.tests.rig.neutron import Neutron
 from networking_calico.tests.rig.process import START_TIMEOUT, DaemonGroup
 from networking_calico.tests.rig.proxy import DRIVERS_MARKER, Proxy
+from networking_calico.tests.rig.replication import Replicated
 from networking_calico.tests.rig.waiting import eventually
+from networking_calico.tests.soak import failover
 
 # Small enough to fill in seconds, and far more than the load writes between two such faults.
 ETCD_QUOTA_BYTES = 32 * 2**20
@@ -74,19 +76,28 @@ def _title(process):
 class Site:
     """`repairer` is the workers of a third server, which has `recovery_resync = always`."""
 
-    def __init__(self, folder, mariadb, database, etcd, keystone, nodes, stray, copy, repairer):
+    def __init__(self, folder, databases, etcd, keystone, nodes, stray, copy, repairer):
         self.folder = folder
-        self.mariadb = mariadb
-        self.database = database
+        self.databases = databases
         self.etcd = etcd
         self.keystone = keystone
         self.nodes = nodes
         self.stray = stray
         self.copy_of_database, self.neutron_on_copy = copy
-        self.repairer = repairer
+        self.repairer, self.repairers_proxy = repairer
         self.bystander = None
         # What each key that a fault may damage has to go back to. None means that it has to go.
         self.originals = {}
+        # How often the log has rightly said that the database is older than etcd.
+        self.true_alarms = 0
+
+    @property
+    def database(self):
+        return self.databases.primary
+
+    @property
+    def mariadb(self):
+        return self.database.server
 
     def forget_repairs(self):
         """As the leader does after a quiet hour.
@@ -110,9 +121,11 @@ class Site:
 def open_site(calico_options):
     with contextlib.ExitStack() as stack:
         folder = stack.enter_context(temporary_folder())
-        mariadb = stack.enter_context(MariaDB(folder / "mariadb"))
-        databases = MariaDBDatabases(mariadb)
-        database, copy = databases.create(), databases.create()
+        databases = stack.enter_context(Replicated(folder))
+        database, mariadb = databases.primary, databases.primary.server
+        copy = MariaDBDatabases(stack.enter_context(MariaDB(folder / "of-copy"))).create()
+        for each in (database, databases.standby, copy):
+            failover.keep_a_ledger(each)
         flags = [f"--quota-backend-bytes={ETCD_QUOTA_BYTES}"]
         etcd = stack.enter_context(Etcd(folder / "etcd", members=3, flags=flags))
         keystone = stack.enter_context(Keystone())
@@ -123,7 +136,7 @@ def open_site(calico_options):
             proxy = stack.enter_context(Proxy(mariadb.port, DRIVERS_MARKER))
             own = {
                 "DEFAULT": {"host": name},
-                "database": {"connection": database.url_on_port(proxy.port)},
+                "database": {"connection": databases.url_on_port(proxy.port)},
                 "calico": {"etcd_endpoints": urls, "elector_name": name, **calico_options},
             }
             overrides = merge_sections(LONG_LIVED_AGENTS, own)
@@ -139,9 +152,11 @@ def open_site(calico_options):
         stack.callback(on_copy.close)
         options = {"etcd_endpoints": urls, "startup_resync": "never", "recovery_resync": "always"}
         own = {"DEFAULT": {"host": "control-3"}, "calico": {"elector_name": "control-3", **options}}
+        proxy = stack.enter_context(Proxy(mariadb.port))
+        own["database"] = {"connection": databases.url_on_port(proxy.port)}
         overrides = merge_sections(LONG_LIVED_AGENTS, own)
         third = Neutron(folder / "control-3", database, etcd, keystone, None, overrides)
         stack.callback(third.close)
         yield Site(
-            folder, mariadb, database, etcd, keystone, nodes, stray, (copy, on_copy), third.workers
+            folder, databases, etcd, keystone, nodes, stray, (copy, on_copy), (third.workers, proxy)
         )

@@ -12,6 +12,7 @@ from networking_calico.pairing.state import (
     PairId,
     Point,
     Relation,
+    Visits,
     mint,
     relate,
 )
@@ -131,3 +132,55 @@ def test_a_still_marker_is_no_restore_while_a_leader_renews_its_key(renewals, ex
         verdict = judge.judge(state, [etcd]).verdict
 
     assert verdict is expected
+
+
+def after_a_move(visits, *, is_remembered=False):
+    """The verdicts on an old database whose etcd's marker moves once, at 5 s, and then stands."""
+    state = DatabaseState(serial=20, revision=200, pair_id="b", now=1000)
+    state = state._replace(other_neutron="production" if is_remembered else "")
+    now, found = 0, []
+    judge = Judge(1, lambda: now, visits)
+    for now in (0, 5, 14, 15):
+        serial = 30 + (now >= 5)
+        etcd = EtcdState(None, "", 999, Point(PairId("b"), serial, serial * 10), 900, None, None)
+        found.append(judge.judge(state, [etcd]).verdict)
+    return found
+
+
+def visited(path, pair_id, advanced_at):
+    """A new process's, on a server whose earlier process was in step."""
+    point = Point(PairId(pair_id), 1, 1)
+    Visits(path).note(EtcdState(None, "", 0, point, advanced_at, None, None))
+    return Visits(path)
+
+
+@pytest.mark.parametrize("is_remembered", [False, True])
+def test_a_server_that_was_just_in_step_waits_for_the_others_to_follow(tmp_path, is_remembered):
+    found = after_a_move(visited(tmp_path / "visits", "b", 880), is_remembered=is_remembered)
+
+    assert found[1:] == [Verdict.FAILING_OVER, Verdict.FAILING_OVER, Verdict.DATABASE_RESTORED]
+
+
+@pytest.mark.parametrize("visit", [("b", 800), ("a", 900)], ids=["an old disk", "another ID"])
+def test_a_copy_on_a_clone_of_a_server_stays_a_copy(tmp_path, visit):
+    assert after_a_move(visited(tmp_path / "visits", *visit))[-1] is Verdict.COPY
+
+
+@pytest.mark.parametrize("content", [None, b"", b"b", b"b soon", b"\xff 900"])
+def test_a_missing_or_damaged_file_is_no_visit(tmp_path, content):
+    if content is not None:
+        (tmp_path / "visits").write_bytes(content)
+
+    assert after_a_move(Visits(tmp_path / "visits"))[-1] is Verdict.COPY
+
+
+def test_a_leader_that_waits_for_its_database_still_keeps_a_copy_out():
+    now, state = 0, DatabaseState(serial=20, revision=200, pair_id="b", now=100)
+    judge = Judge(1, lambda: now)
+
+    for now in range(30):
+        waiting = Stored(b"production", 400 + now // 3)
+        etcd = EtcdState(None, "", 999, Point(PairId("b"), 30, 300), 0, None, None, waiting)
+        verdict = judge.judge(state, [etcd]).verdict
+
+    assert verdict is Verdict.LED_BY_ANOTHER

@@ -10,7 +10,8 @@ from networking_calico.tests.functional.databases.neutron import (
 )
 from networking_calico.tests.functional.driver.races import make_overlapping_subnets_at_once
 from networking_calico.tests.functional.resync.deployment import Deployment
-from networking_calico.tests.rig.keys import POLICIES
+from networking_calico.tests.rig.felix import Felix
+from networking_calico.tests.rig.keys import ELECTION_KEY, POLICIES, WAITING_KEY
 from networking_calico.tests.rig.neutron import Neutron
 from networking_calico.tests.rig.proxy import DRIVERS_MARKER, Proxy
 from networking_calico.tests.rig.waiting import eventually
@@ -81,3 +82,29 @@ def test_of_ten_overlapping_subnets_made_at_once_on_two_writers_one_is_made(
             statuses = make_overlapping_subnets_at_once(apis[0], first_address, apis[1])
 
             assert statuses == [201] + [409] * 9
+
+
+def test_a_standby_leads_while_the_leaders_node_is_locked_for_a_backup(
+    folder, galera, galera_database, etcd
+):
+    def leader():
+        return (etcd.get(ELECTION_KEY) or "").partition(":")[0]
+
+    with contextlib.ExitStack() as stack:
+        for name, node in zip(("first", "second"), galera.nodes, strict=True):
+            url = galera_database.url_on_port(node.port)
+            overrides = {"database": {"connection": url}, "calico": {"elector_name": name}}
+            neutron = Neutron(folder / name, galera_database, etcd, overrides=overrides)
+            stack.callback(neutron.close)
+            neutron.workers.start()
+            eventually(lambda own=neutron: "Startup resync result" in own.log(), 60)
+            eventually(lambda: leader() == "first")
+
+        with galera.nodes[0].held_behind():
+            eventually(lambda: leader() == "second", 30)
+            Felix(etcd, "new-host").heartbeat(first=True)
+            with galera.nodes[1].connect() as connection, connection.cursor() as cursor:
+                connection.autocommit(True)
+                sql = f"SELECT 1 FROM {galera_database.name}.agents WHERE host = 'new-host'"
+                eventually(lambda: cursor.execute(sql))
+            eventually(lambda: (etcd.get(WAITING_KEY) or "").startswith("first"))

@@ -5,6 +5,8 @@ import logging
 import pytest
 
 from networking_calico.drift import detect
+from networking_calico.etcd.errors import TooLargeError
+from networking_calico.mirror.groups import OF_CHANGED_ADDRESSES
 from networking_calico.mirror.ports import PORT
 from networking_calico.tests.functional.resync.deployment import UNKNOWN_ID
 from networking_calico.tests.rig.felix import Felix
@@ -269,3 +271,49 @@ def test_status_warns_when_the_watch_stands_still(led):
 
     assert check["status"] == "warning"
     assert "no leader has checked etcd's changes for 30" in check["summary"]
+
+
+def test_a_key_too_long_to_record_is_set_aside_and_the_rest_goes_on(led):
+    huge = SUBNETS + "x" * 70_000
+    led.etcd.put(huge, {})
+    edited = allow_all(led)
+
+    led.look_and_repair()
+
+    assert {"action": "Allow"} not in led.etcd.get(edited)["spec"]["ingress"]
+    assert huge[:200] in led.check()["summary"]
+
+    assert led.site.resync()["ok"]
+    led.look()
+    assert led.check()["status"] == "ok"
+
+
+def test_a_key_that_cannot_be_read_is_set_aside_and_the_rest_goes_on(led):
+    bad, get = SUBNETS + "unreadable", led.backends.store.get
+
+    def get_unless_bad(keys, *args, **options):
+        if bad in keys:
+            raise TooLargeError("it is too large")
+        return get(keys, *args, **options)
+
+    led.backends.store.get = get_unless_bad
+    led.etcd.put(bad, {})
+    edited = allow_all(led)
+
+    led.look_and_repair()
+
+    assert {"action": "Allow"} not in led.etcd.get(edited)["spec"]["ingress"]
+    assert bad in led.check()["summary"]
+
+
+def test_a_key_whose_fan_out_is_pending_is_no_drift(led, caplog):
+    group = led.site.cloud.groups[0]
+    led.site.add_address_group(group, UNKNOWN_ID, ["192.0.2.1/32"])
+    led.server.record(OF_CHANGED_ADDRESSES, UNKNOWN_ID)
+    # The event of the hook's write for the change before.
+    led.etcd.put(POLICIES + group, led.etcd.get(POLICIES + group))
+
+    led.look_and_repair()
+
+    assert led.states() == {POLICIES + group: "pending"}
+    assert "repaired drift" not in caplog.text

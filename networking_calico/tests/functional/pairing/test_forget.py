@@ -73,6 +73,10 @@ def test_the_keys_from_before_regions_go_once_the_cloud_has_a_region(production,
     assert forget("--no-region", "--delete")[0] == 0
 
     assert [key for key in production.etcd.revisions() if "no-region" in key] == []
+    for table in ("calico_markers", "calico_resyncs"):
+        assert not production.database.execute(
+            f"SELECT 1 FROM {table} WHERE namespace = 'openstack'"
+        )
     production.assert_in_sync()
 
 

@@ -4,7 +4,8 @@ import time
 
 from networking_calico.mirror.groups import GROUP
 from networking_calico.mirror.ports import OF_NETWORK, PORT
-from networking_calico.pending.table import Lane
+from networking_calico.model.plan import Target
+from networking_calico.pending.table import Lane, new_row
 from networking_calico.tests.functional.resync.deployment import UNKNOWN_ID
 from networking_calico.tests.rig.keys import ENDPOINTS, NETWORK_NAME, POLICIES
 from networking_calico.tests.rig.seed import many_addresses
@@ -76,3 +77,19 @@ def test_a_large_policy_is_rewritten_at_once_and_then_after_15_s_at_most(site, s
     [row] = server.rows()
     assert row["target"] == busy
     assert row["due_at"] <= time.time() + 15
+
+
+def test_a_revocation_does_not_wait_behind_another_projects_many_large_policies(site, server_on):
+    *floods, modest = site.seed(groups=6, rules_per_group=40).groups
+    for number, group in enumerate(floods):
+        site.add_address_group(group, UNKNOWN_ID[:-1] + str(number), many_addresses(1500))
+    server = server_on(site)
+    for project, groups, delay in (("flood", floods, -30), ("modest", [modest], 0)):
+        rows = (new_row(Target(GROUP, each), delay) for each in groups)
+        server.table.add([row._replace(large=True, closes_for=project, age=-delay) for row in rows])
+
+    server.processor.process(server.table.take_due(Lane.LARGE, 100))
+
+    assert site.etcd.get(POLICIES + modest)
+    assert server.rows(), "all fitted in one batch, so this proves nothing"
+    assert all(row["due_at"] <= time.time() - 29 for row in server.rows()), "they lost their place"

@@ -12,6 +12,7 @@ from networking_calico.pairing.state import MarkerRow, Relation, Side, read_both
 from networking_calico.tests.functional.resync.deployment import before
 from networking_calico.tests.rig.keys import MARKER_KEY
 from networking_calico.tests.rig.waiting import eventually
+from networking_calico.util.errors import UnavailableError
 
 # No other Neutron runs here, so a still marker need not be watched.
 pytestmark = pytest.mark.usefixtures("no_watch")
@@ -136,7 +137,7 @@ def test_a_resync_that_began_before_a_loss_does_not_count_as_its_repair(site, ma
 
 
 @pytest.mark.quick
-def test_an_old_database_drops_its_own_pending_rows_and_never_repairs_etcd(site, marker_on):
+def test_an_old_database_marks_its_own_pending_rows_and_never_repairs_etcd(site, marker_on):
     marker = marker_on(site)
     marker.advance()
     marker.server.record(PORT, "from-the-backup")
@@ -145,7 +146,8 @@ def test_an_old_database_drops_its_own_pending_rows_and_never_repairs_etcd(site,
     site.etcd.put(MARKER_KEY, f"700 {marker.check().state.now - 60}")
 
     assert marker.check().state.unrepaired is Side.DATABASE
-    assert [row["target"] for row in marker.server.rows()] == ["since-the-restore"]
+    kinds = {row["target"]: row["kind"] for row in marker.server.rows()}
+    assert kinds == {"from-the-backup": "old port", "since-the-restore": "port"}
 
     site.etcd.wipe()
     assert marker.check().state.unrepaired is Side.DATABASE
@@ -227,3 +229,29 @@ def test_a_command_with_the_wrong_database_that_is_refused_writes_nowhere(synced
 
     assert synced.etcd.revision() == revision
     assert synced.database.execute("SELECT * FROM calico_markers") == []
+
+
+def test_a_read_only_database_never_moves_the_marker(site, marker_on):
+    marker = marker_on(site)
+    marker.advance()
+    before = site.etcd.revision()
+
+    site.database.execute("SET GLOBAL read_only = 1")
+    try:
+        with pytest.raises(UnavailableError, match="read-only"):
+            marker.advance(as_worker=True)
+    finally:
+        site.database.execute("SET GLOBAL read_only = 0")
+
+    assert site.etcd.revision() == before
+
+
+def test_a_database_that_lacks_just_one_change_is_known_to_be_old(site, server_on):
+    server, port = server_on(site), site.seed().ports[0]
+    server.marker.advance()
+    replica = site.database.rows()
+
+    server.hook(PORT, port)
+    site.database.replace_rows(replica)
+
+    assert server.marker.check().state.unrepaired is Side.DATABASE

@@ -8,12 +8,14 @@ import pytest
 from networking_calico.etcd.errors import DeniedError, FullError
 from networking_calico.mirror.groups import GROUP
 from networking_calico.mirror.ports import PORT
+from networking_calico.mirror.subnets import SUBNET
 from networking_calico.model.plan import KEY, Target
 from networking_calico.pending.processor import Hooks
 from networking_calico.pending.table import Lane, new_row
+from networking_calico.reconciler import scope
 from networking_calico.reconciler.scope import PAGE_SIZE
-from networking_calico.tests.functional.resync.deployment import before
-from networking_calico.tests.rig.keys import ENDPOINTS, FELIX_CONFIGURATION, POLICIES
+from networking_calico.tests.functional.resync.deployment import UNKNOWN_ID, before
+from networking_calico.tests.rig.keys import ENDPOINTS, FELIX_CONFIGURATION, POLICIES, SUBNETS
 from networking_calico.util import threads
 
 
@@ -260,3 +262,23 @@ def test_hooks_whose_threads_could_not_start_leave_their_slots_free(site, server
     hooks.run(lambda: done.set() or [], rows)
 
     assert done.wait(30)
+
+
+@pytest.mark.parametrize("writer", ["hook", "resync", "resync of many pages"])
+def test_a_deleted_subnet_goes_before_its_range_is_used_again(synced, server, monkeypatch, writer):
+    gone, new = UNKNOWN_ID, synced.cloud.subnets[0]
+    synced.etcd.put(SUBNETS + gone, synced.etcd.get(SUBNETS + new))
+    synced.etcd.delete(SUBNETS + new)
+    add(server, SUBNET, [gone], delay=5)
+    start = synced.etcd.revision()
+
+    if writer == "hook":
+        server.hook(SUBNET, new)
+    else:
+        if writer == "resync of many pages":
+            monkeypatch.setattr(scope, "PAGE_SIZE", 1)
+        assert synced.resync()["ok"]
+
+    (first, _, deleted_at), (second, _, written_at) = synced.etcd.changes(SUBNETS, start)
+    assert [first, second] == [SUBNETS + gone, SUBNETS + new]
+    assert deleted_at < written_at

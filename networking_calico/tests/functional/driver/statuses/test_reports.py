@@ -203,3 +203,36 @@ def test_reports_get_through_after_restarts_of_etcd_and_the_database(cloud, acti
     mariadb.start()
 
     cloud.await_status(active_port, "ERROR")
+
+
+@pytest.mark.parametrize(
+    ("report", "status", "lost"), [("up", "ACTIVE", "DOWN"), ("down", "DOWN", "ACTIVE")]
+)
+def test_a_heartbeat_mends_a_status_that_the_database_has_lost(
+    cloud, active_port, catch_up, report, status, lost
+):
+    cloud.felix["host-a"].report(active_port, report)
+    cloud.await_status(active_port, status)
+    catch_up()
+    cloud.database.execute(
+        "UPDATE ports SET status = :lost WHERE id = :id", lost=lost, id=active_port["id"]
+    )
+
+    cloud.felix["host-a"].heartbeat()
+
+    cloud.await_status(active_port, status)
+
+
+def test_a_withdrawal_that_was_compacted_away_is_noticed(cloud, active_port):
+    cloud.felix["host-a"].heartbeat()
+    cloud.neutron.workers.pause()
+    try:
+        # The watch's connection goes, so that etcd can't deliver the event.
+        cloud.etcd.restart()
+        cloud.felix["host-a"].withdraw(active_port)
+        cloud.etcd.put("/elsewhere", "")
+        cloud.etcd.compact()
+    finally:
+        cloud.neutron.workers.resume()
+
+    cloud.await_status(active_port, "ERROR")

@@ -1,0 +1,178 @@
+"""The pending rows that come back with a database lose no revocation, and open nothing."""
+
+import pytest
+
+from networking_calico.mirror.groups import GROUP
+from networking_calico.mirror.ports import PORT
+from networking_calico.model.plan import KEY, Target
+from networking_calico.pairing import verdicts
+from networking_calico.pairing.verdicts import Verdict
+from networking_calico.pending.table import Lane, new_row
+from networking_calico.tests.rig.felix import Felix
+from networking_calico.tests.rig.keys import ENDPOINTS, MARKER_KEY, POLICIES
+from networking_calico.util.errors import UnavailableError
+
+pytestmark = pytest.mark.usefixtures("no_watch")
+
+
+class Restore:
+    """The test edits the database as it was at the backup. `notice` makes that an hour ago."""
+
+    def __init__(self, site):
+        self.site, self.server, self.cloud = site, site.server, site.cloud
+        self.group, self.port = self.cloud.groups[0], self.cloud.ports[0]
+
+    def add_row(self, kind, object_id, *, closes):
+        row = new_row(Target(kind, object_id))._replace(closes_for="shop" if closes else "")
+        self.server.table.add([row])
+
+    def age_the_backup(self):
+        self.site.database.execute("UPDATE calico_pending SET created_at = created_at - 3600")
+        now = self.server.marker.row.read().now
+        self.site.etcd.put(MARKER_KEY, f"700 {now - 60}")
+
+    def notice(self):
+        assert self.server.marker.check().verdict is Verdict.DATABASE_RESTORED
+
+    def work(self):
+        self.server.work(Lane.SMALL)
+        self.server.work(Lane.LARGE)
+
+    def run(self):
+        self.age_the_backup()
+        self.notice()
+        self.work()
+
+    def change_rule(self, port, sql):
+        self.site.database.execute(
+            f"{sql} WHERE security_group_id = :id AND port_range_min = {port}", id=self.group
+        )
+
+    def open_ports(self):
+        rules = self.site.etcd.get(POLICIES + self.group)["spec"]["ingress"]
+        return {port for rule in rules for port in rule["destination"]["ports"]}
+
+    def move_the_vm_in_etcd_alone(self):
+        """Returns its endpoint's key on the new host, whose Felix reports it up."""
+        site, key = self.site, self.site.key_of(0, "newer-host")
+        site.etcd.put(key, site.etcd.get(site.key_of(0)))
+        site.etcd.delete(site.key_of(0))
+        port = {"id": self.port, "device_id": self.cloud.devices[0]}
+        Felix(site.etcd, "newer-host").report(port, "up")
+        return key
+
+
+@pytest.fixture
+def restore(production):
+    return Restore(production)
+
+
+def test_a_rows_loss_is_written_and_its_gain_waits_for_the_resync(restore):
+    restore.change_rule(1000, "UPDATE securitygrouprules SET port_range_max = 2000")
+    restore.add_row(GROUP, restore.group, closes=True)
+
+    restore.run()
+
+    assert not {1000, "1000:2000"} & restore.open_ports()
+    assert [(row["kind"], row["closes_for"]) for row in restore.server.rows()] == [
+        ("old group", "")
+    ]
+
+    assert restore.site.resync()["ok"]
+    restore.work()
+
+    assert "1000:2000" in restore.open_ports()
+    assert restore.server.rows() == []
+
+
+def test_a_rule_that_came_back_is_not_written(restore):
+    restore.site.etcd.delete(POLICIES + restore.group)
+    restore.add_row(GROUP, restore.group, closes=False)
+
+    restore.run()
+
+    assert restore.site.etcd.get(POLICIES + restore.group) is None
+    assert len(restore.server.rows()) == 1
+    assert restore.server.table.overview().rows == 0
+
+
+def test_a_revocation_while_etcd_is_down_survives_merging_with_a_row_of_the_backup(restore):
+    restore.add_row(GROUP, restore.group, closes=False)
+    restore.age_the_backup()
+    restore.site.etcd.stop()
+    restore.change_rule(1000, "DELETE FROM securitygrouprules")
+    restore.add_row(GROUP, restore.group, closes=True)
+    with pytest.raises(UnavailableError):
+        restore.work()
+    assert len(restore.server.rows()) == 1
+    restore.site.etcd.start()
+
+    restore.notice()
+    restore.work()
+
+    assert 1000 not in restore.open_ports()
+
+
+def test_a_change_after_the_restore_is_written_in_full_beside_a_row_of_the_backup(restore):
+    restore.add_row(GROUP, restore.group, closes=True)
+    restore.run()
+
+    restore.change_rule(1000, "UPDATE securitygrouprules SET port_range_max = 2000")
+    restore.server.processor.settle(
+        restore.server.record(GROUP, restore.group), {Target(GROUP, restore.group): "a hiccup"}
+    )
+    restore.work()
+
+    assert "1000:2000" in restore.open_ports()
+
+
+def test_a_row_that_was_taken_before_the_restore_was_recorded_stays_marked(restore):
+    restore.add_row(GROUP, restore.group, closes=False)
+    restore.age_the_backup()
+    taken = restore.server.table.take_due(Lane.SMALL, 10)
+
+    restore.notice()
+    restore.server.processor.settle(taken, {taken[0].target: "etcd is away"})
+
+    assert [row["kind"] for row in restore.server.rows()] == ["old group"]
+
+
+def test_a_running_vm_that_has_moved_since_keeps_its_endpoint(restore):
+    key = restore.move_the_vm_in_etcd_alone()
+    restore.add_row(KEY, key, closes=True)
+    restore.add_row(PORT, restore.port, closes=True)
+
+    restore.run()
+
+    assert restore.site.etcd.get(key)
+    assert restore.site.etcd.get(restore.site.key_of(0)) is None
+
+
+@pytest.mark.parametrize("when", ["before the backup", "after the restore"])
+@pytest.mark.parametrize("how", ["deleted", "disabled"])
+def test_a_port_that_has_moved_since_is_cut_off_if_it_is(restore, how, when):
+    key = restore.move_the_vm_in_etcd_alone()
+    if when == "after the restore":
+        restore.run()
+    if how == "deleted":
+        restore.site.delete("ports", restore.port)
+    else:
+        restore.site.update_port(0, admin_state_up=False)
+    restore.add_row(PORT, restore.port, closes=True)
+
+    if when == "after the restore":
+        restore.work()
+    else:
+        restore.run()
+
+    assert restore.site.etcd.get(key) is None
+
+
+def test_a_clock_that_steps_back_holds_up_no_rebuild(production, monkeypatch):
+    monkeypatch.setattr(verdicts, "WATCH_SECONDS", 10)
+    production.database.execute("UPDATE calico_markers SET advanced_at = advanced_at + 3600")
+    production.etcd.wipe()
+
+    assert production.resync()["ok"]
+
+    assert production.etcd.count(ENDPOINTS) == 4
