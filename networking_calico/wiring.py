@@ -7,6 +7,7 @@ don't survive a fork.
 import dataclasses
 import math
 import threading
+import zlib
 from pathlib import Path
 from typing import NamedTuple
 
@@ -130,8 +131,14 @@ class Wiring:
     ) -> Marker:
         """It has a client of its own, whose timeouts don't count as the reconciler's."""
         client = self.client(None, timeouts.etcd, timeouts.etcd_retries, stop)
-        keyspace = self.settings.keyspace
-        # Only Neutron's own processes know that folder.
-        folder = self._conf.state_path if "state_path" in self._conf else None
-        visits = Visits(Path(folder, f"calico-in-step-{keyspace.namespace}") if folder else None)
-        return Marker(database, client, keyspace, visits)
+        return Marker(database, client, self.settings.keyspace, Visits(self._visits_file()))
+
+    def _visits_file(self) -> Path | None:
+        """None for a command, which may have been given the config of a copy.
+
+        Its name depends on the config files, in case a second Neutron shares this folder.
+        """
+        if not self._inside_neutron:
+            return None
+        of_files = zlib.crc32(repr(self._conf.config_file).encode())
+        return Path(self._conf.state_path, f"calico-in-step-{of_files:08x}")

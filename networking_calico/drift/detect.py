@@ -145,7 +145,7 @@ def pending_among(backends: Backends, some_keys: Iterable[EtcdKey]) -> set[str]:
     if not targets:
         return set()
     table = PendingTable(backends.database)
-    # Fan-outs first: one is replaced by its objects' rows, so this order can't miss both.
+    # Read fan-outs first. If one is expanded meanwhile, the second read finds its objects' rows.
     waiting = set().union(*expand(backends, table.targets_of_kinds(mirror.FAN_OUT_KINDS)).values())
     rows = table.rows_of({target for own in targets.values() for target in own})
     waiting.update(row.target for row in rows)

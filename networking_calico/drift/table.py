@@ -122,7 +122,7 @@ class DriftTable:
             self._update(own, is_orphan=is_orphan, seen_at=Now())
 
     def to_look_at_again(self, limit: int) -> list[str]:
-        """Wrong keys to inspect again. One can become right with no event, as its port changes."""
+        """Wrong keys to inspect again: Neutron may have come to match one, with no event."""
         is_stale = sa.func.abs(Now() - drift.c.seen_at) >= _LOOK_AGAIN_SECONDS
         is_open = (drift.c.state != KeyState.RIGHT.value) & ~_IS_CUT_SHORT
         select = sa.select(drift.c.etcd_key).where(is_open, is_stale)

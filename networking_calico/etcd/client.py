@@ -92,6 +92,9 @@ class Gate:
         latest = self._latest
         return latest[0] if latest and time.monotonic() < latest[1] else self.renew()
 
+    def expire(self) -> None:
+        self._latest = None
+
     def renew(self) -> Permit:
         expires_at = time.monotonic() + self._seconds
         try:

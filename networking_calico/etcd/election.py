@@ -100,8 +100,8 @@ class Election:
     def wait_for_database(self, waiting_key: str) -> None:
         """Resign, so that a server whose database answers can lead. Call it in place of ``step``.
 
-        An ex-leader goes on writing ``waiting_key``. Without that sign of life, a Neutron on a copy
-        of the database would think that it had been restored, and that this etcd was free.
+        One that has stood before goes on writing ``waiting_key``. Without that sign of life, a
+        Neutron on a copy would take its database for a restore, and this etcd for free.
         """
         self.resign("its database takes no writes", log.WARNING)
         if self._renewed_at and self._clock() - self._renewed_at >= _RENEW_SECONDS:
@@ -109,14 +109,14 @@ class Election:
             self._renewed_at = self._clock()
 
     def _campaign(self) -> Term | None:
-        if self._client.call("kv/range", {"key": wire.pack(self._key)}).get("kvs"):
+        is_taken = self._client.call("kv/range", {"key": wire.pack(self._key)}).get("kvs")
+        self._renewed_at = asked_at = self._clock()
+        if is_taken:
             return None
-        asked_at = self._clock()
         self._lease = grant_lease(self._client, LEASE_SECONDS)
         if not self._if(wire.unchanged(self._key, 0), self._put()):
             return None
         LOG.info("%s is now the leader", self._name)
-        self._renewed_at = asked_at
         self._term = Term(_end_of_term(asked_at), self._clock)
         return self._term
 

@@ -210,6 +210,16 @@ def _stage(change: Change, closes: bool, opens: bool) -> WriteStage:
     return WriteStage.PREPARE if is_needed_first else WriteStage.OPEN
 
 
+def is_cut_off_by_its_closing_half(change: Change) -> bool:
+    """Whether an endpoint's old and new value share no address, or none of the new one's groups."""
+    if not (change.etcd_key.kind is Kind.ENDPOINT and change.old and change.new):
+        return False
+    old, new = (permissions(Kind.ENDPOINT, each) for each in (change.old.value, change.new))
+    wanted, kept = ({each[0] for each in own} for own in (new, old & new))
+    admitting = {"group", "profiles"}
+    return "ipNetworks" not in kept or bool(wanted & admitting and not kept & admitting)
+
+
 def _closing_half(change: Change) -> Change:
     kind, old = change.etcd_key.kind, change.old.value if change.old else b""
     new = narrowed(kind, change.new or b"", permissions(kind, old))

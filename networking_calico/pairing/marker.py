@@ -47,7 +47,7 @@ _SECONDS_BETWEEN_ADVANCES = 0.25
 
 
 class Marker:
-    """One region's marker. ``client`` has no gate, because this is what gates ask."""
+    """One region's marker. ``client`` has no gate, because gates get their permits here."""
 
     def __init__(
         self, database: Database, client: Client, keyspace: Keyspace, visits: Visits | None = None
@@ -56,7 +56,7 @@ class Marker:
         self._client = client
         self._keyspace = keyspace
         self.row = MarkerRow(database, keyspace)
-        self.visits = visits or Visits(None)
+        self.visits = visits or Visits()
         self._judge = Judge(len(client.urls), visits=self.visits)
 
     def compare(self) -> Comparison:
@@ -84,9 +84,18 @@ class Marker:
             "server has the same etcd and database"
         )
 
+    def is_resynced(self) -> bool:
+        """Whether the sides are in step, and no restore of the database awaits a resync."""
+        verdict, _, state, *_ = self.compare()
+        return verdict is Verdict.IN_STEP and state.unrepaired is not Side.DATABASE
+
     def permit(self) -> Permit:
         """What the driver's gates ask. Raises ``UnpairedError`` if it may not use this etcd."""
-        return self.check().for_writing().permit(self._keyspace)
+        comparison = self.check().for_writing()
+        if comparison.state.is_read_only:
+            # It may be an old primary, which lacks what the new one has committed.
+            raise UnavailableError(READ_ONLY)
+        return comparison.permit(self._keyspace)
 
     def advance(self, *, as_worker: bool = False) -> None:
         """Move the marker on, so that a later loss of any write made so far is detected.
@@ -159,9 +168,11 @@ class Marker:
         elif verdict is Verdict.ETCD_RESET:
             self._step(comparison)
         elif verdict is Verdict.DATABASE_RESTORED and (
-            state.still_revision != comparison.etcd.point.revision or state.other_neutron
+            state.still_revision != comparison.etcd.point.revision
         ):
             self._record_old_database(comparison)
+        elif verdict is Verdict.DATABASE_RESTORED and state.other_neutron:
+            self.row.update(state, other_neutron="")
         elif verdict is Verdict.FAILING_OVER and state.noticed_at < state.advanced_at:
             # Stored, because the servers may be restarted before the restore is recorded.
             self.row.update(state, noticed_at=max(comparison.since, state.advanced_at))
@@ -225,14 +236,18 @@ class Marker:
     def _record_old_database(self, comparison: Comparison) -> None:
         """Mark the pending rows that came back with the database, and then record the restore.
 
-        In that order, because workers take rows once the restore is recorded. A row is not from the
-        backup if it is newer than all that etcd holds, or than our first sight of this database.
+        In that order, because workers take rows once the restore is recorded. A row counts as from
+        the backup unless it was made after the marker's last move, or after we first saw that this
+        database was behind.
         """
         state, kind = comparison.state, pending.c.kind
         until = min(comparison.etcd.advanced_at, comparison.since)
+        # In a failover, ``_act_on`` has stored that first sight, which may be another process's.
         if state.noticed_at >= state.advanced_at > 0 and not state.still_revision:
             until = min(until, state.noticed_at)
-        is_old = (pending.c.created_at <= until) & ~kind.startswith(FROM_BACKUP)
+        # A row from the future was made under another server's clock, or before a step back.
+        is_from_before = (pending.c.created_at <= until) | (pending.c.created_at > Now())
+        is_old = is_from_before & ~kind.startswith(FROM_BACKUP)
         with self._database.autocommit() as connection:
             connection.execute(pending.update().where(is_old).values(kind=FROM_BACKUP + kind))
         found = {"still_revision": comparison.etcd.point.revision, "other_neutron": ""}

@@ -48,7 +48,7 @@ class Monitor:
         self._reminders = Throttle()
         self._late_hosts = Throttle(_LATE_HOSTS_SECONDS)
         self._deaf: set[str] = set()
-        # As of the last check. Until then, a restored database's pending rows may still be there.
+        # False until the first check: a restored database's rows must be marked first.
         self.may_write = False
 
     def step(self) -> None:
@@ -58,7 +58,7 @@ class Monitor:
         if verdict is not Verdict.IN_STEP:
             self._marker.row.note_worker_is_up()
         else:
-            self._marker.visits.note(comparison.etcd)
+            self._marker.visits.save()
             if abs(state.now - state.advanced_at) >= ADVANCE_SECONDS:  # The clock may step back.
                 self._marker.advance(as_worker=True)
 

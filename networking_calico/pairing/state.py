@@ -9,7 +9,8 @@ counter, the *marker*, which is advanced first in etcd and then in the database.
   can tell which: see ``verdicts.py``.
 
 The ID changes whenever a database adopts an etcd that is out of step, so two histories that have
-forked never look alike, whatever their counts.
+forked never look alike, whatever their counts. Releases that store "format 2", as docs/formats.rst
+calls it, have the marker but no ID, and their servers may still run during an upgrade.
 """
 
 import contextlib
@@ -37,7 +38,10 @@ from networking_calico.util.errors import Error, UnavailableError
 _MOST_EARLIER_IDS = 40
 
 
+# A worker that has not been heard from for this long counts as down.
 _STALE_SECONDS = 60
+# How long the marker may have gone on moving without a server, for that to be a failover.
+_FAILOVER_SECONDS = 60
 # One server leases the recovery resync for this long, and renews the lease while it runs.
 RECOVERY_LEASE_SECONDS = 60
 
@@ -128,25 +132,25 @@ class DatabaseState(NamedTuple):
     """The database's side: a region's row of ``calico_markers``, as in docs/formats.rst."""
 
     unrepaired: Side = Side.NEITHER
-    serial: int = 0
-    revision: int = 0
-    advanced_at: int = 0
-    resets: int = 0
-    noticed_at: int = 0
-    claimed_until: int = 0
-    lost_at: int = 0
-    lost_revision: int = 0
-    rewound_at: int = 0
-    trusted_at: int = 0
+    serial: int = 0  # the marker's count
+    revision: int = 0  # at which etcd stored that count
+    advanced_at: int = 0  # when a worker last advanced it
+    resets: int = 0  # how often either side has gone back
+    noticed_at: int = 0  # when the last reset was noticed
+    claimed_until: int = 0  # the end of one server's lease on the recovery resync
+    lost_at: int = 0  # when etcd was last found to have lost writes
+    lost_revision: int = 0  # etcd's revision at that moment
+    rewound_at: int = 0  # when its history was found rewound; 0 once every Felix has restarted
+    trusted_at: int = 0  # when a worker last advanced the marker before that rewind
     pair_id: str = ""
     pair_earlier: str = "{}"
-    other_neutron: str = ""
-    still_revision: int = 0
-    worker_seen_at: int = 0
-    last_rewind_at: int = 0
-    checked_revision: int = 0
+    other_neutron: str = ""  # if set, this database is a copy, and that Neutron has the original
+    still_revision: int = 0  # if set, this database is a restore, and etcd's marker stood there
+    worker_seen_at: int = 0  # when a worker last found the sides out of step
+    last_rewind_at: int = 0  # like rewound_at, but never cleared
+    checked_revision: int = 0  # how far the leader has looked for drift
     checked_at: int = 0
-    history_bytes: int = 0
+    history_bytes: int = 0  # an estimate of etcd's history since its last compaction
 
     now: int = 0  # the database's clock as the row was read; 0 if there is no row
     is_read_only: bool = False  # of the server that gave the row
@@ -291,34 +295,40 @@ def parse_marker(stored: Stored | None) -> tuple[int, int]:
 
 
 class Visits:
-    """A file on this server, which says when the server was last in step with etcd.
+    """Remembers when this server was last in step with etcd, in memory and in a file.
 
     After a failover, a server finds an old database, and a marker that another server has moved
     since. So does a server on a copy. What tells them apart is that the first was itself in step
-    with that marker a moment ago. The file lets it know that after a restart too. Host names could
-    not: a copy may have production's.
+    until shortly before the marker's last move. The file lets it know that after a restart too.
+    Host names could not: a copy may have production's.
     """
 
-    def __init__(self, path: Path | None) -> None:
+    def __init__(self, path: Path | None = None) -> None:
         self._path = path
-        self._latest = ""  # in case the file can't be written
-
-    def note(self, etcd: EtcdState) -> None:
-        if (latest := f"{etcd.point.pair.id} {etcd.advanced_at}") != self._latest:
-            self._latest = latest
-            with contextlib.suppress(OSError):
-                if self._path:
-                    self._path.write_text(latest)
-
-    def was_just_in_step(self, etcd: EtcdState) -> bool:
-        """Whether this server was in step shortly before the marker's last move, or since."""
-        latest = self._latest
+        self._pair_id, self._advanced_at = "", 0
+        self._saved = ""
+        self.serial = 0  # the database's count at the last visit; 0 if this process has made none
         with contextlib.suppress(OSError, ValueError):
-            latest = latest or (self._path.read_text() if self._path else "")
-            pair_id, at = latest.split()
-            is_recent = abs(etcd.advanced_at - int(at)) <= _STALE_SECONDS
-            return is_recent and pair_id == etcd.point.pair.id
-        return False
+            if path:
+                pair_id, advanced_at = path.read_text().split()
+                self._pair_id, self._advanced_at = pair_id, int(advanced_at)
+
+    def note(self, state: DatabaseState, etcd: EtcdState) -> None:
+        self._pair_id, self._advanced_at = etcd.point.pair.id, etcd.advanced_at
+        self.serial = state.serial
+
+    def save(self) -> None:
+        """If the file can't be written, all that is lost is the memory across a restart."""
+        if self._path and (latest := f"{self._pair_id} {self._advanced_at}") != self._saved:
+            self._saved = latest
+            with contextlib.suppress(OSError):
+                self._path.write_text(latest)
+
+    def suggest_a_failover(self, state: DatabaseState, etcd: EtcdState) -> bool:
+        """Whether this process saw its database go back, or this server has only just left."""
+        is_recent = abs(etcd.advanced_at - self._advanced_at) <= _FAILOVER_SECONDS
+        has_gone_back = state.serial < self.serial
+        return self._pair_id == etcd.point.pair.id != "" and (has_gone_back or is_recent)
 
 
 def read_both_sides(

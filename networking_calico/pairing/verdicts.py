@@ -7,8 +7,10 @@ is a copy, and if it stands still for ``WATCH_SECONDS``, a restore. A copy is re
 database, so it stays one when its original stops.
 
 A failover to a replica looks like a copy for a while: servers that are still on the old primary go
-on moving the marker. A server that was in step a moment ago (see ``Visits``) knows better. It waits
-until the marker stands still, and then treats the database as restored.
+on moving the marker. But a server that was itself in step until shortly before the marker's last
+move knows better (see ``Visits``). It waits until the marker stands still, and then treats the
+database as restored, even if it was remembered as a copy. An ordinary restore on the same servers
+takes this path too.
 
 ``_RULINGS`` says what follows from each verdict. docs/pairing.rst has the same table for operators.
 """
@@ -228,7 +230,7 @@ class Judge:
         clock: Callable[[], float] = time.monotonic,
         visits: Visits | None = None,
     ) -> None:
-        self._visits = visits or Visits(None)
+        self._visits = visits or Visits()
         self._endpoints = endpoints
         self._clock = clock
         self._lock = threading.Lock()
@@ -258,6 +260,7 @@ class Judge:
     ) -> Verdict:
         if relation is Relation.IN_STEP:
             self._advanced_at = self._watch = None
+            self._visits.note(state, etcd)
             return Verdict.IN_STEP
         watch = self._watch = self._watched(state, relation, etcd)
         if self._advanced_at is None:
@@ -272,8 +275,8 @@ class Judge:
             return Verdict.STRAY
         if relation is Relation.UNRELATED:
             return Verdict.FOREIGN
-        if relation is Relation.DATABASE_BEHIND and self._visits.was_just_in_step(etcd):
-            return _after_failover(state, watch, self._clock())
+        if relation is Relation.DATABASE_BEHIND and self._visits.suggest_a_failover(state, etcd):
+            return _after_failover(state, watch, self._clock(), is_sure=bool(self._visits.serial))
         if state.other_neutron:
             return Verdict.COPY
         if relation is Relation.DATABASE_BEHIND:
@@ -292,11 +295,18 @@ class Judge:
         return watch
 
 
-def _after_failover(state: DatabaseState, watch: _Watch, now: float) -> Verdict:
-    """Whoever moves the marker is a server of our own, so only wait for that to end."""
-    if state.still_revision == watch.revision or now - watch.since >= WATCH_SECONDS:
+def _after_failover(state: DatabaseState, watch: _Watch, now: float, *, is_sure: bool) -> Verdict:
+    """Whoever moves the marker is a server of our own, so only wait for that to end.
+
+    With only the file to go by, this may be a clone of a server whose cloud is merely waiting for
+    its database. So unless it ``is_sure``, also wait until no other Neutron gives a sign of life.
+    """
+    still_since = watch.since if is_sure else max(watch.since, watch.renewed_at)
+    if state.still_revision == watch.revision or now - still_since >= WATCH_SECONDS:
         return Verdict.DATABASE_RESTORED
-    return Verdict.FAILING_OVER if watch.moves else Verdict.WATCHING_ETCD
+    if watch.moves:
+        return Verdict.FAILING_OVER
+    return Verdict.LED_BY_ANOTHER if watch.renewals > 1 and not is_sure else Verdict.WATCHING_ETCD
 
 
 def _for_old_database(state: DatabaseState, etcd: EtcdState, watch: _Watch, now: float) -> Verdict:
@@ -304,7 +314,7 @@ def _for_old_database(state: DatabaseState, etcd: EtcdState, watch: _Watch, now:
 
     An old database never moves the marker, so any move is another Neutron's. We may see the move
     ourselves, or find that the marker has left ``still_revision``, where it stood when this
-    database was taken for a restore.
+    database was judged to be a restore.
     """
     if state.still_revision == watch.revision:
         return Verdict.DATABASE_RESTORED
@@ -321,7 +331,7 @@ def _for_old_database(state: DatabaseState, etcd: EtcdState, watch: _Watch, now:
 
 
 def _for_old_etcd(state: DatabaseState, watch: _Watch, now: float) -> Verdict:
-    """Tell a wiped or restored etcd from one that a copy of an earlier database is using."""
+    """Tell a wiped or restored etcd from one that a Neutron on an older database is writing to."""
     # One move may be an operator who restores a snapshot over an etcd that was empty.
     if watch.moves > 1:
         return Verdict.COPY

@@ -7,7 +7,15 @@ The life of a row:
 2. If it is still there after that, some server's worker takes it: see ``Dispatcher`` and ``Taker``.
 3. Either of them hands it to ``Processor``, and ``Processor.settle`` decides its fate. A row that
    failed is replaced by one with the error, which is due after a back-off of 1 to 5 s. That goes
-   on for as long as it takes: a row is never dropped.
+   on for as long as it takes: a row is never given up for failing.
+
+A *loss* takes a permission away, and a *gain* adds one: see ``model/write_order.py``. Two kinds of
+row have their losses written, while their gains wait:
+
+- A *held* row waits for a related revocation that could not be written first: see
+  ``RevocationsFirst``. It is retried like one that failed.
+- A row *from a backup* is marked by ``Marker._record_old_database``. It waits for an operator's
+  resync, after which ``PendingTable.release_rows_from_backup`` makes it an ordinary row.
 
 Whatever fails or dies on the way, a row's target is either right in etcd or still in the table.
 """
@@ -83,13 +91,13 @@ class Processor:
         self._handover = Handover(backends, self.table)
 
     def process(self, rows: Sequence[Row]) -> Error | None:
-        """Do both halves. Returns a fault such as an outage, but not one of single objects."""
+        """Write, then finish. Returns an error that affects the whole batch, such as an outage."""
         return self.finish(self.write(rows))
 
     def write(self, rows: Sequence[Row]) -> Batch:
         """The first half: write to etcd. A hook's API call may return after this."""
         try:
-            # Even a batch that is only put back should fail, and be logged, on a wrong etcd.
+            # Pass the gate first, so that a wrong etcd is reported even if no request follows.
             if gate := self.backends.store.client.gate:
                 gate.permit()
             rows = self._rows_for_now(rows)
@@ -134,8 +142,8 @@ class Processor:
         - The same goes for a target that is ``held``: its losses are written, but its gains wait
           for another row's revocation. The new row no longer closes anything, so two rows never
           wait for each other. It is marked large, as that lane may take more revocations along.
-        - A row from a backup has only had its losses written. So it is always held, and stays in
-          the table until an operator's resync.
+        - A row from a backup goes back closing nothing, once its losses are written. No worker
+          takes such a row until it has been released.
         """
         left = dict.fromkeys(held, HELD)
         left |= {row.target: _AWAITS_RESYNC for row in rows if row.is_from_backup} | dict(to_retry)
@@ -145,9 +153,10 @@ class Processor:
             attempts = row.attempts + 1
             delay = math.ceil(threads.back_off(attempts))
             again.append(row.renewed(attempts=attempts, last_error=left[row.target], delay=delay))
-            if row.target not in to_retry:
+            if row.target not in to_retry:  # It is only waiting.
                 again[-1] = again[-1]._replace(closes_for="", large=True)
         self.table.replace(rows, again)
+        # For the log. A large row is attempted by design, so that alone doesn't make it late.
         tried = (row for row in rows if row.last_error or (row.attempts and not row.large))
         late = {row.target for row in tried} - left.keys()
         if late or not left:
@@ -178,9 +187,13 @@ class Processor:
         return scope_of(SUBNET, sorted(gone)[:PAGE_SIZE])
 
     def _keys_of_lost_moves(self, rows: Sequence[Row]) -> Scope:
-        """After a restore: all keys of the deleted or disabled ports, which may have moved."""
+        """Find every key of each deleted or disabled port, if the database has been restored.
+
+        Such a port may be on a host that the database doesn't know of.
+        """
         port_ids = ids_in((row.target for row in rows if row.closes_for), ports.PORT)
         gate = self.backends.store.client.gate
+        # The marker is frozen only while the database counts as restored.
         if not (port_ids and gate) or gate.permit().marker_may_move:
             return Scope()
         cut_off = port_ids - enabled_ports(self.backends, port_ids)
@@ -195,7 +208,7 @@ class Processor:
         return [row for row in rows if row not in foreign]
 
     def _unless_waiting_for_keystone(self, rows: Sequence[Row]) -> Sequence[Row]:
-        """Put back a project's fan-out until Keystone has answered: its name is all it is for."""
+        """Put back a project's fan-out until Keystone has answered. It only updates the name."""
         project_ids = ids_in((row.target for row in rows), ports.OF_PROJECT)
         waiting = scope_of(ports.OF_PROJECT, self.backends.projects.lookup(project_ids).waiting)
         if waiting:
@@ -244,7 +257,7 @@ def _without_fan_outs(rows: Sequence[Row]) -> list[Row]:
 class Handover:
     """Makes it safe to retry rows that an earlier writer has attempted. Safe between threads.
 
-    That writer may have stalled with a create still on its way, so the fence is raised to stop it.
+    That writer may have stalled with a create still on its way, which ``Store.raise_fence`` stops.
     Or it may have died before its check, and left a key that no row names, so the port's keys are
     listed. Listing all endpoints is slow, so it is done once for every retried row that is due, and
     the result is cached.
@@ -358,6 +371,9 @@ class Taker:
         """Work until nothing is due. Raises a fault that would stop the next batch too."""
         processor = self._processor
         while not self._is_over() and (rows := processor.table.take_due(self._lane, PAGE_SIZE)):
+            # The database may have failed over since the last permit, and these rows be a backup's.
+            if gate := processor.backends.store.client.gate:
+                gate.expire()
             # Revocations go first, so they don't wait for the reads that the rest needs.
             # Rows from a backup make a batch of their own.
             parts = defaultdict(list)

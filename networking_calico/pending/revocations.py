@@ -15,6 +15,8 @@ from networking_calico import mirror
 from networking_calico.etcd.errors import FullError
 from networking_calico.mirror.object_type import Backends
 from networking_calico.model.plan import KEY, Action, Outcome, Scope, Target
+from networking_calico.model.write_order import is_cut_off_by_its_closing_half
+from networking_calico.pairing.state import MarkerRow
 from networking_calico.pending.sizing import BYTES_PER_LARGE_BATCH, MOST_BYTES_WHEN_SMALL
 from networking_calico.pending.table import NO_PROJECT, PendingTable, Row, smallest_within
 from networking_calico.reconciler.reconciler import Reconciliation, hold_everything
@@ -24,13 +26,13 @@ from networking_calico.util.errors import Error, StoppedError, UnavailableError
 
 
 class Limits(NamedTuple):
-    """How much of other rows' work a writer takes along. If there is more, its own gains wait."""
+    """How much of other rows' revocations a writer will write. Past that, its own gains wait."""
 
     rows: float
     bytes: float
 
 
-# The rows include the writer's own, so there is room for more than a batch.
+# The writer's own rows count too, so the limit must exceed one batch.
 FOR_SMALL_WORK = Limits(1500, MOST_BYTES_WHEN_SMALL)
 FOR_LARGE_WORK = Limits(1500, BYTES_PER_LARGE_BATCH)
 UNLIMITED = Limits(math.inf, math.inf)
@@ -50,13 +52,25 @@ def enabled_ports(backends: Backends, port_ids: Collection[str]) -> set[str]:
 class _FromBackup(Reconciliation):
     """Reconciles what a restored database has pending, without cutting off a running VM.
 
-    A port may have moved since the backup. So an endpoint that Felix reports up stays, unless its
-    port is deleted or disabled.
+    A port may have moved since the backup, or been given other addresses or groups. So an endpoint
+    that Felix reports up is neither deleted nor stripped bare, unless its port is deleted or
+    disabled.
     """
 
     def _permitted(self, planned: Outcome) -> Outcome:
         backends = self._backends
-        doomed = (each.etcd_key for each in planned.changes if each.action is Action.DELETE)
+        # A key that is no newer than this has missed nothing that the backup lacks.
+        backed_up_at = MarkerRow(backends.database, backends.keyspace).read().revision
+        doomed = (
+            each.etcd_key
+            for each in planned.changes
+            if each.action is Action.DELETE
+            or (
+                each.old
+                and each.old.revision > backed_up_at
+                and is_cut_off_by_its_closing_half(each)
+            )
+        )
         running = statuses.reported_up(backends.store, backends.keyspace, doomed)
         enabled = enabled_ports(backends, {each.owner for each in running})
         spared = {each for each in running if each.owner in enabled}
@@ -92,7 +106,11 @@ class RevocationsFirst:
         blocked = (relevant.keys() - chosen) | self._too_large(scopes)
 
         taken = Scope().union(*(own for each, own in scopes.items() if each not in blocked))
-        closed = self._close(taken, is_from_backup=any(row.is_from_backup for row in rows))
+        current = [row for row in rows if not row.is_from_backup]
+        fresh = taken
+        if len(current) < len(rows):
+            fresh = taken & Scope().union(*self._scopes_by_project(current, in_hand).values())
+        closed = self._close({Reconciliation: fresh, _FromBackup: taken - fresh})
         if any(target.kind not in mirror.FAN_OUT_KINDS for target in closed.retry):
             blocked |= {each for each, own in scopes.items() if own}
         self._closed.update(
@@ -118,12 +136,13 @@ class RevocationsFirst:
         totals = {each: sum(sizes.get(target, 0) for target in scopes[each]) for each in scopes}
         return totals.keys() - smallest_within(totals, self._limits.bytes)
 
-    def _close(self, scope: Scope, *, is_from_backup: bool) -> Outcome:
-        outcome, kind = Outcome(), _FromBackup if is_from_backup else Reconciliation
-        for page in Work.of(scope, self._backends.keyspace).sized_pages(self._backends):
-            closing = kind(self._backends, page, hold_everything)
-            if (outcome := outcome.followed_by(closing.finish())).error:
-                break
+    def _close(self, scopes: Mapping[type[Reconciliation], Scope]) -> Outcome:
+        outcome, backends = Outcome(), self._backends
+        for kind, scope in scopes.items():
+            for page in Work.of(scope, backends.keyspace).sized_pages(backends):
+                outcome = outcome.followed_by(kind(backends, page, hold_everything).finish())
+                if outcome.error:
+                    return outcome
         return outcome
 
 

@@ -79,7 +79,10 @@ def split_off_large(
     small_fan_outs = {target for target in expansions if objects[target]} - large
     replaced = [row for row in rows if row.target in large or row.target in small_fan_outs]
     # A fan-out's attempts don't pass on to its objects: nothing is written until those have rows.
-    sources = [r._replace(attempts=0) if r.target in expansions else r for r in merged(replaced)]
+    sources = [
+        r._replace(attempts=0, accounted=0) if r.target in expansions else r
+        for r in merged(replaced)
+    ]
     return Classified(
         kept=[row for row in rows if row.target not in large and row.target not in small_fan_outs],
         replaced=replaced,

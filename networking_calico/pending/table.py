@@ -12,7 +12,7 @@ import enum
 import math
 import uuid
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
@@ -103,13 +103,13 @@ class Row(NamedTuple):
     target: Target
     large: bool = False  # part of a change that must not delay small ones
     request_id: str = ""
-    attempts: int = 0  # how often it has been taken, so that something may have been written for it
+    attempts: int = 0  # how often it has been taken, not counting the attempt that is under way
     last_error: str = ""
-    # Set if the change may close traffic, which makes this a *closing row*. It names a project
-    # whose traffic that is, and each such project gets a row of its own.
+    # A project that may lose traffic by this change, which makes this a *closing row*; or "". A
+    # change that affects several projects gets a row for each.
     closes_for: str = ""
-    # Attempts that ended cleanly. If ``attempts`` is greater, a writer died, and may have left a
-    # stray key.
+    # Attempts whose result was recorded, success or failure. If ``attempts`` is greater, a writer
+    # died, and may have left a stray key.
     accounted: int = 0
     user_id: str = ""  # who made the request
     project_id: str = ""  # of that user's token, which need not own the object
@@ -265,11 +265,10 @@ class PendingTable:
         attempted = _SELECT.where(pending.c.attempts > 0, _IS_DUE, ~_IS_STATUS)
         return self._read(attempted.where(_CLOSES) if only_closing else attempted)
 
-    def rows_of(self, targets: Collection[Target]) -> list[Row]:
-        texts = {encoded(target.id) for target in targets}
-        found = (
-            self._read(_SELECT_ANY.where(pending.c.target.in_(some))) for some in in_lists(texts)
-        )
+    def rows_of(self, targets: Collection[Target], *, with_backups: bool = False) -> list[Row]:
+        texts = in_lists({encoded(target.id) for target in targets})
+        select = _SELECT_ANY if with_backups else _SELECT_ANY.where(_IS_CURRENT)
+        found = (self._read(select.where(pending.c.target.in_(some))) for some in texts)
         return [row for rows in found for row in rows if row.target in targets]
 
     def replace(self, old: Iterable[Row], new: Collection[Row]) -> None:
@@ -279,10 +278,16 @@ class PendingTable:
         number of objects that are pending, however often each has changed.
         """
         done = {row.id for row in old}
-        stored = self.rows_of({row.target for row in new})
-        # A restore may have been recorded since the old rows were taken.
-        marked = {row.target for row in stored if row.id in done and row.is_from_backup}
-        new = [row._replace(is_from_backup=True) if row.target in marked else row for row in new]
+        stored = self.rows_of({row.target for row in new}, with_backups=True)
+        # Since the old rows were taken, they have aged, and a restore may have marked them.
+        oldest = {r.target: r for r in sorted(stored, key=lambda r: r.age) if r.id in done}
+        earlier = ((row, oldest.get(row.target, row)) for row in new)
+        new = [
+            row._replace(
+                age=max(row.age, own.age), is_from_backup=row.is_from_backup or own.is_from_backup
+            )
+            for row, own in earlier
+        ]
         alike = {(row.target, row.is_from_backup) for row in new}
         others = [r for r in stored if r.id not in done and (r.target, r.is_from_backup) in alike]
         added = merged([*new, *others])
@@ -295,11 +300,13 @@ class PendingTable:
                 for some_ids in in_lists(ids):
                     connection.execute(delete, {"ids": some_ids})
 
-    def release_rows_from_backup(self) -> None:
-        """Make them ordinary rows again, once an operator's resync has accepted the database."""
+    def release_rows_from_backup(self, is_resynced: Callable[[], bool]) -> None:
+        """Make them ordinary rows again, if an operator's resync has accepted the database."""
         rows = self._read(_SELECT_ANY.where(_IS_FROM_BACKUP))
+        if not (rows and is_resynced()):
+            return
         # With no age, or they would be reported as stuck.
-        self.add([row.renewed(is_from_backup=False, age=0) for row in rows])
+        self.add([row.renewed(is_from_backup=False, large=False, age=0) for row in rows])
         self.replace(rows, ())
 
     def backlog(self) -> Summary:

@@ -80,7 +80,7 @@ class BulkStatement:
             after = self._read_keys(self._keys)
         else:
             after = self._read(sa.select(self._table))
-            # These rows have new keys. They come again below, as if they had been inserted.
+            # Their primary keys changed. They come again below, as if they had been inserted.
             for key in before.keys() - after.keys():
                 yield RowChange(self._name, before[key], self._assigned)
         for key, new in after.items():

@@ -50,7 +50,8 @@ Closing = tuple[Target, str]  # with one project
 
 # A port may lose traffic with any row of these tables.
 _GRANTS_OF_PORT = (s.port_groups, s.port_security, s.allocations, s.address_pairs)
-# A profile is not among these: it adds or removes a migration's keys, and the port stays attached.
+# The columns that attach a port to a VM. The binding's profile is not one: it adds or removes a
+# migration's keys, and the port stays attached.
 _ATTACHMENT = ("device_id", "device_owner", "host", "status")
 
 

@@ -23,8 +23,8 @@ from networking_calico.recording.targets import (
 )
 from networking_calico.sources import schema as s
 
-# No hook runs at commit for these. A worker checks statuses. Neutron commits an address group's
-# addresses one by one, so that hook runs on the AFTER_UPDATE event that follows the last.
+# Kinds that get no hook at the commit. STATUS is left to a worker. Neutron commits an address
+# group's addresses one by one, so OF_CHANGED_ADDRESSES gets its hook from the AFTER_UPDATE event.
 _WITHOUT_HOOK_AT_COMMIT = (STATUS, OF_CHANGED_ADDRESSES)
 
 _Content = tuple[str, ...]

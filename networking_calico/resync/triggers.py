@@ -54,10 +54,7 @@ def record_resync(
     if not (report.ran_to_its_end and before.is_in_use):
         return before
     PendingTable(database).add([new_row(target) for target in report.retry])
-    after = marker.note_repaired(before.resets)
-    if after.unrepaired is not Side.DATABASE:
-        PendingTable(database).release_rows_from_backup()
-    return after
+    return marker.note_repaired(before.resets)
 
 
 class AutoResyncs:
@@ -67,7 +64,7 @@ class AutoResyncs:
         self._backends = backends
         self._marker = marker
         self._stopping = stopping
-        # The numbers of the resets that this server last leased, and last ran a resync for.
+        # The value of ``resets`` when this server last took the lease, and last ended a resync.
         self._last_leased = self._last_ended = 0
 
     def start_up(self) -> None:
@@ -155,7 +152,7 @@ def _deaf_hosts_warning(backends: Backends, gate: CommandGate, report: Report) -
 def _record(
     backends: Backends, marker: Marker, comparisons: list[Comparison], report: Report
 ) -> DatabaseState:
-    before = DatabaseState()  # With this, only the run itself is recorded.
+    before = DatabaseState()  # A blank state records the run, and leaves the marker alone.
     if not backends.database.installed.has_basics:
         return before
     if comparisons and backends.database.installed.is_current:

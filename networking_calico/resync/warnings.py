@@ -33,7 +33,7 @@ def find_warnings(backends: Backends, port_ids: Collection[str] | None) -> tuple
 
 
 def no_effects(backends: Backends, port_ids: Collection[str] | None) -> tuple[Notice, ...]:
-    """Those of the warnings for which ``explain`` has no caveat of its own."""
+    """The warnings that the ``explain`` command doesn't work out for itself."""
     found = [] if backends.settings.has_security_groups else [SECURITY_GROUPS_OFF]
     with backends.database.snapshot() as snapshot:
         for case, object_id in unsupported.read_cases(snapshot, port_ids):

@@ -7,7 +7,7 @@ from networking_calico.tests import CHECKOUT
 from networking_calico.tests.rig.process import run, script
 
 _REFERENCE_HEADER = """\
-.. Made from networking_calico/options.py by tools/generate. Don't edit.
+.. Made from networking_calico/config/options.py by tools/generate. Don't edit.
 
 Options
 =======

@@ -150,7 +150,9 @@ def after_a_move(visits, *, is_remembered=False):
 def visited(path, pair_id, advanced_at):
     """A new process's, on a server whose earlier process was in step."""
     point = Point(PairId(pair_id), 1, 1)
-    Visits(path).note(EtcdState(None, "", 0, point, advanced_at, None, None))
+    earlier = Visits(path)
+    earlier.note(DatabaseState(serial=25), EtcdState(None, "", 0, point, advanced_at, None, None))
+    earlier.save()
     return Visits(path)
 
 
@@ -174,9 +176,20 @@ def test_a_missing_or_damaged_file_is_no_visit(tmp_path, content):
     assert after_a_move(Visits(tmp_path / "visits"))[-1] is Verdict.COPY
 
 
-def test_a_leader_that_waits_for_its_database_still_keeps_a_copy_out():
+@pytest.mark.parametrize(
+    ("serial", "expected"), [(25, Verdict.DATABASE_RESTORED), (20, Verdict.COPY)]
+)
+def test_a_process_that_saw_its_database_go_back_waits_for_any_time(serial, expected):
+    visits, long_ago = Visits(), EtcdState(None, "", 0, Point(PairId("b"), 1, 1), 100, None, None)
+    visits.note(DatabaseState(serial=serial), long_ago)
+
+    assert after_a_move(visits)[-1] is expected
+
+
+@pytest.mark.parametrize("is_a_clone", [False, True])
+def test_a_server_that_waits_for_its_database_still_keeps_a_copy_out(tmp_path, is_a_clone):
     now, state = 0, DatabaseState(serial=20, revision=200, pair_id="b", now=100)
-    judge = Judge(1, lambda: now)
+    judge = Judge(1, lambda: now, visited(tmp_path / "visits", "b", 0) if is_a_clone else None)
 
     for now in range(30):
         waiting = Stored(b"production", 400 + now // 3)

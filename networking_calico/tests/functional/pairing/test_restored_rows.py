@@ -2,8 +2,10 @@
 
 import pytest
 
+from networking_calico.etcd.client import UnpairedError
 from networking_calico.mirror.groups import GROUP
 from networking_calico.mirror.ports import PORT
+from networking_calico.model import labels
 from networking_calico.model.plan import KEY, Target
 from networking_calico.pairing import verdicts
 from networking_calico.pairing.verdicts import Verdict
@@ -35,6 +37,7 @@ class Restore:
         assert self.server.marker.check().verdict is Verdict.DATABASE_RESTORED
 
     def work(self):
+        self.server.table.release_rows_from_backup(self.server.marker.is_resynced)
         self.server.work(Lane.SMALL)
         self.server.work(Lane.LARGE)
 
@@ -176,3 +179,61 @@ def test_a_clock_that_steps_back_holds_up_no_rebuild(production, monkeypatch):
     assert production.resync()["ok"]
 
     assert production.etcd.count(ENDPOINTS) == 4
+
+
+@pytest.mark.parametrize("what", ["address", "group"])
+def test_a_running_vm_whose_port_has_been_given_another_since_stays_online(restore, what):
+    site, key = restore.site, restore.site.key_of(0)
+    newer = site.etcd.get(key)
+    if what == "address":
+        newer["spec"]["ipNetworks"] = ["192.0.2.9/32"]
+    else:
+        newer["metadata"]["labels"] = {"sg.projectcalico.org/openstack-newer": ""}
+    site.etcd.put(key, newer)
+    port = {"id": restore.port, "device_id": restore.cloud.devices[0]}
+    Felix(site.etcd, restore.cloud.hosts[0]).report(port, "up")
+    restore.add_row(PORT, restore.port, closes=True)
+
+    restore.run()
+
+    assert site.etcd.get(key) == newer
+
+
+def test_a_running_vm_does_leave_its_last_group(restore):
+    site, key = restore.site, restore.site.key_of(0)
+    site.etcd.put(key, site.etcd.get(key))
+    site.database.execute("DELETE FROM securitygroupportbindings")
+    port = {"id": restore.port, "device_id": restore.cloud.devices[0]}
+    Felix(site.etcd, restore.cloud.hosts[0]).report(port, "up")
+    restore.add_row(PORT, restore.port, closes=True)
+
+    restore.run()
+
+    assert labels.groups_in(site.etcd.get(key)["metadata"]["labels"]) == []
+
+
+def test_a_command_on_a_copy_does_not_go_by_the_servers_file(production, copy, folder, server_on):
+    for each in (production, copy):
+        each.configure(DEFAULT={"state_path": folder})
+    marker = server_on(production).marker
+    marker.check()
+    marker.visits.save()
+    # The same path as production's config, so the same file would be read.
+    production.configure(database={"connection": copy.database.url})
+    copy.database.execute("UPDATE calico_markers SET other_neutron = 'production'")
+
+    assert "--take-over" in production.resync()["error"]
+
+
+def test_a_worker_takes_no_row_on_a_permit_from_before_the_failover(restore):
+    restore.server.store.client.gate.permit()
+    restore.site.etcd.delete(POLICIES + restore.group)
+    restore.add_row(GROUP, restore.group, closes=False)
+    restore.site.database.execute("UPDATE calico_markers SET serial = serial - 2, revision = 1")
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(verdicts, "WATCH_SECONDS", 60)
+        with pytest.raises(UnpairedError):
+            restore.work()
+
+    assert restore.site.etcd.get(POLICIES + restore.group) is None

@@ -231,7 +231,7 @@ def test_a_command_with_the_wrong_database_that_is_refused_writes_nowhere(synced
     assert synced.database.execute("SELECT * FROM calico_markers") == []
 
 
-def test_a_read_only_database_never_moves_the_marker(site, marker_on):
+def test_a_read_only_database_never_moves_the_marker_or_gets_a_permit(site, marker_on):
     marker = marker_on(site)
     marker.advance()
     before = site.etcd.revision()
@@ -240,6 +240,8 @@ def test_a_read_only_database_never_moves_the_marker(site, marker_on):
     try:
         with pytest.raises(UnavailableError, match="read-only"):
             marker.advance(as_worker=True)
+        with pytest.raises(UnavailableError, match="read-only"):
+            marker.permit()
     finally:
         site.database.execute("SET GLOBAL read_only = 0")
 
