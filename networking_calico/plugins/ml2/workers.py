@@ -135,7 +135,7 @@ class PendingWorker(_Worker):
         }
         release = functools.partial(processor.table.release_rows_from_backup, marker.is_resynced)
         for job in (
-            Job("search for pending work", dispatcher.poll, 0.5, _SOON),
+            Job("search for pending work", dispatcher.poll, 1, _SOON),
             Job("release of restored rows", release, 15),
             Job("summary of the backlog", processor.sum_up, 5, _SOON),
             *(Job(each.value, dispatcher.when_woken(each, lanes[each]), 0, _SOON) for each in Lane),

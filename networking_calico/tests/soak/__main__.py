@@ -10,7 +10,7 @@ from networking_calico.tests.benchmark import machine
 from networking_calico.tests.rig.keys import FELIX_CONFIGURATION
 from networking_calico.tests.soak import check, drift, failover, report, schedule
 from networking_calico.tests.soak.bystander import Bystander
-from networking_calico.tests.soak.faults import fill_etcd
+from networking_calico.tests.soak.faults import fill_etcd, pause_the_database, stall_a_database_node
 from networking_calico.tests.soak.load import Load
 from networking_calico.tests.soak.site import open_site
 from networking_calico.tests.soak.tenant import Tenant
@@ -18,6 +18,12 @@ from networking_calico.tests.soak.tenant import Tenant
 NO_RESYNC = {"startup_resync": "never"}
 # A restore can leave most of a small cloud's keys stale, which the delete guard would keep.
 RECOVERY_ONLY = {**NO_RESYNC, "recovery_resync": "always", "resync_max_delete_percent": 100}
+_TAKE_THE_DATABASE_AWAY = {
+    pause_the_database,
+    stall_a_database_node,
+    failover.fail_the_database_over,
+    failover.switch_the_database_over,
+}
 
 
 def main():
@@ -89,6 +95,10 @@ def run_steps(site, load, tenants, steps, dice):
     # With a tenant of its own for each step, no later call can repair what a step has lost.
     for tenant, faults in zip(tenants, steps, strict=True):
         load.turn_to(tenant)
+        # An API process that is starting needs the database, and a later fault may wait for it.
+        if not _TAKE_THE_DATABASE_AWAY.isdisjoint(faults):
+            for node in site.nodes:
+                node.await_serving()
         with contextlib.ExitStack() as ends:
             for fault in faults:
                 time.sleep(dice.uniform(0.5, 1.5))
