@@ -121,6 +121,8 @@ def test_every_foreign_key_that_we_read_is_declared_as_a_reference(cloud):
 
 
 def test_every_change_lands_with_its_references_respelled_in_the_api(cloud, api, changes):
+    for key in references(cloud):
+        make_plain(cloud, *key)  # Other tests of this cloud leave respelled rows.
     api.dice = random.Random(1)
     try:
         make_each_step(cloud, changes)
