@@ -30,7 +30,7 @@ LOG = log.getLogger(__name__)
 
 
 class Member:
-    """Takes the gateway's own JSON, and raises only the errors of ``etcd.refusals``.
+    """Takes the gateway's own JSON, and raises only the errors of ``errors.py``.
 
     etcd3gw's helpers are not used: its ranges changed meaning between releases, and its watch can
     die silently.

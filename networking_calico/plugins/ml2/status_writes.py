@@ -26,7 +26,7 @@ def subscribe() -> None:
 
 
 class StatusWrites:
-    """Implements ``status.neutron_api.NeutronApi`` with Neutron's core plugin."""
+    """Implements ``felix.ports.NeutronApi`` with Neutron's core plugin."""
 
     def __init__(self) -> None:
         self.agent_down_time: int = cfg.CONF.agent_down_time
