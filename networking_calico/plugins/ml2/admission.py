@@ -67,7 +67,7 @@ def admit(
 ) -> None:
     """Raise unless the transaction on ``connection`` may commit. An unknown caller is a tenant."""
     is_tenant = not (contexts and all(each.is_admin or each.is_service_role for each in contexts))
-    request = _Transaction(settings, database, connection, changes, is_tenant=is_tenant)
+    request = _Admission(settings, database, connection, changes, is_tenant=is_tenant)
     request.check_groups()
     request.check_reserved_addresses()
     request.check_running_vms()
@@ -77,7 +77,7 @@ def admit(
     request.check_subnets()
 
 
-class _Transaction:
+class _Admission:
     """One transaction's changes, and two views of the database: its own, and what is committed."""
 
     def __init__(
