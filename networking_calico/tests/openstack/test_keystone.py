@@ -73,13 +73,15 @@ def test_the_stand_in_lists_as_keystone_does(keystone, query, count, says_there_
 
 
 def test_projects_beyond_the_first_thousand_keep_their_labels(cloud, keystone, ports):
-    log_before = len(keystone.log())
+    def pages_listed_during_a_resync():
+        log_before = len(keystone.log())
+        outcome = cloud.resync()
+        assert (outcome.returncode, outcome.result["warnings"]) == (0, [])
+        assert names(cloud, ports) == list(ports)
+        return keystone.log()[log_before:].count("GET /v3/projects?")
 
-    outcome = cloud.resync()
-
-    assert (outcome.returncode, outcome.result["warnings"]) == (0, [])
-    assert names(cloud, ports) == list(ports)
-    assert keystone.log()[log_before:].count("GET /v3/projects?") == 2, "pages of the list"
+    # The leader lists the projects too, every 100 s, so it may have done so during one of these.
+    assert min(pages_listed_during_a_resync() for _ in range(2)) == 2
 
 
 @pytest.mark.parametrize("made_up_id", [None, "a b?c#d%", "a/b", "\u4e00"], ids=ascii)

@@ -11,6 +11,7 @@ from networking_calico.tests.rig.keys import ELECTION_KEY, ENDPOINTS, MARKER_KEY
 from networking_calico.tests.rig.neutron import (
     FIRST_RELEASE_WITH_PERIODIC_WORKERS,
     LAST_RELEASE_WITH_NEUTRON_SERVER,
+    Neutron,
     installed_release,
 )
 from networking_calico.tests.rig.seed import seed
@@ -122,17 +123,25 @@ def test_a_bad_value_stops_start_up_with_a_clear_message(own_neutron):
     assert message in neutron.failure_to_start()
 
 
-def test_an_idle_server_sends_few_statements(own_neutron, etcd, database):
+@pytest.fixture
+def lone_database(folder, shared_mariadb, mariadb_databases):
+    """On a server of its own, which no other test's Neutron uses."""
+    with type(shared_mariadb)(folder / "lone") as server:
+        yield mariadb_databases.create(server)
+
+
+def test_an_idle_server_sends_few_statements(folder, etcd, lone_database, request):
     def statements_and_time_after_advances(count):
         def serial():
             return int(etcd.raw(MARKER_KEY).split()[0])
 
         goal = serial() + count
         eventually(lambda: serial() >= goal, 60)
-        [row] = database.execute("SHOW GLOBAL STATUS LIKE 'Questions'")
+        [row] = lone_database.execute("SHOW GLOBAL STATUS LIKE 'Questions'")
         return int(row["Value"]), time.monotonic()
 
-    neutron = own_neutron()
+    neutron = Neutron(folder / "neutron", lone_database, etcd)
+    request.addfinalizer(neutron.close)
     neutron.workers.start()
     startup_result(neutron)
 
