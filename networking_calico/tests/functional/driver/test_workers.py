@@ -5,6 +5,7 @@ import re
 import time
 
 import pytest
+import sqlalchemy
 
 from networking_calico.tests.functional.driver.cloud import Cloud
 from networking_calico.tests.rig.keys import ELECTION_KEY, ENDPOINTS, MARKER_KEY
@@ -148,5 +149,7 @@ def test_an_idle_server_sends_few_statements(folder, etcd, lone_database, reques
     before, began = statements_and_time_after_advances(1)
     after, ended = statements_and_time_after_advances(3)
 
+    # On SQLAlchemy 1.4, oslo.db checks a connection with a statement, which adds one to every two.
+    limit = 15 if sqlalchemy.__version__ >= "2" else 22
     # A busy machine can only lower the rate.
-    assert (after - before) / (ended - began) <= 15
+    assert (after - before) / (ended - began) <= limit
