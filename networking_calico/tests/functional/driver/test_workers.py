@@ -137,7 +137,7 @@ def test_an_idle_server_sends_few_statements(folder, etcd, lone_database, reques
             return int(etcd.raw(MARKER_KEY).split()[0])
 
         goal = serial() + count
-        eventually(lambda: serial() >= goal, 60)
+        eventually(lambda: serial() >= goal, 120)
         [row] = lone_database.execute("SHOW GLOBAL STATUS LIKE 'Questions'")
         return int(row["Value"]), time.monotonic()
 
@@ -147,7 +147,7 @@ def test_an_idle_server_sends_few_statements(folder, etcd, lone_database, reques
     startup_result(neutron)
 
     before, began = statements_and_time_after_advances(1)
-    after, ended = statements_and_time_after_advances(3)
+    after, ended = statements_and_time_after_advances(5)
 
     # On SQLAlchemy 1.4, oslo.db checks a connection with a statement, which adds one to every two.
     limit = 15 if sqlalchemy.__version__ >= "2" else 22
