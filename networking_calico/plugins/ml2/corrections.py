@@ -33,7 +33,8 @@ def _respell_references(mapper: Any, connection: "sa.Connection", instance: Any)
     """Store each reference as its object's own ID. Neutron overlooks some rows that don't."""
     if (table := TABLES.get(getattr(mapper.local_table, "name", ""))) is None:
         return
-    row = sa.inspect(instance).dict
+    # A copy, because setting a reference removes its relationship from the instance's own dict.
+    row = dict(sa.inspect(instance).dict)
     for name, value in schema.resolve_references(connection, table, row).items():
         if value is not row[name]:
             setattr(instance, name, value)

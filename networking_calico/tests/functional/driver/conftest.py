@@ -101,3 +101,14 @@ def own_neutron(folder, database, etcd):
             return neutron
 
         yield make
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    """A failure's report ends with Neutron's last errors, because a reply of 500 names no cause."""
+    report = yield
+    clouds = (each for each in getattr(item, "funcargs", {}).values() if isinstance(each, Cloud))
+    if report.failed and (cloud := next(clouds, None)):
+        errors = [line for line in cloud.neutron.log().splitlines() if " ERROR " in line]
+        report.sections.append(("Neutron's last errors", "\n".join(errors[-15:])))
+    return report
