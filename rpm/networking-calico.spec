@@ -33,23 +33,22 @@ Requires:       python3dist(oslo-log) >= 5.5
 Requires:       python3dist(oslo-service) >= 3.3
 Requires:       python3dist(prometheus-client) >= 0.19
 Requires:       python3dist(pyparsing) >= 3.0.9
+Requires:       python3dist(pyroute2) >= 0.7.3
 Requires:       python3dist(requests) >= 2.28
 Requires:       python3dist(sqlalchemy) >= 1.4.50
 Requires:       python3dist(tenacity) >= 8.2
 Requires:       python3dist(urllib3) >= 1.26.5
-# Calico's compute packages need Calico's own Python package of the same name.
-Conflicts:      calico-compute
-Conflicts:      calico-dhcp-agent
 # Versions below our epoch are Calico's packages.
+Conflicts:      calico-compute < %{epoch}:0
 Conflicts:      calico-control < %{epoch}:0
+Conflicts:      calico-dhcp-agent < %{epoch}:0
 Conflicts:      calico-resync < %{epoch}:0
 
 %description
 The driver keeps Calico's etcd datastore equal to Neutron's database. It is an
 independent implementation of the control-node side of Calico for OpenStack.
 
-This package holds the Python library and the manual. It cannot share a host
-with Calico's compute-node packages.
+This package holds the Python library and the manual.
 
 %package -n calico-control
 Summary:        Neutron ML2 driver for Calico - control node metapackage
@@ -77,6 +76,25 @@ reports or repairs every difference. calico-neutron shows the driver's health,
 explains why a VM is offline, and traces a packet through its policies.
 Neither needs a running Neutron server.
 
+%package -n calico-dhcp-agent
+Summary:        DHCP agent for OpenStack VMs under Calico
+Requires:       %{name} = %{epoch}:%{version}-%{release}
+Requires:       dnsmasq >= 2.81
+
+%description -n calico-dhcp-agent
+The agent reads Calico's etcd datastore, and runs dnsmasq to give this host's
+VMs their addresses, routes and names. It needs no Neutron, database or message
+bus, and works with this project's Neutron driver and with Calico's own.
+
+%package -n calico-compute
+Summary:        Calico for OpenStack - compute node metapackage
+Requires:       calico-dhcp-agent = %{epoch}:%{version}-%{release}
+Requires:       calico-felix
+
+%description -n calico-compute
+Install this metapackage on each host that runs VMs. It brings in Calico's
+Felix and the DHCP agent, and turns on IPv4 and IPv6 forwarding at boot.
+
 %prep
 %setup -q
 
@@ -92,11 +110,25 @@ mkdir -p %{buildroot}%{sitelib} %{buildroot}%{manual}/etc
 cp -r staged/networking_calico* %{buildroot}%{sitelib}
 cp -r staged/bin staged/share %{buildroot}%{_prefix}
 install -D -m 644 -t %{buildroot}%{_mandir}/man1 debian/*.1
-gzip -9n %{buildroot}%{_mandir}/man1/*
+install -D -m 644 -t %{buildroot}%{_mandir}/man8 debian/*.8
+gzip -9n %{buildroot}%{_mandir}/man?/*
+install -D -m 644 -t %{buildroot}%{_prefix}/lib/systemd/system etc/systemd/calico-dhcp-agent.service
+install -D -m 644 -t %{buildroot}%{_prefix}/lib/sysctl.d etc/sysctl.d/*
 # The manual keeps the checkout's layout, so that its relative links work.
 cp -r *.rst LICENSE docs %{buildroot}%{manual}
 ln -s ../../../%{name} %{buildroot}%{manual}/etc/neutron
 ln -s ../../../%{name}/prometheus %{buildroot}%{manual}/etc/prometheus
+ln -s ../../../%{name}/systemd %{buildroot}%{manual}/etc/systemd
+
+# Without systemd's macros, which Debian's rpm lacks. The dnsmasqs outlive the service.
+%preun -n calico-dhcp-agent
+if [ "$1" = 0 ]; then
+    systemctl disable --now calico-dhcp-agent.service || :
+    calico-dhcp-agent --config-file /etc/neutron/neutron.conf --clean-up || :
+fi
+
+%posttrans -n calico-dhcp-agent
+systemctl daemon-reload && systemctl try-restart calico-dhcp-agent.service || :
 
 %files
 %license LICENSE
@@ -107,5 +139,14 @@ ln -s ../../../%{name}/prometheus %{buildroot}%{manual}/etc/prometheus
 %files -n calico-control
 
 %files -n calico-resync
-%{_bindir}/calico-*
+%{_bindir}/calico-neutron
+%{_bindir}/calico-resync
 %{_mandir}/man1/calico-*
+
+%files -n calico-dhcp-agent
+%{_bindir}/calico-dhcp-agent
+%{_mandir}/man8/calico-*
+%{_prefix}/lib/systemd/system/calico-dhcp-agent.service
+
+%files -n calico-compute
+%{_prefix}/lib/sysctl.d/*

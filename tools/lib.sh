@@ -34,6 +34,25 @@ side_by_side() {
     return "$status"
 }
 
+# in_namespaces COMMAND...: run it in new network, mount and PID namespaces, as root.
+# When their first process ends, the kernel ends all the others, and drops their links, their mounts
+# and the files on this tmpfs. That process is a shell, because it must reap daemons.
+in_namespaces() {
+    local unshare=(unshare --net --pid --mount-proc --kill-child)
+    ((EUID == 0)) || die "this needs root, to make namespaces and links"
+    "${unshare[@]}" true || die "root may not make namespaces here. A container must be privileged"
+    # shellcheck disable=SC2016 # That shell expands it.
+    local first_process='
+        if [[ ! ${RIG_KEEP-} ]]; then
+            mount --types=tmpfs tmpfs /dev/shm && export TMPDIR=/dev/shm || exit
+        fi
+        ip link set lo up && "$@"
+        exit'
+    # --pdeathsig ends the namespaces if the caller is killed.
+    RIG_MACHINES_NETWORK=$(readlink /proc/self/ns/net) \
+        setpriv --pdeathsig KILL "${unshare[@]}" bash -c "$first_process" - "$@"
+}
+
 # need_system_packages [PACKAGE...]: install what the test servers need, and any further packages.
 need_system_packages() {
     need_packages etcd-client etcd-server mariadb-client mariadb-server openssl "$@"
@@ -55,6 +74,20 @@ need_packages() {
     fi
     say "Installing system packages: ${missing[*]}"
     "${as_root[@]}" "$CHECKOUT/tools/install-packages" "${missing[@]}" >&2
+}
+
+# deliver_packages FOLDER PACKAGE...: copy built packages there, and print their new paths. Those
+# for compute nodes go in a folder of their own, so that a control node can install FOLDER/*.deb.
+deliver_packages() {
+    local package folder
+    for package in "${@:2}"; do
+        case ${package##*/} in
+            calico-compute* | calico-dhcp-agent*) folder=$1/compute ;;
+            *) folder=$1 ;;
+        esac
+        install -D --mode=644 --target-directory="$folder" "$package"
+        echo "$folder/${package##*/}"
+    done
 }
 
 # from_conda_forge PACKAGE VERSION: print the folder of its programs, installing them if need be.

@@ -1,1 +1,1 @@
-"""``calico-resync`` and ``calico-neutron``, with the set-up that they share."""
+"""The three commands, with the set-up that they share."""

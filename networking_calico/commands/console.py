@@ -1,4 +1,4 @@
-"""What both commands share at the terminal: flags, output and signals. It is quick to import."""
+"""What the commands share at the terminal: flags, output and signals. It is quick to import."""
 
 import argparse
 import contextlib
@@ -9,7 +9,7 @@ import signal
 import sys
 import threading
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from importlib import metadata
 from pathlib import Path
 from typing import Any, NamedTuple, TextIO
@@ -57,6 +57,23 @@ def add_output(group: Any) -> None:
     group.add_argument(
         "-o", "--output", metavar="PATH", type=path, help="write the result there, not to stdout"
     )
+
+
+def add_logging(group: Any, debug: str) -> None:
+    group.add_argument("-d", "--debug", action="store_true", help=debug)
+    group.add_argument("--log-file", metavar="PATH", type=path, help="log there, not to stderr")
+
+
+def parse_with_logging(
+    parser: argparse.ArgumentParser, argv: Sequence[str] | None
+) -> tuple[argparse.Namespace, list[str]]:
+    """Also returns the flags for oslo.config: those of ``add_logging``, and all unknown ones."""
+    parsed, for_oslo = parser.parse_known_args(argv)
+    if parsed.debug:
+        for_oslo.append("--debug")
+    if parsed.log_file:
+        for_oslo.append(f"--log-file={parsed.log_file}")
+    return parsed, for_oslo
 
 
 def add_config(parser: argparse.ArgumentParser) -> None:

@@ -54,11 +54,7 @@ class Arguments(NamedTuple):
 def parse(argv: Sequence[str] | None) -> Arguments:
     """Exits with code 2 on a bad argument."""
     parser = _parser()
-    parsed, for_oslo = parser.parse_known_args(argv)
-    if parsed.debug:
-        for_oslo.append("--debug")
-    if parsed.log_file:
-        for_oslo.append(f"--log-file={parsed.log_file}")
+    parsed, for_oslo = console.parse_with_logging(parser, argv)
     arguments = Arguments(
         selection=Selection(
             networks=tuple(dict.fromkeys(parsed.network)),
@@ -142,10 +138,7 @@ def _parser() -> argparse.ArgumentParser:
     output = parser.add_argument_group("output")
     output.add_argument("--format", choices=["json", "text"], default="json", help="default: json")
     console.add_output(output)
-    output.add_argument("-d", "--debug", action="store_true", help="also log what is correct")
-    output.add_argument(
-        "--log-file", metavar="PATH", type=console.path, help="log there, not to stderr"
-    )
+    console.add_logging(output, debug="also log what is correct")
 
     console.add_config(parser)
     return parser

@@ -91,7 +91,8 @@ _CHECKS = (
         Source.BOTH,
         lambda f: etcd.check_alarms(f.alarms, is_being_written=f.comparison.state.has_live_worker),
         explains=Cause(
-            ("leader", "pending", "silent felix", "drift", "settings"), "etcd takes no write"
+            ("leader", "pending", "silent felix", "dhcp", "drift", "settings"),
+            "etcd takes no write",
         ),
     ),
     Check(
@@ -104,6 +105,12 @@ _CHECKS = (
         Source.BOTH,
         driver.silent_felix,
         lambda f: {"silent_hosts": len(f.ports_by_host.keys() - f.heartbeats)},
+    ),
+    Check(
+        "dhcp",
+        Source.BOTH,
+        driver.dhcp_agents,
+        lambda f: {"hosts_without_dhcp": len(f.hosts_without_dhcp) if f.hosts_with_dhcp else None},
     ),
     Check(
         "pair",

@@ -220,6 +220,22 @@ def silent_felix(facts: Facts) -> Result:
     return Result(Level.WARNING, summary, "; ".join(cures))
 
 
+def dhcp_agents(facts: Facts) -> Result | None:
+    """Left out until some host runs our agent, because Calico's own sends no heartbeat."""
+    if not facts.hosts_with_dhcp:
+        return None
+    if not (silent := facts.hosts_without_dhcp):
+        return Result(
+            Level.OK, f"an agent on each of {len(facts.ports_by_host)} hosts with VM ports"
+        )
+    summary = f"no heartbeat from the DHCP agent on {some_of(silent)}"
+    return Result(
+        Level.WARNING,
+        summary,
+        "start calico-dhcp-agent there, and check its [DEFAULT] host and its region",
+    )
+
+
 def vm_ports(facts: Facts) -> Result:
     failed, total = facts.failed_ports, sum(facts.ports_by_host.values())
     if not failed:

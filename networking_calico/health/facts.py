@@ -22,7 +22,11 @@ from networking_calico.etcd.store import Store
 from networking_calico.health import calico, etcd
 from networking_calico.health.config import Review
 from networking_calico.model.felix import Heartbeat
-from networking_calico.pairing.monitor import deaf_hosts_among, read_heartbeats
+from networking_calico.pairing.monitor import (
+    deaf_hosts_among,
+    hosts_with_dhcp_agent,
+    read_heartbeats,
+)
 from networking_calico.pairing.state import (
     DatabaseState,
     MarkerRow,
@@ -87,6 +91,7 @@ class Facts:
     compared: Comparison | None = None
     strays: Sequence[str] = ()  # the URLs that are out of step, while another is in step
     heartbeats: Mapping[str, Heartbeat] = field(default_factory=dict)
+    hosts_with_dhcp: frozenset[str] = frozenset()
     alarms: set[str] | None = None
     bad_settings: Sequence[calico.Fault] = ()
     late_denials: list[Policy] | Error | None = None
@@ -110,6 +115,10 @@ class Facts:
         if not self.comparison.ruling.driver_writes:
             return None
         return deaf_hosts_among(self.heartbeats_in_neutron, self.heartbeats, self.comparison.state)
+
+    @property
+    def hosts_without_dhcp(self) -> set[str]:
+        return self.ports_by_host.keys() - self.hosts_with_dhcp
 
     @property
     def is_wrong_etcd(self) -> bool:
@@ -194,6 +203,7 @@ def _with_both(facts: Facts, database: Database, clients: list[Client]) -> Facts
         compared=compared,
         strays=[each.client.urls[0] for each in astray if compared.relation is Relation.IN_STEP],
         heartbeats=read_heartbeats(store, keyspace, hosts),
+        hosts_with_dhcp=frozenset(hosts_with_dhcp_agent(store, keyspace, hosts)),
         alarms=etcd.read_alarms(store.client),
     )
     if Source.TABLES in facts.known and state.now and database.installed.is_current:

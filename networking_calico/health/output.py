@@ -17,6 +17,7 @@ _LEVELS = "0 OK, 1 warning, 2 critical"
 FIGURES = {
     "silent_hosts": "Hosts that have VM ports but no heartbeat from Felix.",
     "deaf_hosts": "Hosts whose Felix has not restarted since etcd's history was rewound.",
+    "hosts_without_dhcp": "Hosts that have VM ports but no heartbeat from the DHCP agent.",
     "unrepaired_reset": "1 if etcd or the database went back in time and no resync has run since.",
     "wrong_keys": "Keys that were changed in etcd and are not being repaired.",
     "etcd_size_bytes": "Size of the database of etcd's fullest member.",

@@ -3,6 +3,7 @@
 What etcd should hold comes from the reconciler's preview.
 """
 
+import functools
 from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
@@ -18,7 +19,11 @@ from networking_calico.model import felix, keys, resources
 from networking_calico.model.felix import ReportKey
 from networking_calico.model.plan import KEY, Scope, Target, scope_of
 from networking_calico.model.resources import Json
-from networking_calico.pairing.monitor import find_deaf_hosts, read_heartbeats
+from networking_calico.pairing.monitor import (
+    find_deaf_hosts,
+    hosts_with_dhcp_agent,
+    read_heartbeats,
+)
 from networking_calico.pairing.state import MarkerRow
 from networking_calico.pending.table import STATUS, PendingTable
 from networking_calico.policy.datastore import Datastore
@@ -127,6 +132,7 @@ class Explainer:
             other_warnings=[str(each) for each in no_effects(self._backends, {port_id})],
             running_rivals=running_rivals,
             live_hosts=alive.keys(),
+            dhcp_hosts=self._dhcp_hosts(host) if host else (),
             near_hosts=self._hosts_named_like(host) if host and host not in alive else [],
             bad_settings=calico.read_faults(self._store, [host]) if host else [],
             may_be_deaf=host in deaf,
@@ -153,6 +159,16 @@ class Explainer:
         except DeniedError:
             return None
         return Datastore(endpoints | policies)
+
+    def _dhcp_hosts(self, host: str) -> set[str]:
+        alive = hosts_with_dhcp_agent(self._store, self._keyspace, [host])
+        return alive or self._all_dhcp_hosts
+
+    @functools.cached_property
+    def _all_dhcp_hosts(self) -> set[str]:
+        with self._database.snapshot() as snapshot:
+            known = statuses.read_heartbeats(snapshot)
+        return hosts_with_dhcp_agent(self._store, self._keyspace, known)
 
     def _hosts_named_like(self, host: str) -> list[str]:
         """Other hosts with a Felix, whose names differ only in letter case or in the domain."""

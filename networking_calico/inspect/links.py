@@ -49,6 +49,7 @@ class PortFacts:
     other_warnings: Sequence[str]
     running_rivals: Sequence[Port]  # the other ACTIVE ports that have one of its addresses
     live_hosts: Collection[str]  # those of the port's that have a heartbeat
+    dhcp_hosts: Collection[str]  # its own if our DHCP agent is alive there, or else all such hosts
     near_hosts: Sequence[str]  # if its own has none: live hosts with almost that name
     bad_settings: Sequence[calico.Fault]  # of the cluster, or of its host
     may_be_deaf: bool
@@ -88,8 +89,9 @@ def chain_of(facts: PortFacts) -> Iterator[Link]:
     if port.host:
         yield _felix(facts, port)
     yield _endpoint(facts)
-    for subnet in facts.subnets.values():
-        yield _subnet(facts, subnet)
+    yield from (_subnet(facts, subnet) for subnet in facts.subnets.values())
+    if port.host and any(each.enable_dhcp for each in facts.subnets.values()):
+        yield _dhcp(facts, port)
     yield from _groups(facts, port)
     yield _pending(facts)
     if port.migrating_to or facts.changes(Kind.MIGRATION, owner=port.id):
@@ -187,10 +189,29 @@ def _subnet(facts: PortFacts, subnet: Subnet) -> Link:
     name = f"subnet {subnet.cidr}"
     if changes := facts.changes(Kind.SUBNET, owner=subnet.id):
         return _drift(name, changes, (), f"calico-resync --subnet {subnet.id}")
-    if subnet.enable_dhcp and not subnet.gateway_ip:
-        caveat = f"{name} has no gateway, so Calico's DHCP agent serves nothing there"
-        return Link(name, "in etcd", caveats=(caveat,))
     return Link(name, "in etcd" if subnet.enable_dhcp else "DHCP is off, so it has no key")
+
+
+def _dhcp(facts: PortFacts, port: Port) -> Link:
+    """Never broken: a stopped agent's dnsmasqs go on serving, and Calico's agent can't be seen."""
+    if port.host in facts.dhcp_hosts:
+        return Link("dhcp", f"the agent is alive on {port.host}")
+    summary = f"no heartbeat from an agent on {port.host}"
+    if facts.dhcp_hosts:
+        caveat = (
+            f"unless {port.host} runs Calico's own DHCP agent, a new VM there gets no address: "
+            "start calico-dhcp-agent, and check its [DEFAULT] host and its region"
+        )
+        return Link("dhcp", summary, caveats=(caveat,))
+    caveats = [
+        f"subnet {each.cidr} has no gateway, so Calico's own DHCP agent serves nothing there"
+        for each in facts.subnets.values()
+        if each.enable_dhcp and not each.gateway_ip
+    ]
+    if port.dhcp_options:
+        caveats.append("Calico's own DHCP agent ignores the port's extra DHCP options")
+    summary += ", or on any other host. Calico's own agent sends none"
+    return Link("dhcp", summary, caveats=tuple(caveats))
 
 
 def _groups(facts: PortFacts, port: Port) -> Iterator[Link]:

@@ -172,6 +172,7 @@ PORTS: ObjectType = ObjectType(
         s.port_security: (PORT, "port_id"),
         s.port_groups: (PORT, "port_id"),
         s.port_dns: (PORT, "port_id"),
+        s.dhcp_options: (PORT, "port_id"),
         s.port_qos: (PORT, "port_id"),
         s.floating_ips: (PORT, "fixed_port_id"),
         s.networks: (OF_NETWORK, "id"),

@@ -1,4 +1,4 @@
-"""A subnet is mirrored as a Subnet, which Calico's DHCP agent reads."""
+"""A subnet is mirrored as a Subnet, which the DHCP agents read."""
 
 import functools
 

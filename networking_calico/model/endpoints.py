@@ -1,5 +1,6 @@
 """A port's WorkloadEndpoints, and its LiveMigration while it moves."""
 
+import json
 import re
 from collections import defaultdict
 from collections.abc import Collection, Mapping
@@ -12,8 +13,11 @@ from networking_calico.model.resources import Json, Resource, Stored
 
 NETWORK_ANNOTATION = "openstack.projectcalico.org/network-id"
 FQDN_ANNOTATION = "openstack.projectcalico.org/fqdn"
+DHCP_OPTIONS_ANNOTATION = "openstack.projectcalico.org/dhcp-options"
 ALLOW_ALL_PROFILE = "projectcalico-default-allow"
 
+# Neutron sets no limit, and the agent may have to try each one on dnsmasq.
+_MOST_DHCP_OPTIONS = 50
 _NEUTRONS_DEFAULT_DOMAIN = "openstacklocal."
 # Neutron's own check lets a line break through, and a domain may hold a project's name.
 _DNS_TEXT = re.compile(r"[-_.A-Za-z0-9]*")
@@ -61,6 +65,8 @@ class EndpointTranslator:
         annotations = {NETWORK_ANNOTATION: port.network_id}
         if self._dns_domain is not None:
             annotations[FQDN_ANNOTATION] = _fqdn(port, self._dns_domain, problems)
+        if port.dhcp_options:
+            annotations[DHCP_OPTIONS_ANNOTATION] = _dhcp_options(port, problems)
         spec = self._spec(_without_losses(port, problems) if port.losses else port, problems)
         if not spec["ipNetworks"]:
             return []
@@ -210,6 +216,14 @@ def _nats(port: Port, networks: list[str], problems: list[str]) -> list[Json]:
                 f"floating IP {external} is left out: the port no longer has {internal}"
             )
     return nats
+
+
+def _dhcp_options(port: Port, problems: list[str]) -> str:
+    if (extra := len(port.dhcp_options) - _MOST_DHCP_OPTIONS) > 0:
+        problems.append(
+            f"its last {extra} DHCP options are left out: a port may have {_MOST_DHCP_OPTIONS}"
+        )
+    return json.dumps(port.dhcp_options[:_MOST_DHCP_OPTIONS], separators=(",", ":"))
 
 
 def _fqdn(port: Port, domain: str, problems: list[str]) -> str:

@@ -110,6 +110,11 @@ def heartbeat_key(keyspace: Keyspace, host: str) -> str:
     return f"{prefix_of_host(keyspace, host)}status"
 
 
+def dhcp_heartbeat_key(keyspace: Keyspace, host: str) -> str:
+    """Beside Felix's own, where a compute host's etcd role can already write."""
+    return f"{prefix_of_host(keyspace, host)}dhcp_agent"
+
+
 def status_key(keyspace: Keyspace, key: ReportKey) -> str:
     workload = _escape(f"{keyspace.namespace}/{key.device_id}")
     host, port_id = _escape(key.host), _escape(key.port_id)

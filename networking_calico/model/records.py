@@ -104,6 +104,14 @@ class IdleFloatingIp(NamedTuple):
         )
 
 
+class DhcpOption(NamedTuple):
+    """One of a port's extra DHCP options, as the tenant typed it."""
+
+    ip_version: int
+    name: str
+    value: str
+
+
 class Port(NamedTuple):
     """A port with its ACTIVE binding. Every tuple is sorted."""
 
@@ -130,6 +138,7 @@ class Port(NamedTuple):
     losses: tuple[Loss, ...] = ()
     network_is_up: bool = True
     idle_floating_ips: tuple[IdleFloatingIp, ...] = ()  # these are not in ``floating_ips``
+    dhcp_options: tuple[DhcpOption, ...] = ()
 
     @property
     def hosts(self) -> tuple[str, ...]:

@@ -1,4 +1,4 @@
-"""A subnet's key, which Calico's DHCP agent reads."""
+"""A subnet's key, which the DHCP agents read."""
 
 from networking_calico.model.addresses import UNDELEGATED_PREFIX
 from networking_calico.model.keys import Keyspace

@@ -126,6 +126,12 @@ def deaf_hosts_among(
     return heard | (ran_before - restarted)
 
 
+def hosts_with_dhcp_agent(store: Store, keyspace: Keyspace, hosts: Collection[str]) -> set[str]:
+    """Those on which our own agent is alive. Calico's sends no heartbeat."""
+    keys = {felix.dhcp_heartbeat_key(keyspace, host): host for host in hosts}
+    return {keys[key] for key in store.get(keys)}
+
+
 def read_heartbeats(
     store: Store, keyspace: Keyspace, hosts: Collection[str]
 ) -> dict[str, Heartbeat]:

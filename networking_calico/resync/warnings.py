@@ -17,18 +17,12 @@ SECURITY_GROUPS_OFF = Notice(
     "it is false, so new ports have no security group, and Felix drops all their traffic that no "
     "Calico policy of yours allows",
 )
-_NO_GATEWAY = (
-    "it has DHCP and no gateway. Calico's DHCP agent takes the gateway's address for itself, so it "
-    "serves nothing there"
-)
 
 
 def find_warnings(backends: Backends, port_ids: Collection[str] | None) -> tuple[Notice, ...]:
     """The warnings that concern these ports, or with None, the whole cloud."""
     found = no_effects(backends, port_ids)
     with backends.database.snapshot() as snapshot:
-        without_gateway = unsupported.dhcp_subnets_without_gateway(snapshot, port_ids)
-        found += tuple(Notice("subnet", each, _NO_GATEWAY) for each in without_gateway)
         return (*found, *_pairs_on_several_vms(snapshot, port_ids))
 
 

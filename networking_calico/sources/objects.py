@@ -11,6 +11,7 @@ from networking_calico.model.addresses import UNDELEGATED_PREFIX
 from networking_calico.model.bindings import migration_target
 from networking_calico.model.records import (
     AddressGroup,
+    DhcpOption,
     IdleFloatingIp,
     Port,
     QosLimit,
@@ -90,6 +91,7 @@ _FIXED_IPS = Query(
 _PORT_GROUPS = _query(s.port_groups, "port_id security_group_id")
 _GROUP_NAMES = _query(s.groups, "id name")
 _PAIRS = _query(s.address_pairs, "port_id ip_address")
+_DHCP_OPTIONS = _query(s.dhcp_options, "port_id ip_version opt_name opt_value")
 _FLOATING_IPS = Query(
     select(
         *_columns(s.floating_ips, "fixed_port_id fixed_ip_address floating_ip_address"),
@@ -229,6 +231,10 @@ def _read_ports(snapshot: Snapshot, ids: Ids) -> dict[str, Port]:
         )
         # Of the joined tables, only that of bindings can have several rows for a port.
         ports[port_id] = _with_both_bindings(ports[port_id], port) if port_id in ports else port
+    for port_id, options in snapshot.grouped(_DHCP_OPTIONS, ids).items():
+        if port_id in ports:
+            own = tuple(map(DhcpOption._make, options))
+            ports[port_id] = ports[port_id]._replace(dhcp_options=own)
     for port_id, losses in rivals.read_losses(snapshot, ids, ports.values()).items():
         ports[port_id] = ports[port_id]._replace(losses=losses)
     return ports

@@ -117,6 +117,7 @@ port_groups = _table(
     "securitygroupportbindings", port_id="ports", security_group_id="securitygroups"
 )
 port_dns = _table("portdnses", "dns_name current_dns_domain", port_id="ports")
+dhcp_options = _table("extradhcpopts", "ip_version opt_name opt_value", port_id="ports")
 floating_ips = _table(
     "floatingips",
     "id project_id fixed_ip_address floating_ip_address status",
@@ -150,7 +151,6 @@ floating_ip_qos = _table("qos_fip_policy_bindings", fip_id="floatingips")
 port_forwardings = _table(
     "portforwardings", floatingip_id="floatingips", internal_neutron_port_id="ports"
 )
-dhcp_options = _table("extradhcpopts", port_id="ports")
 
 agents = _table("agents", "agent_type host heartbeat_timestamp")
 

@@ -10,17 +10,6 @@ from networking_calico.db.database import Query, Snapshot
 from networking_calico.model import addresses, bindings, felix
 from networking_calico.sources import schema as s
 
-_LACKS_GATEWAY = sa.and_(
-    s.subnets.c.enable_dhcp == sa.true(),
-    s.subnets.c.gateway_ip.is_(None),
-    s.subnets.c.cidr != addresses.UNDELEGATED_PREFIX,
-)
-_WITHOUT_GATEWAY = sa.select(s.subnets.c.id).where(_LACKS_GATEWAY)
-_WITHOUT_GATEWAY_BY_PORT = Query(
-    sa.select(s.allocations.c.port_id, s.subnets.c.id).where(
-        s.allocations.c.subnet_id == s.subnets.c.id, _LACKS_GATEWAY
-    )
-)
 _RUNNING_PAIRS = Query(
     sa.select(
         s.address_pairs.c.port_id, s.address_pairs.c.ip_address, s.ports.c.device_owner
@@ -68,12 +57,6 @@ CASES = (
         "its port forwarding has no effect: Calico translates only whole addresses",
         s.port_forwardings.c.internal_neutron_port_id,
     ),
-    NoEffect(
-        "port",
-        s.dhcp_options.c.port_id,
-        "its extra DHCP options have no effect: Calico's DHCP agent is not told of them",
-        s.dhcp_options.c.port_id,
-    ),
 )
 _FAILED_BINDINGS = Query(
     sa.select(s.bindings.c.port_id, s.bindings.c.host, s.ports.c.device_owner)
@@ -99,15 +82,6 @@ def read_cases(
 def read_failed_bindings(snapshot: Snapshot, port_ids: Collection[str] | None) -> list[Any]:
     """The ID, the host and the device owner of each port that no driver could bind."""
     return sorted(snapshot.rows(_FAILED_BINDINGS, port_ids))
-
-
-def dhcp_subnets_without_gateway(snapshot: Snapshot, port_ids: Collection[str] | None) -> list[str]:
-    """Those of these ports or, with None, all."""
-    if port_ids is None:
-        rows = snapshot.fetch(_WITHOUT_GATEWAY)
-    else:
-        rows = snapshot.rows(_WITHOUT_GATEWAY_BY_PORT, port_ids)
-    return sorted({row[-1] for row in rows})
 
 
 def pairs_on_several_running_ports(

@@ -10,7 +10,8 @@ from networking_calico.tests.benchmark.meter import measure
 
 # Only the columns that a full resync reads, in sources/objects.py: any more would flatter it.
 _COLUMNS = {
-    "networks": "id name",
+    "networks": "id name admin_state_up",
+    "routers": "id admin_state_up",
     "subnets": "id network_id cidr gateway_ip enable_dhcp ipv6_ra_mode ipv6_address_mode",
     "subnetroutes": "subnet_id destination nexthop",
     "dnsnameservers": "subnet_id order address",
@@ -27,7 +28,10 @@ _COLUMNS = {
     "portsecuritybindings": "port_id port_security_enabled",
     "securitygroupportbindings": "port_id security_group_id",
     "portdnses": "port_id dns_name current_dns_domain",
-    "floatingips": "fixed_port_id fixed_ip_address floating_ip_address",
+    "floatingips": (
+        "fixed_port_id fixed_ip_address floating_ip_address router_id floating_network_id"
+    ),
+    "extradhcpopts": "port_id ip_version opt_name opt_value",
     "qos_port_policy_bindings": "port_id policy_id",
     "qos_network_policy_bindings": "network_id policy_id",
     "qos_bandwidth_limit_rules": "qos_policy_id direction max_kbps max_burst_kbps",

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from networking_calico.tests.benchmark import backlog, drift, with_neutron
 from networking_calico.tests.benchmark.bench import progress
+from networking_calico.tests.benchmark.dhcp import dhcp
 from networking_calico.tests.benchmark.figures import Figure
 from networking_calico.tests.benchmark.floor import libraries_ms
 
@@ -110,7 +111,7 @@ _WITH_NEUTRON = (
 )
 _AFTER_FAULTS = (backlog.drain, backlog.revoke, drift.watch, drift.repair)
 ON_THEIR_OWN = {
-    run.__name__: run for run in (groups, rules, projects, *_WITH_NEUTRON, *_AFTER_FAULTS)
+    run.__name__: run for run in (groups, rules, projects, *_WITH_NEUTRON, *_AFTER_FAULTS, dhcp)
 }
 ALL = AT_EACH_SIZE | ON_THEIR_OWN
 

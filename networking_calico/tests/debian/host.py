@@ -44,10 +44,10 @@ class Host:
 
     def shell(self, script):
         """Run lines as root, and return what they printed. The first that fails is an error."""
-        return run(*self._command(script), stdin=subprocess.DEVNULL)
+        return run(*self.command(script), stdin=subprocess.DEVNULL)
 
     def outcome_of(self, line):
-        done = subprocess.run(self._command(line), capture_output=True, text=True, check=False)
+        done = subprocess.run(self.command(line), capture_output=True, text=True, check=False)
         return Outcome(done.returncode, done.stdout, done.stderr)
 
     def start(self, service):
@@ -79,10 +79,10 @@ class Host:
         assert values("PermissionsStartOnly") == ["true"]
         self.shell("\n".join(values("ExecStartPre")))
         as_user = shlex.join(["setpriv", f"--reuid={user}", f"--regid={group}", "--init-groups"])
-        command = self._command(f"cd {folder}; exec {as_user} {start}")
+        command = self.command(f"cd {folder}; exec {as_user} {start}")
         self._daemons.append(Daemon(command, self._log_folder / f"{service}.out"))
         self._daemons[-1].launch()
 
-    def _command(self, script):
+    def command(self, script):
         chroot = system_program("chroot")
         return ["env", "-i", *_ENVIRONMENT, chroot, self.root, "bash", "-ec", script]

@@ -5,7 +5,9 @@ import re
 
 from networking_calico.tests import CHECKOUT
 
-NAMES = {"calico-control", "calico-resync", "networking-calico"}
+CONTROL = {"calico-control", "calico-resync", "networking-calico"}
+COMPUTE = {"calico-compute", "calico-dhcp-agent", "networking-calico"}
+NAMES = CONTROL | COMPUTE
 
 _SETUP = configparser.ConfigParser()
 _SETUP.read(CHECKOUT / "setup.cfg")

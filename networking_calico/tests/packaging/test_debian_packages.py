@@ -8,8 +8,25 @@ from pathlib import Path
 import pytest
 
 from networking_calico.tests import CHECKOUT
-from networking_calico.tests.packaging.contents import NAMES, VERSION, assert_has_the_manual
+from networking_calico.tests.packaging.contents import (
+    COMPUTE,
+    CONTROL,
+    NAMES,
+    VERSION,
+    assert_has_the_manual,
+)
 from networking_calico.tests.rig.process import run
+
+CALICOS_VERSION = "3:3.32.0"
+_ITS_LIBRARY = f"networking-calico (= {CALICOS_VERSION})"
+# Each needs Calico's own library, so none can stay beside ours.
+CALICOS_DEPENDS = {
+    "networking-calico": "",
+    "calico-control": _ITS_LIBRARY,
+    "calico-resync": _ITS_LIBRARY,
+    "calico-dhcp-agent": _ITS_LIBRARY,
+    "calico-compute": f"{_ITS_LIBRARY}, calico-dhcp-agent, calico-felix",
+}
 
 
 @pytest.fixture(scope="module")
@@ -37,28 +54,44 @@ def calico_resync(root, system_libraries):
 
 
 @pytest.fixture
-def apt_install(debs, tmp_path):
-    """Simulates installing the packages on a host that has their dependencies and `installed`.
+def apt(debs, tmp_path):
+    """Simulates an apt-get command, with one repository that has our packages and Calico's.
 
-    A package whose version is None is not installed.
+    The host has `installed`, and all else that ours depend on. A version of None is not installed.
     """
     depends = ",".join(field(deb, "Depends") for deb in debs)
     dependencies = set(re.findall(r"(?:^|,) *([\w.+-]+)", depends)) - NAMES
+    repository, lists = tmp_path / "repository", tmp_path / "var/lib/apt/lists"
+    for folder in (repository, lists, tmp_path / "etc/apt", tmp_path / "var/cache/apt"):
+        folder.mkdir(parents=True)
+    offered = [run("dpkg-deb", "--field", deb) for deb in debs]
+    offered += (stanza(name, CALICOS_VERSION) for name in (*CALICOS_DEPENDS, "calico-felix"))
+    (repository / "Packages").write_text(
+        "".join(f"{e}Filename: x.deb\nSize: 1\n\n" for e in offered)
+    )
+    (tmp_path / "etc/apt/sources.list").write_text(f"deb [trusted=yes] file:{repository} ./\n")
+    status = tmp_path / "status"
+    status.touch()
+    host = [f"-oDir={tmp_path}", f"-oDir::State::status={status}", "-oAPT::Sandbox::User=root"]
+    run("apt-get", *host, "update")
 
-    def simulate(installed):
-        status = tmp_path / "status"
-        status.write_text(
-            "".join(
-                f"Package: {name}\nVersion: {version}\nStatus: install ok installed\n"
-                "Architecture: all\nMulti-Arch: allowed\n\n"
-                for name, version in (dict.fromkeys(dependencies, "99:1") | installed).items()
-                if version
-            )
-        )
-        host = [f"-oDir={tmp_path}", f"-oDir::State::status={status}"]
-        return run("apt-get", *host, "--simulate", "--yes", "--no-remove", "install", *debs)
+    def simulate(installed, *command):
+        versions = dict.fromkeys(dependencies, "99:1") | installed
+        own = (stanza(name, version) for name, version in versions.items() if version)
+        status.write_text("".join(f"{each}Status: install ok installed\n\n" for each in own))
+        return run("apt-get", *host, "--simulate", "--yes", "--no-remove", *command)
 
     return simulate
+
+
+def stanza(name, version):
+    is_calicos = version == CALICOS_VERSION and CALICOS_DEPENDS.get(name)
+    depends = f"Depends: {CALICOS_DEPENDS[name]}\n" if is_calicos else ""
+    return f"Package: {name}\nVersion: {version}\nArchitecture: all\nMulti-Arch: allowed\n{depends}"
+
+
+def ours_in(plan):
+    return set(re.findall(r"(?m)^Inst (\S+) .*\(10:", plan))
 
 
 def field(deb, name):
@@ -69,7 +102,7 @@ def long_options(text):
     return set(re.findall(r"(?<![\w-])--[a-z][\w-]+", text))
 
 
-def test_there_are_three_packages_at_the_projects_version(debs):
+def test_there_are_five_packages_at_the_projects_version(debs):
     versions = {field(deb, "Package"): field(deb, "Version").partition(":")[2] for deb in debs}
 
     assert versions == dict.fromkeys(NAMES, VERSION)
@@ -119,24 +152,51 @@ def test_the_man_page_has_the_options_that_help_has(calico_resync, root):
     assert long_options(page.replace(r"\-", "-")) == long_options(calico_resync("--help"))
 
 
-def test_apt_upgrades_calicos_packages_to_ours(apt_install):
-    plan = apt_install(dict.fromkeys(NAMES, "3:3.32.0"))
+def test_the_agent_ships_with_its_unit_and_its_man_page(root, system_libraries):
+    library = root / "usr/lib/python3/dist-packages"
+    command = root / "usr/bin/calico-dhcp-agent"
+    page = gzip.decompress((root / "usr/share/man/man8/calico-dhcp-agent.8.gz").read_bytes())
+    [unit] = root.glob("**/lib/systemd/system/calico-dhcp-agent.service")
 
-    assert set(re.findall(r"^Inst (\S+) \[3:3\.32\.0\]", plan, re.MULTILINE)) == NAMES
+    usage = system_libraries.run("python", command, "--help", PYTHONPATH=library)
+
+    assert long_options(page.decode().replace(r"\-", "-")) == long_options(usage)
+    assert "KillMode=process" in unit.read_text()
+    assert "ip_forward = 1" in (root / "usr/lib/sysctl.d/60-calico-compute.conf").read_text()
 
 
-def test_neutron_24_needs_no_package_for_the_workers(apt_install):
-    plan = apt_install({"python3-neutron": "2:24.0.0-0ubuntu4", "neutron-periodic-workers": None})
+@pytest.mark.parametrize("command", ["dist-upgrade", "upgrade"])
+@pytest.mark.parametrize("node", [CONTROL, COMPUTE, NAMES], ids=["control", "compute", "both"])
+def test_an_upgrade_from_calicos_packages_removes_nothing(apt, node, command):
+    plan = apt(dict.fromkeys(node, CALICOS_VERSION), command)
 
-    assert set(re.findall(r"^Inst (\S+)", plan, re.MULTILINE)) == NAMES
+    assert ours_in(plan) == node
 
 
-def test_neutron_26_needs_the_package_for_the_workers(apt_install):
+@pytest.mark.parametrize("felix", ["3.28.0", CALICOS_VERSION, None])
+def test_a_compute_node_takes_any_felix_and_needs_no_neutron(apt, felix):
+    installed = {"calico-felix": felix, "python3-neutron": None, "neutron-periodic-workers": None}
+
+    plan = apt(installed, "install", "calico-compute")
+
+    assert ours_in(plan) == COMPUTE
+    assert ("Inst calico-felix" in plan) is (felix is None)
+
+
+def test_neutron_24_needs_no_package_for_the_workers(apt):
+    installed = {"python3-neutron": "2:24.0.0-0ubuntu4", "neutron-periodic-workers": None}
+
+    assert ours_in(apt(installed, "install", "calico-control")) == CONTROL
+
+
+def test_neutron_26_needs_the_package_for_the_workers(apt):
+    installed = {"python3-neutron": "2:26.0.0-9", "neutron-periodic-workers": None}
+
     with pytest.raises(RuntimeError, match="neutron-periodic-workers"):
-        apt_install({"python3-neutron": "2:26.0.0-9", "neutron-periodic-workers": None})
+        apt(installed, "install", "calico-control")
 
 
 @pytest.mark.parametrize("name", ["calico-compute", "calico-dhcp-agent"])
-def test_apt_does_not_mix_them_with_calicos_compute_packages(name, apt_install):
+def test_our_library_does_not_mix_with_calicos_compute_packages(name, apt):
     with pytest.raises(RuntimeError, match=name):
-        apt_install({name: "3:3.32.0"})
+        apt({}, "install", f"networking-calico=10:{VERSION}", f"{name}={CALICOS_VERSION}")

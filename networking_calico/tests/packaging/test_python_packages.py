@@ -78,7 +78,7 @@ def assert_works(clone, assert_resyncs):
         for sample in ("neutron.conf", "calico.conf.sample"):
             assert (venv.path / "share/networking-calico" / sample).is_file()
 
-        for command in ("calico-neutron", "calico-resync"):
+        for command in ("calico-dhcp-agent", "calico-neutron", "calico-resync"):
             assert venv.run(command, "--version").strip() == VERSION
         assert_resyncs(functools.partial(venv.run, "calico-resync"))
 
@@ -126,8 +126,7 @@ def test_it_joins_neutron_and_changes_nothing_there(release, wheel, tmp_path):
     del versions["networking-calico"]
     assert versions == versions_before
     assert sorted(venv.run("python", "-c", LOAD_ENTRY_POINTS).split()) == [
-        "console_scripts",
-        "console_scripts",
+        *["console_scripts"] * 3,
         "neutron.core_plugins",
         "neutron.db.alembic_migrations",
         "neutron.ipam_drivers",

@@ -7,7 +7,12 @@ from pathlib import Path
 import pytest
 
 from networking_calico.tests import CHECKOUT
-from networking_calico.tests.packaging.contents import NAMES, VERSION, assert_has_the_manual
+from networking_calico.tests.packaging.contents import (
+    COMPUTE,
+    NAMES,
+    VERSION,
+    assert_has_the_manual,
+)
 from networking_calico.tests.rig.process import run
 
 LIBRARY = "usr/lib/python3.12/site-packages"
@@ -35,7 +40,7 @@ def root(rpms, tmp_path_factory):
     return path
 
 
-def test_there_are_three_packages_with_the_projects_version_and_debians_epoch(rpms, query):
+def test_there_are_five_packages_with_the_projects_version_and_debians_epoch(rpms, query):
     changelog = CHECKOUT / "debian/changelog"
     epoch = re.search(r"\((\d+):", changelog.read_text())[1]
 
@@ -67,16 +72,29 @@ def test_the_metapackage_brings_in_the_other_two_and_neutron(query):
 
 def test_they_dont_mix_with_calicos_packages(query):
     assert set(query("networking-calico", "--conflicts")) == {
-        "calico-compute",
-        "calico-dhcp-agent",
+        "calico-compute < 10:0",
+        "calico-dhcp-agent < 10:0",
         "calico-control < 10:0",
         "calico-resync < 10:0",
     }
 
 
+def test_a_compute_node_gets_the_agent_its_unit_and_any_felix_but_no_neutron(query):
+    required = {each for name in COMPUTE for each in query(name, "--requires")}
+
+    assert {"calico-felix", "dnsmasq >= 2.81", f"calico-dhcp-agent = 10:{VERSION}-1"} <= required
+    assert [each for each in required if "openstack-neutron" in each] == []
+    assert query("calico-compute", "--list") == ["/usr/lib/sysctl.d/60-calico-compute.conf"]
+    assert query("calico-dhcp-agent", "--list") == [
+        "/usr/bin/calico-dhcp-agent",
+        "/usr/lib/systemd/system/calico-dhcp-agent.service",
+        "/usr/share/man/man8/calico-dhcp-agent.8.gz",
+    ]
+
+
 @pytest.mark.parametrize("name", sorted(NAMES))
-def test_they_run_no_script_and_have_nothing_under_etc(query, name):
-    assert query(name, "--scripts") == []
+def test_only_the_agents_runs_a_script_and_none_has_anything_under_etc(query, name):
+    assert bool(query(name, "--scripts")) is (name == "calico-dhcp-agent")
     assert [path for path in query(name, "--list") if path.startswith("/etc")] == []
 
 

@@ -123,11 +123,15 @@ class Etcd(DaemonGroup, EtcdClient):
 
     def traffic(self):
         """The bytes that the first member has sent to clients, and has received, as protobuf."""
+        name = "etcd_network_client_grpc_{}_bytes_total"
+        return [self.metric(name.format(way)) for way in ("sent", "received")]
+
+    def metric(self, start):
+        """The first member's one metric whose name and labels start so."""
         with http_session() as session:
             reply = session.get(f"{self.urls[0]}/metrics", timeout=30, **_tls_options(self._tls))
-        metrics = dict(line.rpartition(" ")[::2] for line in reply.text.splitlines())
-        name = "etcd_network_client_grpc_{}_bytes_total"
-        return [float(metrics[name.format(way)]) for way in ("sent", "received")]
+        [line] = (each for each in reply.text.splitlines() if each.startswith(start))
+        return float(line.rpartition(" ")[2])
 
     def snapshot(self):
         """Save a snapshot, as an operator's backup does, and return its path."""

@@ -13,6 +13,7 @@ from networking_calico.tests.packaging.contents import VERSION
     ("name", "pattern"),
     [
         ("debian/changelog", r"\(\d+:(.+?)\)"),
+        ("debian/calico-dhcp-agent.8", r'^\.TH .*calico (\S+)"'),
         ("debian/calico-neutron.1", r'^\.TH .*calico (\S+)"'),
         ("debian/calico-resync.1", r'^\.TH .*calico (\S+)"'),
         ("rpm/networking-calico.spec", r"(?m)^Version: +(\S+)"),

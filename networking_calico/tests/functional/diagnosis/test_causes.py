@@ -187,20 +187,39 @@ def test_only_a_deny_that_sorts_after_the_groups_is_named(healthy):
 
 
 @pytest.mark.parametrize("scoped", [False, True])
-def test_a_resync_warns_of_a_pair_on_two_vms_and_of_dhcp_with_no_gateway(healthy, scoped):
+def test_a_resync_warns_of_a_pair_on_two_vms(healthy, scoped):
     site, cloud = healthy.site, healthy.cloud
     site.give_pair(0, "10.0.0.200")
     site.give_pair(2, "10.0.0.200/32")
-    sql = "UPDATE subnets SET gateway_ip = NULL WHERE id = :id"
-    healthy.database.execute(sql, id=cloud.subnets[0])
     flags = ["--port", cloud.ports[0]] if scoped else []
 
-    subnet, port = sorted(site.resync(*flags)["warnings"], key=lambda e: e["object_type"] == "port")
+    [port] = site.resync(*flags)["warnings"]
 
-    assert subnet["id"] == cloud.subnets[0]
-    assert "no gateway" in subnet["reason"]
     assert all(cloud.ports[each] in str(port) for each in (0, 2))
     assert "move it at a failover" in port["reason"]
 
     site.update_port(2, status="DOWN")
-    assert [each["id"] for each in site.resync(*flags)["warnings"]] == [cloud.subnets[0]]
+    assert site.resync(*flags)["warnings"] == []
+
+
+def test_hosts_without_a_dhcp_agent_are_named_once_any_host_runs_ours(healthy):
+    def dhcp_link(number):
+        code, document = healthy.ask_json("explain", healthy.cloud.ports[number])
+        [port] = document["ports"]
+        [link] = (each for each in port["links"] if each["name"] == "dhcp")
+        assert code == 0
+        return link["summary"], port["caveats"]
+
+    assert healthy.problems() == (0, {})
+    assert dhcp_link(1)[1] == []
+
+    healthy.etcd.put("/calico/felix/v2/no-region/host/compute-0/dhcp_agent", {})
+    code, problems = healthy.problems()
+    assert code == 1
+    assert problems["dhcp"].startswith("no heartbeat from the DHCP agent on compute-1 start")
+    assert "hosts_without_dhcp 1.0" in healthy.ask("status", "--format", "prometheus")[1]
+    assert dhcp_link(0) == ("the agent is alive on compute-0", [])
+    assert "start calico-dhcp-agent" in dhcp_link(1)[1][0]
+
+    healthy.etcd.put("/calico/felix/v2/no-region/host/compute-1/dhcp_agent", {})
+    assert healthy.problems() == (0, {})

@@ -89,6 +89,14 @@ class EveryChange:
     def cycle_dns_name(self):
         return self._flip("port", self._port()["id"], {"dns_name": "one"}, {"dns_name": "two"})
 
+    def cycle_dhcp_options(self):
+        port_id, option = self._port()["id"], {"opt_name": "bootfile-name"}
+        updates = ([{**option, "opt_value": each}] for each in ("one", "two", None))
+        return [
+            lambda own=own: self._api.update("port", port_id, extra_dhcp_opts=own)
+            for own in updates
+        ]
+
     def cycle_floating_ip(self):
         fields = {"floating_network_id": self._outside["id"], "port_id": self._port()["id"]}
         return self._make_and_delete("floatingip", **fields)

@@ -1,6 +1,7 @@
 """When an API call returns, etcd is right, and a resync finds nothing to do."""
 
 import concurrent.futures
+import json
 import uuid
 
 import pytest
@@ -206,3 +207,24 @@ def test_ten_ports_at_once_in_a_new_project_and_a_bulk_create(cloud):
     ports += cloud.api.create_many("port", [vm_port_fields(network) for _ in range(5)])
 
     assert [list(cloud.endpoints(port)) for port in ports] == [["host-a"]] * 15
+
+
+def test_extra_dhcp_options_are_an_annotation_on_only_the_ports_that_have_some(cloud, network):
+    def annotation():
+        annotations = cloud.endpoint(port)["metadata"]["annotations"]
+        return annotations.get("openstack.projectcalico.org/dhcp-options")
+
+    options = [
+        {"opt_name": "tag:!ipxe,67", "opt_value": 'é "x"'},
+        {"opt_name": "dns-server", "opt_value": "[fd00::53]", "ip_version": 6},
+    ]
+    port = cloud.vm_port(network, extra_dhcp_opts=options)
+    cloud.await_no_pending_work()
+    assert json.loads(annotation()) == [
+        [4, "tag:!ipxe,67", 'é "x"'],
+        [6, "dns-server", "[fd00::53]"],
+    ]
+
+    cloud.update_port(port, extra_dhcp_opts=[{**each, "opt_value": None} for each in options])
+    cloud.await_no_pending_work()
+    assert annotation() is None

@@ -76,7 +76,6 @@ def test_what_has_no_effect_is_named_by_its_hook_and_by_any_resync(other_cloud):
     api.update("router", router["id"], routes=[{"destination": "192.0.2.0/24", "nexthop": address}])
     gateway = {"network_id": outside, "qos_policy_id": policy["id"]}
     api.update("router", router["id"], external_gateway_info=gateway)
-    cloud.update_port(port, extra_dhcp_opts=[{"opt_name": "mtu", "opt_value": "1400"}])
     behind = cloud.vm_port({"id": port["network_id"]})
     api.create(
         "port_forwarding",
@@ -93,7 +92,6 @@ def test_what_has_no_effect_is_named_by_its_hook_and_by_any_resync(other_cloud):
         (router["id"], "gateway's QoS"),
         (floating["id"], "QoS policy has no effect"),
         (forwarding["id"], "port forwarding"),
-        (port["id"], "DHCP options"),
     ]
     results = [
         cloud.resync("--check", *scope).result for scope in ([], ["--network", port["network_id"]])

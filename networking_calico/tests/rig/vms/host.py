@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from networking_calico.tests.rig.loopback import HOST
+from networking_calico.tests.rig.namespaces import ip
 from networking_calico.tests.rig.process import Daemon, run
 from networking_calico.tests.rig.server import Server
 
@@ -137,11 +138,6 @@ class Host(Server):
             run=self.run,
         )
         self.run("sysctl", "net.ipv4.ip_forward=1")
-
-
-def ip(*commands, run=run):
-    """Run iproute2's commands here, or on the host whose `run` is given."""
-    run("ip", "-batch", "-", input="\n".join(commands))
 
 
 def read_taps(sys_folder):

@@ -4,9 +4,10 @@ import shutil
 
 from networking_calico.tests import CHECKOUT
 from networking_calico.tests.rig.process import run
-from networking_calico.tests.rig.vms.dhcp import GATEWAY
 
 ECHO_PORT = 7000
+# Of the tests' one subnet.
+GATEWAY = "10.65.0.1"
 
 # tools/test-vms unpacks the two packages here.
 _PACKAGES = CHECKOUT / ".venvs/guest"

@@ -1,7 +1,7 @@
 """A stand-in for BGP and the data centre's routers."""
 
+from networking_calico.tests.rig.namespaces import ip
 from networking_calico.tests.rig.process import run
-from networking_calico.tests.rig.vms.host import ip
 from networking_calico.tests.rig.vms.repeating import Repeating
 
 # The tests reach the guests from this address, which is on the router.

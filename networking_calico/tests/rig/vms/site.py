@@ -1,14 +1,13 @@
 """The control plane, with real compute hosts and a router around it."""
 
-import os
-from pathlib import Path
 from urllib.parse import urlsplit
 
+from networking_calico.tests.rig.dhcp_agent import Agent
+from networking_calico.tests.rig.namespaces import refuse_the_machines_network
 from networking_calico.tests.rig.openstack.control_plane import ControlPlane
 from networking_calico.tests.rig.openstack.nova import HOSTS
-from networking_calico.tests.rig.vms.dhcp import DhcpAgent
 from networking_calico.tests.rig.vms.felix import HostsFelix
-from networking_calico.tests.rig.vms.host import Host, ip
+from networking_calico.tests.rig.vms.host import Host
 from networking_calico.tests.rig.vms.libvirt import LibvirtNova, start_libvirtd
 from networking_calico.tests.rig.vms.router import Router
 
@@ -20,13 +19,13 @@ class Site(ControlPlane):
         super().__init__(folder)
         self.folder = folder
         self._felix_program = felix_program
+        self.dhcp = {}
         self.hosts = {
             name: Host(folder / name, name, number) for number, name in enumerate(HOSTS, start=1)
         }
 
     def start(self):
-        _refuse_the_machines_network()
-        ip("link set lo up")
+        refuse_the_machines_network("tools/test-vms")
         hosts = list(self.hosts.values())
         for host in hosts:
             self._own(host).start()
@@ -35,9 +34,12 @@ class Site(ControlPlane):
         super().start()
         needed = (self.keystone, self.neutron, self.glance, self.placement, self.novas_rabbitmq)
         for host in hosts:
-            self._own(DhcpAgent(host, self.etcd)).start()
             for service in needed:
                 host.forward(urlsplit(service.url).port)
+            self.dhcp[host.name] = self._own(
+                Agent(host.folder, host.name, self.etcd, host.command())
+            )
+            self.dhcp[host.name].start()
         self.start_nova()
 
     def make_nova(self, folder, databases, keystone, rabbitmq):
@@ -46,10 +48,3 @@ class Site(ControlPlane):
     def make_felix(self, host):
         self.hosts[host].forward(self.etcd.port)
         return HostsFelix(self.hosts[host], self.etcd, self._felix_program)
-
-
-def _refuse_the_machines_network():
-    """The router adds links and routes where it runs, and only its namespace's end removes them."""
-    ours = os.fspath(Path("/proc/self/ns/net").readlink())
-    if os.environ.get("RIG_MACHINES_NETWORK", ours) == ours:
-        raise RuntimeError("These tests need namespaces of their own. Run them with tools/test-vms")

@@ -1,0 +1,1 @@
+"""``calico-dhcp-agent``: serves DHCP, router advertisements and DNS to one host's VMs."""

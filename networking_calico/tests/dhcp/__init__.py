@@ -1,0 +1,1 @@
+"""The DHCP agent, with real dnsmasq and real clients. tools/test-dhcp runs these."""
