@@ -21,7 +21,8 @@ from networking_calico.mirror.object_type import Backends
 from networking_calico.pairing.commands import CommandGate
 from networking_calico.pairing.marker import DebouncedAdvance, Marker
 from networking_calico.pairing.state import Visits
-from networking_calico.pending.processor import Hooks, Processor
+from networking_calico.pending.processor import Processor
+from networking_calico.pending.takers import Hooks
 from networking_calico.sources.keystone import ProjectDirectory, keystone_from
 
 
@@ -111,7 +112,7 @@ class Wiring:
         marker = self._marker(database, timeouts)
         gate, fence_key = Gate(marker.permit, PERMIT_SECONDS), self.settings.keyspace.fence_key
         backends = self._backends(database, gate, timeouts, fence_key=fence_key)
-        processor = Processor(backends, DebouncedAdvance(marker).wait_for_advance)
+        processor = Processor(backends, gate, DebouncedAdvance(marker).wait_for_advance)
         return PendingWork(processor, Hooks(processor), marker)
 
     def _backends(

@@ -113,10 +113,13 @@ _OF_FORMAT_2 = (pending, markers, resyncs)
 
 
 def installed_in(connection: "sa.Connection") -> Installed:
-    inspector = sa.inspect(connection)
-    present = inspector.get_table_names()
-    columns = inspector.get_columns(markers.name) if markers.name in present else []
-    is_current = any(each["name"] == markers.c.pair_id.name for each in columns)
+    present, columns = sa.inspect(connection).get_table_names(), []
+    if markers.name in present:
+        # Quicker than reflection, which parses the table's whole definition.
+        no_rows = connection.exec_driver_sql(f"SELECT * FROM {markers.name} LIMIT 0")
+        columns = list(no_rows.keys())
+        no_rows.close()
+    is_current = markers.c.pair_id.name in columns
     expected = (*_OF_FORMAT_2, drift, turns) if is_current else _OF_FORMAT_2
     return Installed(tuple(each.name for each in expected if each.name not in present), is_current)
 

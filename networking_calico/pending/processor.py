@@ -4,7 +4,7 @@ The life of a row:
 
 1. The request that adds it works on it just after the commit, in its *hook*. For ``GRACE_SECONDS``
    no worker takes it.
-2. If it is still there after that, some server's worker takes it: see ``Dispatcher`` and ``Taker``.
+2. If it is still there after that, some server's worker takes it: see ``takers.py``.
 3. Either of them hands it to ``Processor``, and ``Processor.settle`` decides its fate. A row that
    failed is replaced by one with the error, which is due after a back-off of 1 to 5 s. That goes
    on for as long as it takes: a row is never given up for failing.
@@ -23,7 +23,6 @@ Whatever fails or dies on the way, a row's target is either right in etcd or sti
 import functools
 import math
 import threading
-import time
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import NamedTuple
@@ -31,6 +30,7 @@ from typing import NamedTuple
 import cachetools
 
 from networking_calico import mirror
+from networking_calico.etcd.client import Gate
 from networking_calico.mirror import ports
 from networking_calico.mirror.object_type import Backends
 from networking_calico.mirror.subnets import SUBNET
@@ -43,7 +43,7 @@ from networking_calico.pending.revocations import (
     enabled_ports,
 )
 from networking_calico.pending.sizing import Rewrites, classify
-from networking_calico.pending.table import Lane, PendingTable, Row, new_row
+from networking_calico.pending.table import PendingTable, Row, new_row
 from networking_calico.reconciler.outcome import HELD, as_error
 from networking_calico.reconciler.reconciler import failure
 from networking_calico.reconciler.scope import PAGE_SIZE, find_keys_of_ports, object_of
@@ -56,16 +56,10 @@ from networking_calico.util.errors import Error
 _KEEP_SECONDS = 600
 
 
-HOOK_WAIT_SECONDS = 2
 # A worker leaves a new row to its hook for this long.
 GRACE_SECONDS = 5
 
-_BATCHES_AT_ONCE = 12
-# A circuit breaker. After one timeout, this process's API calls stop waiting for etcd for this
-# long, or until a batch succeeds.
-_BREAKER_SECONDS = 10
 _AWAITS_RESYNC = "it came back with a restored database, so what it opens waits for calico-resync"
-_NO_ANSWER = f"no answer within {HOOK_WAIT_SECONDS} s"
 
 
 class Batch(NamedTuple):
@@ -82,8 +76,9 @@ class Processor:
     loses that write, either the rows are still there, or the marker shows the loss.
     """
 
-    def __init__(self, backends: Backends, advance_marker: Callable[[], None]) -> None:
+    def __init__(self, backends: Backends, gate: Gate, advance_marker: Callable[[], None]) -> None:
         self.backends = backends
+        self.gate = gate
         self.table = PendingTable(backends.database)
         self.backlog_log = BacklogLog()
         self._advance_marker = advance_marker
@@ -98,12 +93,14 @@ class Processor:
         """The first half: write to etcd. A hook's API call may return after this."""
         try:
             # Pass the gate first, so that a wrong etcd is reported even if no request follows.
-            if gate := self.backends.store.client.gate:
-                gate.permit()
+            # The marker is frozen only while the database counts as restored.
+            is_restored = not self.gate.permit().marker_may_move
             rows = self._rows_for_now(rows)
             own = _without_fan_outs(rows)
             scope = Scope(row.target for row in own) | self._handover.take_over(own)
-            scope |= self._deleted_subnets(own) | self._keys_of_lost_moves(own)
+            scope |= self._deleted_subnets(own)
+            if is_restored:
+                scope |= self._keys_of_lost_moves(own)
         except Exception as fault:  # noqa: BLE001 - a bug is retried like any other fault
             return Batch(rows, self.as_error(fault, rows))
         limits = FOR_LARGE_WORK if rows and rows[0].large else FOR_SMALL_WORK
@@ -179,7 +176,7 @@ class Processor:
 
     def _deleted_subnets(self, rows: Sequence[Row]) -> Scope:
         """The pending deletions of subnets, if this batch has a subnet that may reuse a range."""
-        if not any(row.target.kind == SUBNET and not row.is_from_backup for row in rows):
+        if not any(row.target.kind == SUBNET for row in rows):
             return Scope()
         waiting = ids_in(self.table.targets_of_kinds([SUBNET]), SUBNET)
         with self.backends.database.snapshot() as snapshot:
@@ -187,15 +184,11 @@ class Processor:
         return scope_of(SUBNET, sorted(gone)[:PAGE_SIZE])
 
     def _keys_of_lost_moves(self, rows: Sequence[Row]) -> Scope:
-        """Find every key of each deleted or disabled port, if the database has been restored.
+        """Find every key of each deleted or disabled port, in a database that has been restored.
 
         Such a port may be on a host that the database doesn't know of.
         """
         port_ids = ids_in((row.target for row in rows if row.closes_for), ports.PORT)
-        gate = self.backends.store.client.gate
-        # The marker is frozen only while the database counts as restored.
-        if not (port_ids and gate) or gate.permit().marker_may_move:
-            return Scope()
         cut_off = port_ids - enabled_ports(self.backends, port_ids)
         return scope_of(KEY, find_keys_of_ports(self.backends, cut_off))
 
@@ -301,110 +294,3 @@ class Handover:
             object_type, object_id = object_of(target, keyspace)
             return object_id if object_type is mirror.PORTS else ""
         return target.id if target.kind == mirror.PORTS.target_kind else ""
-
-
-class Hooks:
-    """Works on a request's own rows, just after its commit. What is left waits for a worker."""
-
-    def __init__(self, processor: Processor) -> None:
-        self._processor = processor
-        self._slots = threading.Semaphore(_BATCHES_AT_ONCE)
-        self._waits_again_at = 0.0
-
-    def run(self, find_rows: Callable[[], Sequence[Row]], known_rows: Sequence[Row]) -> None:
-        """Wait until the rows' changes are in etcd, for ``HOOK_WAIT_SECONDS`` at most.
-
-        The batch runs on a thread of its own, which calls ``find_rows``. ``known_rows`` are named
-        in the log if it takes too long.
-        """
-        now = time.monotonic()
-        seconds = HOOK_WAIT_SECONDS if now >= self._waits_again_at else 0
-        written, gave_up = threading.Event(), threading.Event()
-        if self._slots.acquire(timeout=seconds):
-            try:
-                threads.start(self._process, find_rows, known_rows, written, gave_up)
-            except RuntimeError as fault:  # The process is out of threads.
-                self._slots.release()
-                self._defer(known_rows, str(fault))
-                return
-            if not seconds or written.wait(now + seconds - time.monotonic()):
-                return
-        self._defer(known_rows, _NO_ANSWER)
-        gave_up.set()
-        self._waits_again_at = time.monotonic() + _BREAKER_SECONDS
-
-    def _process(
-        self,
-        find_rows: Callable[[], Sequence[Row]],
-        known_rows: Sequence[Row],
-        written: threading.Event,
-        gave_up: threading.Event,
-    ) -> None:
-        processor = self._processor
-        try:
-            batch = processor.write(find_rows())
-            written.set()
-            if batch.rows and not processor.finish(batch):
-                self._waits_again_at = 0
-                if gave_up.is_set():
-                    processor.backlog_log.succeeded(late=[row.target for row in batch.rows])
-                    processor.sum_up()
-        except Exception as fault:  # noqa: BLE001 - the rows are still there
-            self._defer(known_rows, str(processor.as_error(fault, known_rows)))
-        finally:
-            written.set()
-            self._slots.release()
-
-    def _defer(self, rows: Sequence[Row], reason: str) -> None:
-        self._processor.backlog_log.deferred(rows, {row.target: reason for row in rows})
-
-
-class Taker:
-    """Works on one lane of the table. Any number may run, on any servers."""
-
-    def __init__(self, processor: Processor, lane: Lane, is_over: Callable[[], bool]) -> None:
-        self._processor = processor
-        self._lane = lane
-        self._is_over = is_over
-
-    def step(self) -> None:
-        """Work until nothing is due. Raises a fault that would stop the next batch too."""
-        processor = self._processor
-        while not self._is_over() and (rows := processor.table.take_due(self._lane, PAGE_SIZE)):
-            # The database may have failed over since the last permit, and these rows be a backup's.
-            if gate := processor.backends.store.client.gate:
-                gate.expire()
-            # Revocations go first, so they don't wait for the reads that the rest needs.
-            # Rows from a backup make a batch of their own.
-            parts = defaultdict(list)
-            for row in rows:
-                parts[not row.closes_for, row.is_from_backup].append(row)
-            errors = [processor.process(parts[each]) for each in sorted(parts)]
-            processor.sum_up()
-            if error := next(filter(None, errors), None):
-                raise error
-
-
-class Dispatcher:
-    """Polls the table for all lanes at once, and wakes the threads of those that have work."""
-
-    def __init__(self, table: PendingTable, may_write: Callable[[], bool]) -> None:
-        self._table = table
-        self._may_write = may_write
-        self._has_work = {lane: threading.Event() for lane in Lane}
-
-    def poll(self) -> None:
-        if self._may_write():
-            for lane in self._table.lanes_with_work():
-                self._has_work[lane].set()
-
-    def when_woken(self, lane: Lane, work: Callable[[], None]) -> Callable[[], None]:
-        """A step that calls ``work`` if the lane is woken within a second."""
-
-        def step() -> None:
-            if self._has_work[lane].wait(timeout=1):
-                self._has_work[lane].clear()
-                if self._may_write():
-                    work()
-
-        return step

@@ -37,6 +37,7 @@ FOR_SMALL_WORK = Limits(1500, MOST_BYTES_WHEN_SMALL)
 FOR_LARGE_WORK = Limits(1500, BYTES_PER_LARGE_BATCH)
 UNLIMITED = Limits(math.inf, math.inf)
 
+_FEW_ROWS = 20
 # Enough to find two bad objects in a page. With more failures, the cause is probably a general one.
 _MOST_FAILURES = 20
 _GENERAL_FAULTS = (UnavailableError, FullError, StoppedError)
@@ -92,7 +93,11 @@ class RevocationsFirst:
         self._closed: set[str] = set()  # the IDs of the rows whose losses have been written
 
     def __call__(self, gaining: Scope, in_hand: Scope) -> Outcome:
-        if not (backlogs := self._table.closing_backlogs()):
+        backlogs = self._table.closing_backlogs()
+        # Usually the only closing rows are the writer's own, if there are any.
+        if sum(backlogs.values()) <= _FEW_ROWS and all(
+            row.target in in_hand for row in self._table.closing_rows(backlogs)
+        ):
             return Outcome()
         # For each gaining object, the projects with closing rows that bear on it.
         awaited = {
@@ -102,15 +107,17 @@ class RevocationsFirst:
         relevant = {each: backlogs[each] for own in awaited.values() for each in own}
         chosen = smallest_within(relevant, self._limits.rows)
         rows = [row for row in self._table.closing_rows(chosen) if row.id not in self._closed]
-        scopes = self._scopes_by_project(rows, in_hand)
+        targets = self._targets_of(rows, in_hand)
+        scopes: dict[str, set[Target]] = defaultdict(set)
+        for row in rows:
+            scopes[row.closes_for] |= targets[row]
         blocked = (relevant.keys() - chosen) | self._too_large(scopes)
 
         taken = Scope().union(*(own for each, own in scopes.items() if each not in blocked))
-        current = [row for row in rows if not row.is_from_backup]
-        fresh = taken
-        if len(current) < len(rows):
-            fresh = taken & Scope().union(*self._scopes_by_project(current, in_hand).values())
-        closed = self._close({Reconciliation: fresh, _FromBackup: taken - fresh})
+        fresh = taken & Scope().union(*(targets[row] for row in rows if not row.is_from_backup))
+        closed = self._close(Reconciliation, fresh)
+        if not closed.error:
+            closed = closed.followed_by(self._close(_FromBackup, taken - fresh))
         if any(target.kind not in mirror.FAN_OUT_KINDS for target in closed.retry):
             blocked |= {each for each, own in scopes.items() if own}
         self._closed.update(
@@ -122,27 +129,26 @@ class RevocationsFirst:
             error=closed.error if isinstance(closed.error, UnavailableError) else None,
         )
 
-    def _scopes_by_project(self, rows: Collection[Row], in_hand: Scope) -> dict[str, set[Target]]:
+    def _targets_of(self, rows: Collection[Row], in_hand: Scope) -> dict[Row, set[Target]]:
+        """What each row stands for, less what is in hand, and less any key of another region."""
         fan_outs = {row.target for row in rows if row.target.kind in mirror.FAN_OUT_KINDS}
-        expansions = expand(self._backends, fan_outs)
-        scopes: dict[str, set[Target]] = defaultdict(set)
-        for row in rows:
-            if row.target.kind != KEY or self._backends.keyspace.owns(row.target.id):
-                scopes[row.closes_for] |= expansions.get(row.target, {row.target}) - in_hand
-        return scopes
+        expansions, owns = expand(self._backends, fan_outs), self._backends.keyspace.owns
+        left_out = in_hand | {
+            e.target for e in rows if e.target.kind == KEY and not owns(e.target.id)
+        }
+        return {row: set(expansions.get(row.target, {row.target})) - left_out for row in rows}
 
     def _too_large(self, scopes: Mapping[str, set[Target]]) -> set[str]:
         sizes = estimate_sizes(self._backends, set().union(*scopes.values()))
         totals = {each: sum(sizes.get(target, 0) for target in scopes[each]) for each in scopes}
         return totals.keys() - smallest_within(totals, self._limits.bytes)
 
-    def _close(self, scopes: Mapping[type[Reconciliation], Scope]) -> Outcome:
+    def _close(self, kind: type[Reconciliation], scope: Scope) -> Outcome:
         outcome, backends = Outcome(), self._backends
-        for kind, scope in scopes.items():
-            for page in Work.of(scope, backends.keyspace).sized_pages(backends):
-                outcome = outcome.followed_by(kind(backends, page, hold_everything).finish())
-                if outcome.error:
-                    return outcome
+        for page in Work.of(scope, backends.keyspace).sized_pages(backends):
+            outcome = outcome.followed_by(kind(backends, page, hold_everything).finish())
+            if outcome.error:
+                break
         return outcome
 
 

@@ -1,6 +1,7 @@
 """One resync from start to end: find the work, ask the guard, repair a page at a time, report."""
 
 import dataclasses
+import functools
 import itertools
 import threading
 import time
@@ -15,10 +16,8 @@ from networking_calico.pairing.state import DatabaseState, Side
 from networking_calico.pending.revocations import UNLIMITED, RevocationsFirst
 from networking_calico.reconciler.outcome import ChangeLog, Stopwatch, as_error
 from networking_calico.reconciler.reconciler import (
-    BeforeOpening,
     Reconciliation,
     hold_everything,
-    hold_nothing,
     preview,
 )
 from networking_calico.reconciler.scope import PAGE_SIZE, Work, types_in
@@ -51,7 +50,7 @@ class Resync:
         reader: EtcdReader = read_in_process,
     ) -> None:
         self._marker = marker
-        self._before_opening: BeforeOpening = hold_nothing
+        self._revocations = RevocationsFirst(backends, UNLIMITED)
         self._failed = threading.Event()
         self._backends = backends
         self._request = request
@@ -97,10 +96,11 @@ class Resync:
         locator = Locator(self._backends, self._timed)
         selection = locator.with_ids(self._request.selection)
         self._request = dataclasses.replace(self._request, selection=selection)
+        # Meanwhile, because the locator spends its time waiting for etcd.
+        without_endpoint = threads.start(ports_without_endpoint, self._backends, {*selection.ports})
         work, unknown = locator.locate(selection)
-        without_endpoint = ports_without_endpoint(self._backends, set(selection.ports))
         others = find_warnings(self._backends, work.ids[mirror.PORTS])
-        self._note(Scope(), Outcome(notices=(*unknown, *without_endpoint, *others)))
+        self._note(Scope(), Outcome(notices=(*unknown, *without_endpoint.result(), *others)))
         return work
 
     def _all_pages(self, work: Work) -> Iterable[Scope]:
@@ -112,8 +112,6 @@ class Resync:
     def _repair(self, work: Work) -> None:
         """Write the work. If it takes several pages, all removals still precede all additions."""
         backends = self._backends
-        if len(work) and self._may_use_pending_rows():
-            self._before_opening = RevocationsFirst(backends, UNLIMITED)
         if len(work) <= PAGE_SIZE and len(pages := list(work.sized_pages(backends))) == 1:
             self._reconcile(pages)
         else:
@@ -124,6 +122,10 @@ class Resync:
             self._reconcile(rest.sized_pages(backends))
         self._reconcile(self._last_pages())
 
+    def _before_opening(self, gaining: Scope, in_hand: Scope) -> Outcome:
+        return self._revocations(gaining, in_hand) if self._may_use_pending_rows else Outcome()
+
+    @functools.cached_property
     def _may_use_pending_rows(self) -> bool:
         """Not if the table is too old to mark revocations, or if it came back with a backup."""
         state = (

@@ -30,8 +30,8 @@ from networking_calico.etcd.store import Store
 from networking_calico.felix.follower import Follower
 from networking_calico.felix.ports import PortStatuses, RebindTaker
 from networking_calico.pairing.monitor import Monitor
-from networking_calico.pending.processor import Dispatcher, Taker
 from networking_calico.pending.table import Lane
+from networking_calico.pending.takers import Dispatcher, Taker
 from networking_calico.plugins.ml2 import corrections
 from networking_calico.plugins.ml2.status_writes import StatusWrites
 from networking_calico.resync.triggers import AutoResyncs

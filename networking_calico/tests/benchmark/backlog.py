@@ -6,8 +6,8 @@ import uuid
 
 from networking_calico.mirror.ports import PORT
 from networking_calico.model.plan import Target
-from networking_calico.pending.processor import Taker
 from networking_calico.pending.table import Lane, new_row
+from networking_calico.pending.takers import Taker
 from networking_calico.tests.benchmark import with_neutron
 from networking_calico.tests.benchmark.cost import Cost, cost_of, drivers_work
 from networking_calico.tests.benchmark.figures import Figure

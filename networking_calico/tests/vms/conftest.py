@@ -53,3 +53,16 @@ def boot(cloud, owner, image_id):
 @pytest.fixture(scope="session")
 def guest(boot):
     return boot()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    """A failure's report has what tells a guest that never booted from one that is cut off."""
+    report = yield
+    if report.failed and (site := getattr(item, "funcargs", {}).get("site")):
+        consoles = "tail -n 15 /var/lib/nova/instances/*/console.log"
+        for name, host in site.hosts.items():
+            state = host.run("sh", "-c", f"ip address; ip route; ip neighbour; {consoles}; true")
+            logs = (each[name].log()[-2000:] for each in (site.dhcp, site.felix))
+            report.sections.append((f"Host {name}", "\n".join([state, *logs])))
+    return report

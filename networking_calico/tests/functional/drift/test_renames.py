@@ -10,8 +10,9 @@ from networking_calico.drift import project_names
 from networking_calico.drift.project_names import NAMES_STEP_SECONDS, Renames
 from networking_calico.etcd.store import Event
 from networking_calico.mirror.ports import PORT
-from networking_calico.pending.processor import Processor, Taker
+from networking_calico.pending.processor import Processor
 from networking_calico.pending.table import Lane
+from networking_calico.pending.takers import Taker
 from networking_calico.sources.keystone import ProjectDirectory, keystone_from
 from networking_calico.tests.rig.clock import Clock
 from networking_calico.tests.rig.keys import ENDPOINTS, PROJECT_NAME
@@ -26,7 +27,7 @@ def on_clock(server, site, clock):
     conf([f"--config-file={site.write_conf()}"])
     projects = ProjectDirectory(keystone_from(conf), 60, clock)
     backends = server.processor.backends._replace(projects=projects)
-    server.processor = Processor(backends, server.marker.advance)
+    server.processor = Processor(backends, server.processor.gate, server.marker.advance)
     return server
 
 

@@ -8,8 +8,9 @@ from pathlib import Path
 from neutron_lib.services import base
 from oslo_config import cfg
 
-from networking_calico.pending.processor import Hooks, Processor
+from networking_calico.pending.processor import Processor
 from networking_calico.pending.table import PendingTable
+from networking_calico.pending.takers import Hooks
 from networking_calico.reconciler import reconciler
 from networking_calico.reconciler.reconciler import Reconciliation
 from networking_calico.tests.functional.driver import trap

@@ -3,8 +3,8 @@
 from networking_calico import wiring
 from networking_calico.db import upgrade
 from networking_calico.model.plan import Target
-from networking_calico.pending.processor import Taker
 from networking_calico.pending.table import Caller, Lane, new_row
+from networking_calico.pending.takers import Taker
 
 
 class Server:

@@ -10,8 +10,8 @@ from networking_calico.mirror.groups import GROUP
 from networking_calico.mirror.ports import PORT
 from networking_calico.mirror.subnets import SUBNET
 from networking_calico.model.plan import KEY, Target
-from networking_calico.pending.processor import Hooks
 from networking_calico.pending.table import Lane, new_row
+from networking_calico.pending.takers import Hooks
 from networking_calico.reconciler import scope
 from networking_calico.reconciler.scope import PAGE_SIZE
 from networking_calico.tests.functional.resync.deployment import UNKNOWN_ID, before

@@ -102,7 +102,7 @@ def replay_with(site, server_on, monkeypatch):
         server = server_on(site)
         server.marker.advance()
         # The marker plays no part here, and its debounce would take most of the time.
-        server.processor = Processor(server.processor.backends, advance_marker=lambda: None)
+        server.processor = Processor(server.processor.backends, server.processor.gate, lambda: None)
         return Replay(site, server, seed=f"{address_groups} {page_size}")
 
     return make

@@ -39,6 +39,7 @@ class LocalTaps:
 class TapRoute(NamedTuple):
     tap_name: str
     tap_index: int  # a tap that is made again has lost its routes
+    tap_mac: str  # one whose MAC is changed has lost its neighbours
     guest_mac: str
 
 
@@ -79,9 +80,10 @@ class Routes:
             if is_arriving and name not in self._announced:
                 continue
             metric = _MIGRATION_TARGETS_METRIC if is_arriving else _USUAL_METRIC
+            tap = attached[name]
             for network in spec["ipNetworks"]:
                 address = network.removesuffix("/32")
-                wanted[address, metric] = TapRoute(name, attached[name].index, spec["mac"])
+                wanted[address, metric] = TapRoute(name, tap.index, tap.mac, spec["mac"])
         return wanted
 
     def _program(self, wanted):
@@ -96,9 +98,13 @@ class Routes:
         for address, metric in self._programmed.keys() - wanted.keys():
             commands.append(f"route delete {address} metric {metric}")
         if commands:
-            # Unchecked, because a tap can go at any moment, and takes its routes with it.
+            # A tap can go, or go down, at any moment. As Felix does, try again what has failed.
             batch = "\n".join(commands)
-            subprocess.run(["ip", "-force", "-batch", "-"], input=batch, text=True, check=False)
+            ended = subprocess.run(
+                ["ip", "-force", "-batch", "-"], input=batch, text=True, check=False
+            )
+            if ended.returncode:
+                wanted = {key: self._programmed[key] for key in wanted if key in self._programmed}
         self._programmed = wanted
 
 
