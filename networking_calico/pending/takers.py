@@ -16,6 +16,8 @@ _BATCHES_AT_ONCE = 12
 # A circuit breaker. After one timeout, this process's API calls stop waiting for etcd for this
 # long, or until a batch succeeds.
 _BREAKER_SECONDS = 10
+# The API call gets this long to finish, before the check of its write competes for the interpreter.
+_HEAD_START_SECONDS = 0.02
 _NO_ANSWER = f"no answer within {HOOK_WAIT_SECONDS} s"
 
 
@@ -60,6 +62,7 @@ class Hooks:
         try:
             batch = processor.write(find_rows())
             written.set()
+            time.sleep(_HEAD_START_SECONDS)
             if batch.rows and not processor.finish(batch):
                 self._waits_again_at = 0
                 if gave_up.is_set():

@@ -108,6 +108,7 @@ _WITH_NEUTRON = (
     with_neutron.rename,
     with_neutron.busy,
     with_neutron.neighbour,
+    with_neutron.behind,
 )
 _AFTER_FAULTS = (backlog.drain, backlog.revoke, drift.watch, drift.repair)
 ON_THEIR_OWN = {

@@ -130,6 +130,40 @@ def neighbour(bench):
         yield Figure(work, 20_000, ms, quiet, NEIGHBOUR_TIMES_QUIET, of="addresses")
 
 
+def behind(bench):
+    """A rule of a 45 KB policy is revoked just after another tenant's 100 policies of 600 KB."""
+    with bench.site(ports=10, groups=202, projects=2, rules_per_group=1) as site:
+        large, small = site.cloud.groups[::2][:100], site.cloud.groups[1]
+        addresses, shared = seed.many_addresses(33_000), str(uuid.uuid4())
+        seed.add_address_group(site.database, small, str(uuid.uuid4()), addresses[:2500])
+        seed.add_address_group(site.database, large[0], shared, addresses)
+        for group in large:
+            site.database.execute(
+                "UPDATE securitygrouprules SET remote_address_group_id = :id, remote_group_id = "
+                "NULL, remote_ip_prefix = NULL WHERE security_group_id = :own",
+                id=shared,
+                own=group,
+            )
+        site.resync(expect=None)
+        with running(site) as neutron:
+
+            def revoke_ms(address):
+                fields = {"protocol": "tcp", "port_range_min": 2222, "port_range_max": 2222}
+                rule = {"security_group_id": small, "direction": "egress", **fields}
+                rule = neutron.api.create("security_group_rule", **rule)
+                _await_no_pending_work(site)
+                path = f"address-groups/{shared}/remove_addresses"
+                neutron.api.request("PUT", path, {"addresses": [address]})
+                _poll(lambda: site.database.execute(_LARGE_WORK_UNDER_WAY))
+                started = time.perf_counter()
+                neutron.api.delete("security_group_rule", rule["id"])
+                eventually(lambda: b"[2222]" not in site.etcd.raw(POLICIES + small), 600)
+                return (time.perf_counter() - started) * 1000
+
+            ms = statistics.median(map(revoke_ms, addresses[: site.runs]))
+    yield Figure("Revocation behind large policies", 100, ms, target=20_000, of="policies")
+
+
 @contextlib.contextmanager
 def running(site, **calico_options):
     """Yield a Neutron whose leader is at work."""

@@ -8,7 +8,7 @@ import pytest
 from networking_calico.etcd.client import UnpairedError
 from networking_calico.mirror.groups import GROUP
 from networking_calico.mirror.ports import PORT
-from networking_calico.pairing import verdicts
+from networking_calico.pairing import commands, verdicts
 from networking_calico.pairing.state import Side
 from networking_calico.pairing.verdicts import Verdict
 from networking_calico.tests.functional.pairing.conftest import (
@@ -230,3 +230,13 @@ def test_a_cloud_that_is_given_a_region_deletes_its_own_leftovers_by_their_names
     names = {(each["action"], each["name"].startswith("openstack/")) for each in changes}
     assert names == {("create", False), ("delete", True)}
     assert production.etcd.get(production.key_of(0)) is None
+
+
+def test_a_command_gives_up_if_no_verdict_comes_in_time(copy, monkeypatch):
+    monkeypatch.setattr(commands, "_LONGEST_WAIT_SECONDS", 0)
+    before = copy.etcd.revision()
+
+    result = copy.resync()
+
+    assert "It is being watched" in result["error"]
+    assert copy.etcd.revision() == before
