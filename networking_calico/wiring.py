@@ -123,6 +123,10 @@ class Wiring:
         stop: threading.Event | None = None,
         fence_key: str = "",
     ) -> Backends:
+        if self._inside_neutron:
+            # A new connection may be to a replica that has been promoted, and lacks some changes.
+            # What it says must not be written under a permit that the old primary gave.
+            database.on_connecting(gate.expire)
         store = Store(self.client(gate, timeouts.etcd, timeouts.etcd_retries, stop), fence_key)
         projects = ProjectDirectory(keystone_from(self._keystone_conf), timeouts.keystone)
         return Backends(self.settings, database, store, projects, self._inside_neutron)

@@ -34,6 +34,7 @@ Requires:       python3dist(oslo-service) >= 3.3
 Requires:       python3dist(prometheus-client) >= 0.19
 Requires:       python3dist(pyparsing) >= 3.0.9
 Requires:       python3dist(pyroute2) >= 0.7.3
+Requires:       python3dist(pyyaml) >= 6
 Requires:       python3dist(requests) >= 2.28
 Requires:       python3dist(sqlalchemy) >= 1.4.50
 Requires:       python3dist(tenacity) >= 8.2
@@ -112,7 +113,7 @@ cp -r staged/bin staged/share %{buildroot}%{_prefix}
 install -D -m 644 -t %{buildroot}%{_mandir}/man1 debian/*.1
 install -D -m 644 -t %{buildroot}%{_mandir}/man8 debian/*.8
 gzip -9n %{buildroot}%{_mandir}/man?/*
-install -D -m 644 -t %{buildroot}%{_prefix}/lib/systemd/system etc/systemd/calico-dhcp-agent.service
+install -D -m 644 -t %{buildroot}%{_prefix}/lib/systemd/system etc/systemd/*
 install -D -m 644 -t %{buildroot}%{_prefix}/lib/sysctl.d etc/sysctl.d/*
 # The manual keeps the checkout's layout, so that its relative links work.
 cp -r *.rst LICENSE docs %{buildroot}%{manual}
@@ -142,6 +143,7 @@ systemctl daemon-reload && systemctl try-restart calico-dhcp-agent.service || :
 %{_bindir}/calico-neutron
 %{_bindir}/calico-resync
 %{_mandir}/man1/calico-*
+%{_prefix}/lib/systemd/system/calico-neutron-status.*
 
 %files -n calico-dhcp-agent
 %{_bindir}/calico-dhcp-agent

@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import errno
+import gc
 import os
 import shutil
 import signal
@@ -21,6 +22,7 @@ DEFAULT_CONFIG_FILE = "/etc/neutron/neutron.conf"
 
 
 _GRACE_SECONDS = 3
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000
 
 
 class ConfigSources(NamedTuple):
@@ -39,6 +41,17 @@ class _AddConfigSource(argparse.Action):
 def keep_eventlet_out() -> None:
     """Block the import of eventlet. Older oslo libraries load it if they can, which is slow."""
     sys.modules.setdefault("eventlet", None)  # type: ignore[arg-type]
+
+
+@contextlib.contextmanager
+def seldom_collecting() -> Iterator[None]:
+    """For work on the whole cloud, which makes millions of objects but almost no cycles."""
+    usual = gc.get_threshold()
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*usual)
 
 
 def path(text: str) -> str:

@@ -5,10 +5,11 @@ import re
 import sys
 import traceback
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import NamedTuple, NoReturn
 
 from networking_calico.commands import console
-from networking_calico.model import protocols
+from networking_calico.model import addresses, protocols
 from networking_calico.util.errors import Error, InputError, StoppedError
 
 PROGRAM = "calico-neutron"
@@ -21,7 +22,7 @@ _STATUS_EXITS = """\
 exit codes, as for Nagios:
   0  OK
   1  warning, such as a silent Felix or an etcd member that is down
-  2  critical: no database, etcd or leader; stuck work; an unrepaired reset; a deaf Felix;
+  2  critical: no database, etcd, leader or Felix; stuck work; an unrepaired reset; a deaf Felix;
      an etcd that is not this database's; most VM ports failed; a setting that stops Felix
      or Neutron
   3  bad arguments or configuration
@@ -39,7 +40,15 @@ exit codes:
   1  it is dropped
   2  an end is unknown or ambiguous
   3  bad arguments or configuration
-  4  can't tell: it depends on something that is not evaluated, or can't be read
+  4  it depends on the port, or on something that is not evaluated or can't be read
+"""
+_EXPOSED_EXITS = """\
+exit codes:
+  0  nothing is listed
+  1  something is exposed, or may be; with --with, something would change
+  2  the VM or the project is unknown or ambiguous
+  3  bad arguments or configuration, or a file that is refused
+  4  etcd or the database can't be read
 """
 _SELECT_EXITS = """\
 exit codes:
@@ -94,12 +103,14 @@ def main(argv: Sequence[str] | None = None) -> int:
         if isinstance(error, InputError):
             return EXIT_BAD_USAGE
         return _SUBCOMMANDS[parsed.subcommand].exit_after_a_fault
-    except Exception:
-        if parsed.subcommand != "trace":
-            raise
-        # After a bug Python would exit with 1, which a script would take for a dropped packet.
-        traceback.print_exc()
-        return EXIT_CANT_TELL
+    except Exception as bug:  # noqa: BLE001 - Python would exit with 1, which may be an answer
+        # A monitor shows only one line.
+        if parsed.subcommand != "status":
+            traceback.print_exc()
+        place = traceback.extract_tb(bug.__traceback__)[-1]
+        cause = f"{bug!r}, at {Path(place.filename).name}:{place.lineno}"
+        console.write_error(PROGRAM, Error(f"a bug in networking-calico: {cause}"))
+        return _SUBCOMMANDS[parsed.subcommand].exit_after_a_fault
 
 
 def _what(text: str) -> str:
@@ -120,6 +131,12 @@ def _port(text: str) -> int:
     if not (re.fullmatch("[0-9]{1,5}", text) and 1 <= int(text) <= 65535):
         raise argparse.ArgumentTypeError(f"{text!r} is no port from 1 to 65535")
     return int(text)
+
+
+def _prefix(text: str) -> addresses.Network:
+    if not (prefix := addresses.parse_prefix(text.strip())):
+        raise argparse.ArgumentTypeError(f"{text!r} is no address or prefix, such as 192.0.2.0/24")
+    return prefix
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -167,8 +184,40 @@ def _add_trace_arguments(parser: argparse.ArgumentParser) -> None:
         help="a name or a number; icmp is a ping (default: tcp)",
     )
     parser.add_argument(
-        "--port", metavar="N", type=_port, help="the destination's port (default: any)"
+        "--port",
+        metavar="N",
+        type=_port,
+        help="the destination's port (default: list the open ones)",
     )
+    _add_with(parser)
+
+
+def _add_exposed_arguments(parser: argparse.ArgumentParser) -> None:
+    one_vm = f"only this VM, with other VMs as sources too: {_WHAT}"
+    parser.add_argument("what", metavar="VM", type=_what, nargs="?", help=one_vm)
+    parser.add_argument(
+        "--from", dest="sources", metavar="CIDR", type=_prefix, help="only from these addresses"
+    )
+    parser.add_argument("--protocol", type=_protocol, help="only this one, by name or number")
+    parser.add_argument("--port", metavar="N", type=_port, help="only this port")
+    parser.add_argument("--project", type=_what, help="only this project's VMs, by ID or name")
+    _add_with(parser)
+
+
+def _add_with(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--with",
+        dest="files",
+        metavar="FILE",
+        type=console.path,
+        action="append",
+        default=[],
+        help="answer as if 'calicoctl apply -f FILE' had been run; nothing is written. Repeatable",
+    )
+
+
+def _add_problems(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--problems", action="store_true", help="show only checks that are not ok")
 
 
 def _add_forget_flags(parser: argparse.ArgumentParser) -> None:
@@ -183,6 +232,7 @@ _SUBCOMMANDS = {
     "status": Subcommand(
         "is it healthy now?",
         _STATUS_EXITS,
+        _add_problems,
         formats=("text", "json", "prometheus"),
         exit_after_a_fault=EXIT_BAD_USAGE,  # To Nagios, that means that the state is unknown.
     ),
@@ -191,6 +241,12 @@ _SUBCOMMANDS = {
         "can this VM reach that one?",
         _TRACE_EXITS,
         _add_trace_arguments,
+        exit_after_a_fault=EXIT_CANT_TELL,
+    ),
+    "exposed": Subcommand(
+        "which VMs can the outside world reach?",
+        _EXPOSED_EXITS,
+        _add_exposed_arguments,
         exit_after_a_fault=EXIT_CANT_TELL,
     ),
     "select": Subcommand("which VMs does a selector pick?", _SELECT_EXITS, _add_selector),

@@ -8,6 +8,7 @@ import logging
 import sys
 import threading
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from oslo_config import cfg
@@ -22,14 +23,16 @@ from networking_calico.health import output
 from networking_calico.health.checks import examine
 from networking_calico.health.config import review_files
 from networking_calico.health.facts import DEADLINE_SECONDS
-from networking_calico.inspect import explain, forget, listings, trace_output
+from networking_calico.inspect import explain, exposed_output, forget, listings, trace_output
 from networking_calico.inspect.explain import Explainer
+from networking_calico.inspect.exposed import Survey, find_exposures
 from networking_calico.inspect.listings import review, select
 from networking_calico.inspect.lookup import NoSingleEndError, find_ports
 from networking_calico.inspect.trace import Question, Tracer
 from networking_calico.mirror.object_type import Backends
 from networking_calico.model.keys import Keyspace
 from networking_calico.pairing.commands import CommandGate
+from networking_calico.policy.applying import MOST_BYTES, Applied, parse_file
 from networking_calico.policy.evaluate import PacketVerdict
 from networking_calico.policy.rules import WITH_PORTS
 from networking_calico.policy.selectors import Selector
@@ -59,12 +62,14 @@ def run(parsed: argparse.Namespace, sources: ConfigSources) -> int:
     with contextlib.redirect_stdout(sys.stderr):
         answer = _ANSWERERS[parsed.subcommand](configuration.load_conf(sources), parsed)
         made = answer.formats[_FORMATS.index(parsed.format)](*answer.found)
-    text = json.dumps(made, indent=2) + "\n" if parsed.format == "json" else made
+    text = json.dumps(made, indent=2) + "\n" if isinstance(made, dict) else made
     console.deliver(text, parsed.output, sys.stdout)
     return answer.exit_code
 
 
-def _status(conf: cfg.ConfigOpts, _parsed: argparse.Namespace) -> Answer:
+def _status(conf: cfg.ConfigOpts, parsed: argparse.Namespace) -> Answer:
+    if parsed.problems and parsed.format == "prometheus":
+        raise InputError("--problems is for text and JSON: alerts need every check's metric")
     files = review_files(conf)
     try:
         wired = Wiring(conf, inside_neutron=False)
@@ -77,7 +82,7 @@ def _status(conf: cfg.ConfigOpts, _parsed: argparse.Namespace) -> Answer:
         raise InputError(". Also: ".join(every)) from None
     health = examine(wired.settings, database, files)
     formats = (output.as_text, output.as_json, output.as_prometheus)
-    return Answer(health.level, formats, (health,))
+    return Answer(health.level, formats, (health.only_problems() if parsed.problems else health,))
 
 
 def _explain(conf: cfg.ConfigOpts, parsed: argparse.Namespace) -> Answer:
@@ -92,10 +97,10 @@ def _explain(conf: cfg.ConfigOpts, parsed: argparse.Namespace) -> Answer:
 
 
 def _trace(conf: cfg.ConfigOpts, parsed: argparse.Namespace) -> Answer:
-    if parsed.port and parsed.protocol not in WITH_PORTS:
-        raise InputError("--port needs the protocol tcp, udp or sctp")
+    question = Question(
+        parsed.source, parsed.destination, *_traffic(parsed), _applied(parsed.files)
+    )
     backends, gate = _gated(conf, only_reads=True)
-    question = Question(parsed.source, parsed.destination, parsed.protocol, parsed.port)
     try:
         trace = Tracer(backends, gate.warning).trace(question)
     except NoSingleEndError as error:
@@ -103,6 +108,40 @@ def _trace(conf: cfg.ConfigOpts, parsed: argparse.Namespace) -> Answer:
         return Answer(_EXIT_NO_MATCH, refusals, (error,))
     formats = (trace_output.as_text, trace_output.as_json)
     return Answer(_EXITS_OF_TRACE[trace.verdict], formats, (trace,))
+
+
+def _exposed(conf: cfg.ConfigOpts, parsed: argparse.Namespace) -> Answer:
+    narrowing = (parsed.what, parsed.sources, *_traffic(parsed), parsed.project)
+    survey = Survey(*narrowing, _applied(parsed.files))
+    backends, gate = _gated(conf, only_reads=True)
+    try:
+        with console.seldom_collecting():
+            exposures = find_exposures(backends, survey, gate.warning)
+    except NoSingleEndError as error:
+        refusals = (exposed_output.refusal_as_text, exposed_output.refusal_as_json)
+        return Answer(_EXIT_NO_MATCH, refusals, (error,))
+    code = _EXIT_BROKEN if exposures.found or exposures.cut_off else _EXIT_WELL
+    return Answer(code, (exposed_output.as_text, exposed_output.as_json), (exposures,))
+
+
+def _traffic(parsed: argparse.Namespace) -> tuple[Any, int | None]:
+    if parsed.port and parsed.protocol not in (None, *WITH_PORTS):
+        raise InputError("--port needs the protocol tcp, udp or sctp")
+    return parsed.protocol, parsed.port
+
+
+def _applied(paths: Sequence[str]) -> Applied | None:
+    every = Applied({}, [])
+    for path in paths:
+        try:
+            with sys.stdin.buffer if path == "-" else Path(path).open("rb") as file:
+                documents, notes = parse_file(file.read(MOST_BYTES + 1))
+        except OSError as error:
+            raise InputError(f"can't read {path}: {error.strerror}") from None
+        except InputError as error:
+            raise InputError(f"{path}: {error}") from None
+        every = Applied(every.documents | documents, every.notes + notes)
+    return every if paths else None
 
 
 def _select(conf: cfg.ConfigOpts, parsed: argparse.Namespace) -> Answer:
@@ -144,6 +183,7 @@ _ANSWERERS = {
     "status": _status,
     "explain": _explain,
     "trace": _trace,
+    "exposed": _exposed,
     "select": _select,
     "review": _review,
     "forget": _forget,

@@ -34,8 +34,6 @@ from networking_calico.wiring import Wiring
 
 LOG = log.getLogger(__name__)
 
-_OBJECTS_BETWEEN_COLLECTIONS = 100_000
-
 
 _TICK_SECONDS = 0.5
 # Narrower than any log line, so that one written meanwhile covers it.
@@ -52,7 +50,11 @@ def run(arguments: Arguments, stop: threading.Event) -> int:
     with contextlib.redirect_stdout(sys.stderr):
         conf = configuration.load_conf(arguments.sources)
         configuration.set_up_logging(conf, arguments.sources)
-        if arguments.as_text and to_terminal and sys.stderr.isatty() and not conf.debug:
+        # A preview is for a person, even through a pager. A script may keep a real run's log.
+        is_read = (arguments.dry_run and not arguments.output) or (
+            to_terminal and sys.stderr.isatty()
+        )
+        if arguments.as_text and is_read and not conf.debug:
             # The report is about to say all that the log would.
             for handler in configuration.stderr_handlers():
                 handler.setLevel(logging.ERROR)
@@ -78,11 +80,9 @@ def _resync(conf: cfg.ConfigOpts, arguments: Arguments, stop: threading.Event) -
     backends, marker, gate = wire(conf, arguments).command_work(
         stop, only_reads=arguments.dry_run, take_over=arguments.take_over
     )
-    # Collect garbage rarely: a resync makes millions of objects, but almost no reference cycles.
-    gc.freeze()
-    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    gc.freeze()  # So that a collection in the forked reader doesn't copy what the imports made.
     request = Request(arguments.selection, arguments.dry_run, arguments.as_text)
-    with contextlib.closing(ProgressLine(sys.stderr)) as progress:
+    with console.seldom_collecting(), contextlib.closing(ProgressLine(sys.stderr)) as progress:
         resync = Resync(backends, marker, request, stop, progress.note, ForkedReader())
         return resync_by_hand(backends, marker, gate, resync)
 

@@ -17,6 +17,7 @@ from networking_calico.model.qos import DirectionOptions, QosOptions
 from networking_calico.util.errors import InputError
 
 _REGION = re.compile(r"[a-z0-9]([-a-z0-9]{0,44}[a-z0-9])?")
+_AGENT_DOWN_SECONDS = 75  # Neutron's default
 _DNS_EXTENSION_DRIVERS = {
     "dns",
     "dns_domain_keywords",
@@ -46,6 +47,7 @@ class Settings:
     tenant_ranges: tuple[Network, ...]
     refuses_overlaps: bool
     has_security_groups: bool
+    agent_down_time: int
     startup_resync: bool
     recovery_resync: bool
     max_delete_percent: int
@@ -94,6 +96,7 @@ def load_settings(conf: cfg.ConfigOpts) -> Settings:
     dns_domain = (checked(read_option, conf, "DEFAULT", "dns_domain") or "") if has_dns else None
     ranges = tuple(checked(_tenant_range, each) for each in _members(values["tenant_ranges"]))
     has_security_groups = checked(_has_security_groups, conf)
+    agent_down_time = checked(_agent_down_time, conf)
     if faults:
         raise BadOptionsError(faults)
     return Settings(
@@ -113,6 +116,7 @@ def load_settings(conf: cfg.ConfigOpts) -> Settings:
         tenant_ranges=ranges,
         refuses_overlaps=values["refuse_overlapping_subnets"],
         has_security_groups=has_security_groups,
+        agent_down_time=agent_down_time,
         startup_resync=values["startup_resync"].lower() == "always",
         recovery_resync=(values["recovery_resync"] or values["startup_resync"]).lower() == "always",
         max_delete_percent=values["resync_max_delete_percent"],
@@ -177,6 +181,14 @@ def _has_security_groups(conf: cfg.ConfigOpts) -> bool:
     if "securitygroup" not in conf or option.dest not in conf.securitygroup:
         conf.register_opt(option, "securitygroup")
     return read_option(conf, "securitygroup", option.dest) is not False
+
+
+def _agent_down_time(conf: cfg.ConfigOpts) -> int:
+    option = cfg.IntOpt("agent_down_time", default=_AGENT_DOWN_SECONDS)
+    # Neutron has declared it by the time that it loads ML2.
+    if option.dest not in conf:
+        conf.register_opt(option)
+    return int(read_option(conf, "DEFAULT", option.dest) or _AGENT_DOWN_SECONDS)
 
 
 def _members(listed: list[str]) -> list[str]:

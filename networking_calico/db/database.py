@@ -5,7 +5,7 @@ import functools
 import os
 import urllib.parse
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
@@ -130,6 +130,9 @@ class Database:
             options: dict[str, Any] = {"isolation_level": "AUTOCOMMIT"} if is_server else {}
             with (configured := connection.execution_options(**options)).begin():
                 yield configured
+
+    def on_connecting(self, call: Callable[[], None]) -> None:
+        sa.event.listen(self.engine, "connect", lambda *_: call())
 
     def is_read_only(self) -> bool:
         with self.snapshot() as snapshot:

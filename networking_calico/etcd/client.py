@@ -86,23 +86,26 @@ class Gate:
     def __init__(self, ask: Callable[[], Permit], seconds: float = math.inf) -> None:
         self._ask = ask
         self._seconds = seconds
-        self._latest: tuple[Permit, float] | None = None
+        self._latest: tuple[Permit, float] | None = None  # with the time of the question
+        self._expired_at = -math.inf
 
     def permit(self) -> Permit:
         latest = self._latest
-        return latest[0] if latest and time.monotonic() < latest[1] else self.renew()
+        is_good = latest and max(self._expired_at, time.monotonic() - self._seconds) < latest[1]
+        return latest[0] if latest and is_good else self.renew()
 
     def expire(self) -> None:
-        self._latest = None
+        """End the permit, and any that another thread is asking for just now."""
+        self._expired_at = time.monotonic()
 
     def renew(self) -> Permit:
-        expires_at = time.monotonic() + self._seconds
+        asked_at = time.monotonic()
         try:
             permit = self._ask()
         except UnpairedError:
             self._latest = None
             raise
-        self._latest = permit, expires_at
+        self._latest = permit, asked_at
         return permit
 
 

@@ -99,6 +99,7 @@ _CHECKS = (
         "leader",
         Source.BOTH,
         driver.leader,
+        explains=Cause(("agents",), "Felix's heartbeats don't reach Neutron", yields=True),
     ),
     Check(
         "silent felix",
@@ -106,6 +107,7 @@ _CHECKS = (
         driver.silent_felix,
         lambda f: {"silent_hosts": len(f.ports_by_host.keys() - f.heartbeats)},
     ),
+    Check("agents", Source.BOTH, driver.agents),
     Check(
         "dhcp",
         Source.BOTH,
@@ -154,11 +156,15 @@ _CHECKS = (
         lambda f: None if f.is_wrong_etcd else calico.check_settings(f.bad_settings),
         explains=Cause(
             ("silent felix", "deaf felix"),
-            "no Felix can start",
+            "Felix sends no heartbeat",
             lambda f, _: any(each.stops_felix for each in f.bad_settings),
         ),
     ),
-    Check("policies", Source.BOTH, lambda f: calico.check_late_denials(f.late_denials)),
+    Check(
+        "policies",
+        Source.BOTH,
+        lambda f: calico.check_policies(f.own_policies, f.settings.keyspace.namespace),
+    ),
     Check(
         "ports",
         Source.DATABASE,
@@ -168,6 +174,7 @@ _CHECKS = (
             "failed_ports": sum(each.ports for each in f.failed_ports),
         },
     ),
+    Check("features", Source.DATABASE, driver.features, lambda f: f.without_effect),
     Check(
         "pending",
         Source.DATABASE,

@@ -16,6 +16,8 @@ from networking_calico.util.errors import InputError
 
 # Stricter than difflib's default, at which other projects' sections would pass for ours.
 _LIKENESS_OF_SECTIONS = 0.8
+# Harmless here, and needed again after a rollback.
+_OF_CALICOS_DRIVER = ("project_name_cache_max",)
 _CLASS_PATH = r"\w+(\.\w+)+"
 
 
@@ -65,7 +67,7 @@ def _unknown_options(conf: cfg.ConfigOpts) -> Iterator[str]:
     for path in files.loaded_by(conf):
         for section, names in files.sections_of(path).items():
             if section.lower() == "calico":
-                for name in (each for each in names if each not in known):
+                for name in (each for each in names if each not in (*known, *_OF_CALICOS_DRIVER)):
                     yield f"[calico] {name} in {path} is no option{_near_match(name, known)}"
             elif difflib.get_close_matches(section.lower(), ["calico"], 1, _LIKENESS_OF_SECTIONS):
                 yield f"the driver doesn't read [{section}] in {path}; did you mean [calico]?"

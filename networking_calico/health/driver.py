@@ -23,12 +23,15 @@ START_WORKERS = (
     "start or restart the service with the driver's workers (neutron-periodic-workers, or "
     "neutron-server up to Neutron 26), and read its log"
 )
+REVIVE_AGENT = (
+    "if Felix has just died, start it. Otherwise keep its reportingInterval below half of "
+    "Neutron's agent_down_time, which is {} s, and check the clocks and the leader's log"
+)
 _READ_LEADER = "read the leader's log"
 _UNCHECKED_SECONDS = 120
 # The leader would have compacted well before this, if it could.
 _HISTORY_ALARM_BYTES = LARGE_HISTORY_BYTES * 6 // 5
 _HEARTBEAT_LAG_SECONDS = 45  # Felix's interval, and time to store its report
-_AGENT_DOWN_SECONDS = 75  # Neutron's default agent_down_time
 
 
 def database(facts: Facts) -> Result:
@@ -88,7 +91,7 @@ def leader(facts: Facts) -> Result:
             return False
         stored = felix.as_epoch(in_neutron[host])
         lag = felix.as_epoch(heartbeat.time) - stored
-        return lag > _HEARTBEAT_LAG_SECONDS and now - stored > _AGENT_DOWN_SECONDS
+        return lag > _HEARTBEAT_LAG_SECONDS and now - stored > facts.settings.agent_down_time
 
     if behind := [host for host, each in in_etcd.items() if is_behind(host, each)]:
         summary = f"{name}, but Neutron lacks the latest heartbeats of {some_of(behind)}"
@@ -190,7 +193,7 @@ def deaf_felix(facts: Facts) -> Result:
         return Result(Level.OK, "none")
     summary = f"etcd's history was rewound, and Felix misses changes on {some_of(hosts)}"
     cure = f"restart Felix on each of those hosts. {TYPHA_FIRST}"
-    return Result(Level.CRITICAL, summary, cure)
+    return Result(Level.CRITICAL, summary, cure, hosts=hosts)
 
 
 def last_resync(facts: Facts) -> Result:
@@ -217,7 +220,37 @@ def silent_felix(facts: Facts) -> Result:
     if not all(alike.values()):
         where = "on the others" if near else "there"
         cures.append(f"start Felix {where}, and check its FelixHostname and its region")
-    return Result(Level.WARNING, summary, "; ".join(cures))
+    level = Level.WARNING if ports_by_host.keys() & set(heard) else Level.CRITICAL
+    return Result(level, summary, "; ".join(cures), hosts=silent)
+
+
+def agents(facts: Facts) -> Result:
+    """Neutron goes by its own record of each heartbeat, and by ``agent_down_time``."""
+    seconds, heard_at = facts.settings.agent_down_time, facts.heartbeats_in_neutron.get
+    now = time.time()
+    dead = {
+        host for host in facts.heartbeats if felix.is_dead_to_neutron(heard_at(host), seconds, now)
+    }
+    if not dead:
+        return Result(Level.OK, "Neutron counts each Felix that has a heartbeat as alive")
+    summary = (
+        f"Felix's heartbeat is in etcd, but Neutron counts it as dead, so no port binds on "
+        f"{some_of(dead)}"
+    )
+    level = Level.CRITICAL if len(dead) == len(facts.heartbeats) else Level.WARNING
+    return Result(level, summary, REVIVE_AGENT.format(seconds), hosts=dead)
+
+
+def features(facts: Facts) -> Result:
+    """Only information: tenants can ask for these at any time."""
+    nouns = {
+        "shared_address_pairs": "address pairs on several running VMs",
+        "wide_address_pairs": "address pairs wider than one address",
+        "features_without_effect": "other features without effect",
+    }
+    if not (counts := [f"{nouns[name]}: {n}" for name, n in facts.without_effect.items() if n]):
+        return Result(Level.OK, "nothing is asked for that has no effect")
+    return Result(Level.OK, "; ".join([*counts, "'calico-resync --check' names each"]))
 
 
 def dhcp_agents(facts: Facts) -> Result | None:
@@ -233,6 +266,7 @@ def dhcp_agents(facts: Facts) -> Result | None:
         Level.WARNING,
         summary,
         "start calico-dhcp-agent there, and check its [DEFAULT] host and its region",
+        hosts=silent,
     )
 
 
@@ -247,4 +281,5 @@ def vm_ports(facts: Facts) -> Result:
             lines.append(f"{count} of {total} VM ports are {state}, on {some_of(hosts)}")
     is_most = 2 * sum(each.ports for each in failed) > total
     cure = f"find the cause with 'calico-neutron explain {min(each.example for each in failed)}'"
-    return Result(Level.CRITICAL if is_most else Level.WARNING, "\n".join(lines), cure)
+    level = Level.CRITICAL if is_most else Level.WARNING
+    return Result(level, "\n".join(lines), cure, hosts={each.host for each in failed})

@@ -1,6 +1,7 @@
 """Read all that ``status`` judges: side by side, and within one deadline whatever hangs.
 
-No endpoint is read, so the cost doesn't grow with the cloud.
+Endpoints are read only for an operator's policy that could cut VMs off, and only for a short time.
+Otherwise the cost doesn't grow with the cloud.
 """
 
 import concurrent.futures
@@ -36,9 +37,8 @@ from networking_calico.pairing.state import (
 )
 from networking_calico.pairing.verdicts import Comparison, Judge
 from networking_calico.pending.table import Overview, PendingTable
-from networking_calico.policy.rules import Policy
 from networking_calico.resync import guard
-from networking_calico.sources import statuses
+from networking_calico.sources import statuses, unsupported
 from networking_calico.util import threads
 from networking_calico.util.errors import Error, UnavailableError
 
@@ -75,6 +75,7 @@ class Facts:
     ports_by_host: Mapping[str, int] = field(default_factory=dict)
     failed_ports: Sequence[statuses.FailedPorts] = ()
     heartbeats_in_neutron: Mapping[str, datetime.datetime] = field(default_factory=dict)
+    without_effect: Mapping[str, int] = field(default_factory=dict)
     is_read_only: bool = False
     missing_tables: Sequence[str] = ()
     # TABLES
@@ -94,7 +95,7 @@ class Facts:
     hosts_with_dhcp: frozenset[str] = frozenset()
     alarms: set[str] | None = None
     bad_settings: Sequence[calico.Fault] = ()
-    late_denials: list[Policy] | Error | None = None
+    own_policies: calico.OwnPolicies | Error | None = None
     # DRIFT
     wrong_keys: Problems = field(default_factory=Problems)
 
@@ -150,8 +151,8 @@ def gather(settings: Settings, database: Database, files: Review | None) -> Fact
             facts = replace(facts, reading_fault=str(both))
         else:
             store = Store(both.comparison.etcd.client)
-            late = threads.start(calico.read_late_denials, store, settings.keyspace)
-            facts = replace(both, late_denials=wait(late, "etcd"))
+            review = threads.start(calico.review_policies, store, settings.keyspace)
+            facts = replace(both, own_policies=wait(review, "etcd"))
         watches = {each.url: wait(each.watch, f"a watch on etcd at {each.url}") for each in serving}
         facts = replace(
             facts,
@@ -174,6 +175,7 @@ def _with_database(facts: Facts, database: Database) -> Facts:
             ports_by_host=statuses.count_vm_ports(snapshot),
             failed_ports=statuses.count_failed_vm_ports(snapshot),
             heartbeats_in_neutron=statuses.read_heartbeats(snapshot),
+            without_effect=unsupported.count_all(snapshot),
         )
     facts = replace(facts, is_read_only=database.is_read_only())
     if database.installed.missing:

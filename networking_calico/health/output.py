@@ -4,7 +4,7 @@ import dataclasses
 import enum
 import textwrap
 import time
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 import prometheus_client
@@ -13,6 +13,7 @@ from networking_calico.model.resources import Json
 from networking_calico.util.text import printable
 
 _LEVELS = "0 OK, 1 warning, 2 critical"
+_HOSTS_PER_CHECK = 10
 # In the order in which they are shown.
 FIGURES = {
     "silent_hosts": "Hosts that have VM ports but no heartbeat from Felix.",
@@ -24,6 +25,9 @@ FIGURES = {
     "etcd_quota_bytes": "Size at which that member refuses writes.",
     "vm_ports": "VM ports that have a host.",
     "failed_ports": "VM ports that are in ERROR or unbound.",
+    "shared_address_pairs": "Address pairs that are on several running VMs, so don't fail over.",
+    "wide_address_pairs": "Address pairs that are left out, for being more than one address.",
+    "features_without_effect": "Static routes, port forwardings and QoS policies with no effect.",
     "pending_changes": "Rows of pending work.",
     "pending_oldest_seconds": "Age of the oldest row of pending work.",
     "last_resync_timestamp_seconds": "When the last full resync ended.",
@@ -44,6 +48,7 @@ class Result(NamedTuple):
     level: Level
     summary: str
     cure: str = ""
+    hosts: Collection[str] = ()  # the compute hosts that it is about
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,7 +61,11 @@ class Health:
 
     @property
     def level(self) -> Level:
-        return max(check.level for check in self.checks.values())
+        return max((check.level for check in self.checks.values()), default=Level.OK)
+
+    def only_problems(self) -> "Health":
+        problems = {name: each for name, each in self.checks.items() if each.level is not Level.OK}
+        return dataclasses.replace(self, checks=problems)
 
 
 def headline(health: Health) -> str:
@@ -72,7 +81,7 @@ def as_text(health: Health) -> str:
         label = f"{'ok' if check.level is Level.OK else check.level.name:9}{name:14}"
         body = textwrap.indent("\n".join(map(printable, details)), " " * len(label))
         lines.append(label + body.lstrip())
-    return "\n".join(lines) + "\n"
+    return "\n".join(lines).rstrip() + "\n"
 
 
 def as_json(health: Health) -> Json:
@@ -101,8 +110,11 @@ def as_prometheus(health: Health) -> str:
     gauge("status", f"The worst of the checks: {_LEVELS}.").set(health.level)
     gauge("status_timestamp_seconds", "When these checks ran.").set(int(time.time()))
     by_check = gauge("check_status", f"One check: {_LEVELS}.", "check")
+    by_host = gauge("check_host", "1 for a few of the hosts that fail a check.", "check", "host")
     for name, check in health.checks.items():
         by_check.labels(name).set(check.level)
+        for host in sorted(check.hosts)[:_HOSTS_PER_CHECK]:
+            by_host.labels(name, printable(host)).set(1)
     by_member = gauge("etcd_member_up", "1 if this endpoint of etcd serves reads.", "endpoint")
     for url, answers in health.members.items():
         by_member.labels(url).set(answers)

@@ -11,6 +11,7 @@ from networking_calico.model.policies import PolicyTranslator
 from networking_calico.model.records import Rule, SecurityGroup
 from networking_calico.model.resources import Json, section, strings
 from networking_calico.policy.datastore import Datastore
+from networking_calico.policy.evaluate import cut_off_by
 from networking_calico.policy.rules import (
     DIRECTIONS,
     PINGS,
@@ -21,6 +22,7 @@ from networking_calico.policy.rules import (
     PolicyRule,
     RuleAction,
 )
+from networking_calico.policy.traffic import Traffic
 from networking_calico.sources import objects
 from networking_calico.util.text import abridged
 
@@ -90,7 +92,7 @@ def read_rules(backends: Backends, snapshot: Snapshot, group_ids: Collection[str
     return GroupRules(groups, names, policy_translator(backends))
 
 
-class Applied(NamedTuple):
+class Selecting(NamedTuple):
     """A policy that selects the port, or with a doubt, one that may."""
 
     tier: str
@@ -100,8 +102,10 @@ class Applied(NamedTuple):
 
 class Coverage(NamedTuple):
     labels: Mapping[str, str]
-    policies: Mapping[str, tuple[Applied, ...]]  # for each direction, in Felix's order
+    policies: Mapping[str, tuple[Selecting, ...]]  # for each direction, in Felix's order
     ignored: tuple[Policy, ...]  # by Felix, as invalid
+    late_denials: Mapping[Policy, str]  # each with why it comes after the port's security groups
+    cut_off: Mapping[str, str]  # by direction: the operator's policy or tier that drops all of it
 
     def own(self, *directions: str) -> list[Policy]:
         """The operator's policies."""
@@ -121,29 +125,33 @@ class Coverage(NamedTuple):
     def warnings(self) -> Iterator[str]:
         for policy in self.ignored:
             yield f"Felix ignores {policy.title}: {policy.ignored_because}"
-        late = (each for direction in DIRECTIONS for each in self._denials_after_groups(direction))
-        for policy in dict.fromkeys(late):
+        for policy, reason in self.late_denials.items():
             yield (
-                f"{policy.title} has a Deny and no order, so it comes after the security groups, "
+                f"{policy.title} has a Deny, but {reason}. So it comes after the security groups, "
                 "and doesn't stop what they allow"
             )
-
-    def _denials_after_groups(self, direction: str) -> list[Policy]:
-        policies = [each.policy for each in self.policies[direction]]
-        has_groups = any(each.group_id for each in policies)
-        return [each for each in policies if has_groups and each.denies_too_late(direction)]
 
 
 def coverage_of(endpoint: Endpoint, datastore: Datastore) -> Coverage:
     policies = {
         direction: tuple(
-            Applied(tier.name, *each)
+            Selecting(tier.name, *each)
             for tier, selected in datastore.tiers_of(endpoint, direction)
             for each in selected
         )
         for direction in DIRECTIONS
     }
-    return Coverage(endpoint.labels, policies, tuple(datastore.ignored_policies(endpoint)))
+    late = {
+        policy: reason
+        for direction, applied in policies.items()
+        if any(each.policy.group_id for each in applied)
+        for _, policy, _ in applied
+        if policy.denies(direction) and (reason := datastore.why_too_late(policy))
+    }
+    culprits = {direction: cut_off_by(datastore, endpoint, direction) for direction in DIRECTIONS}
+    cut_off = {direction: culprit for direction, culprit in culprits.items() if culprit}
+    ignored = tuple(datastore.ignored_policies(endpoint))
+    return Coverage(endpoint.labels, policies, ignored, late, cut_off)
 
 
 _VERBS = {
@@ -160,6 +168,24 @@ def protocol_name(number: int) -> str:
     if number == protocols.ICMPV6:
         return "ipv6-icmp"
     return next((name for name, own in protocols.NUMBERS.items() if own == number), str(number))
+
+
+def traffic_in_words(traffic: Traffic) -> str:
+    """Such as "tcp 20-25"."""
+
+    def numbers(span: range) -> str:
+        return str(span[0]) if span[0] == span[-1] else f"{span[0]}-{span[-1]}"
+
+    whole, ports, types, codes = traffic
+    if len(whole) > 1:
+        return "everything" if len(whole) == 256 else f"protocols {numbers(whole)}"
+    name = protocol_name(whole[0]) if whole[0] else "0"
+    parts = (
+        f"{lead}{numbers(own)}"
+        for lead, own in (("", ports), ("type ", types), ("code ", codes))
+        if own
+    )
+    return " ".join([f"protocol {name}" if name.isdigit() else name, *parts])
 
 
 def packet_in_words(packet: Packet) -> str:

@@ -3,7 +3,9 @@
 What etcd should hold comes from the reconciler's preview.
 """
 
+import datetime
 import functools
+import time
 from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
@@ -13,7 +15,6 @@ from networking_calico.health import calico
 from networking_calico.inspect import links
 from networking_calico.inspect.describe import Coverage, coverage_of, read_rules
 from networking_calico.inspect.links import Link, PortFacts
-from networking_calico.inspect.lookup import read_policies
 from networking_calico.mirror.object_type import Backends
 from networking_calico.model import felix, keys, resources
 from networking_calico.model.felix import ReportKey
@@ -31,7 +32,8 @@ from networking_calico.reconciler.reconciler import preview
 from networking_calico.reconciler.scope import find_keys_of_ports
 from networking_calico.resync.warnings import no_effects
 from networking_calico.sources import objects, relations, rivals, statuses
-from networking_calico.sources.statuses import read_reports
+from networking_calico.sources.policies import read_policies, read_sets
+from networking_calico.sources.statuses import Binding, read_reports
 from networking_calico.util.text import named_alike, printable
 
 MOST_PORTS = 100
@@ -46,6 +48,10 @@ class Chain(NamedTuple):
     port_id: str
     links: tuple[Link, ...]
     facts: PortFacts
+
+    @property
+    def title(self) -> str:
+        return f"{self.port_id} ({self.facts.name})" if self.facts.name else self.port_id
 
     @property
     def first_broken(self) -> Link | None:
@@ -101,6 +107,8 @@ class Explainer:
             subnet_ids = relations.follow(snapshot, relations.SUBNETS_OF_PORT, {port_id})
             subnets = objects.read_subnets(snapshot, subnet_ids)
             rules = read_rules(self._backends, snapshot, dict(port.groups) if port else ())
+            name = relations.names_of_ports(snapshot, {port_id}).get(port_id, "")
+            binding = statuses.read_binding(snapshot, port) if port else Binding()
 
         scope = stored_keys.union(
             map(mirror.PORTS.target, [port_id, *sharing]),
@@ -120,7 +128,9 @@ class Explainer:
         )
         return PortFacts(
             port_id=port_id,
+            name=name,
             port=port,
+            binding=binding,
             bound=bound,
             plan=plan,
             has_correct_endpoint=any(
@@ -132,6 +142,8 @@ class Explainer:
             other_warnings=[str(each) for each in no_effects(self._backends, {port_id})],
             running_rivals=running_rivals,
             live_hosts=alive.keys(),
+            hosts_dead_to_neutron=set(filter(self._is_dead_to_neutron, port.hosts if port else ())),
+            agent_down_time=self._backends.settings.agent_down_time,
             dhcp_hosts=self._dhcp_hosts(host) if host else (),
             near_hosts=self._hosts_named_like(host) if host and host not in alive else [],
             bad_settings=calico.read_faults(self._store, [host]) if host else [],
@@ -156,6 +168,7 @@ class Explainer:
         endpoints = {key: resources.decode(each.value) for key, each in found.items()}
         try:
             policies = read_policies(self._store, 0, self._keyspace.namespace, endpoints)
+            policies |= read_sets(self._store, 0)
         except DeniedError:
             return None
         return Datastore(endpoints | policies)
@@ -166,15 +179,20 @@ class Explainer:
 
     @functools.cached_property
     def _all_dhcp_hosts(self) -> set[str]:
+        return hosts_with_dhcp_agent(self._store, self._keyspace, self._heard_by_neutron)
+
+    @functools.cached_property
+    def _heard_by_neutron(self) -> dict[str, datetime.datetime]:
         with self._database.snapshot() as snapshot:
-            known = statuses.read_heartbeats(snapshot)
-        return hosts_with_dhcp_agent(self._store, self._keyspace, known)
+            return statuses.read_heartbeats(snapshot)
+
+    def _is_dead_to_neutron(self, host: str) -> bool:
+        seconds = self._backends.settings.agent_down_time
+        return felix.is_dead_to_neutron(self._heard_by_neutron.get(host), seconds, time.time())
 
     def _hosts_named_like(self, host: str) -> list[str]:
         """Other hosts with a Felix, whose names differ only in letter case or in the domain."""
-        with self._database.snapshot() as snapshot:
-            known = statuses.read_heartbeats(snapshot)
-        near = named_alike([host], known)[host]
+        near = named_alike([host], self._heard_by_neutron)[host]
         return sorted(read_heartbeats(self._store, self._keyspace, near))
 
 
@@ -195,7 +213,7 @@ def as_json(what: str, chains: Sequence[Chain]) -> Json:
 
 
 def _lines(chain: Chain) -> Iterator[str]:
-    yield f"Port {chain.port_id}"
+    yield f"Port {chain.title}"
     for link in chain.links:
         yield f"  {'BROKEN' if link.cure else 'ok':8}{link.name}: {link.summary}"
         yield from (f"{'':12}{detail}" for detail in link.details)
@@ -217,6 +235,7 @@ def _chain_as_json(chain: Chain) -> Json:
     broken, coverage = chain.first_broken, chain.facts.coverage
     return {
         "id": chain.port_id,
+        "name": chain.facts.name or None,
         "ok": broken is None,
         "first_broken": broken and broken.name,
         "cure": broken and broken.cure,

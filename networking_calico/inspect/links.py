@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from networking_calico.health import calico
+from networking_calico.health.driver import REVIVE_AGENT
 from networking_calico.inspect.describe import Coverage, GroupRules, rule_in_words
 from networking_calico.model import addresses, bindings, felix
 from networking_calico.model.felix import BoundPort
@@ -14,10 +15,10 @@ from networking_calico.model.plan import Action, Change, Code, Outcome
 from networking_calico.model.records import Port, Subnet
 from networking_calico.pairing.verdicts import TYPHA_FIRST
 from networking_calico.pending.table import Row
-from networking_calico.policy.rules import DIRECTIONS
+from networking_calico.policy.rules import DIRECTIONS, EGRESS
 from networking_calico.resync.warnings import routes_pair
-from networking_calico.sources.statuses import FelixReport
-from networking_calico.util.text import some_of
+from networking_calico.sources.statuses import Binding, FelixReport
+from networking_calico.util.text import as_uuid, some_of
 
 _SAYS = {felix.ACTIVE: "up", felix.DOWN: "down", felix.ERROR: "error"}
 _SILENT = "has an old report, but has not been heard from since this endpoint was made"
@@ -40,7 +41,9 @@ class PortFacts:
     """All that was read about one port."""
 
     port_id: str
+    name: str
     port: Port | None
+    binding: Binding
     bound: BoundPort | None  # None unless this driver has bound it
     plan: Outcome  # the reconciler's preview of the port, its rivals, subnets and groups
     has_correct_endpoint: bool
@@ -49,6 +52,8 @@ class PortFacts:
     other_warnings: Sequence[str]
     running_rivals: Sequence[Port]  # the other ACTIVE ports that have one of its addresses
     live_hosts: Collection[str]  # those of the port's that have a heartbeat
+    hosts_dead_to_neutron: Collection[str]  # those of the port's on which it binds nothing
+    agent_down_time: int
     dhcp_hosts: Collection[str]  # its own if our DHCP agent is alive there, or else all such hosts
     near_hosts: Sequence[str]  # if its own has none: live hosts with almost that name
     bad_settings: Sequence[calico.Fault]  # of the cluster, or of its host
@@ -122,23 +127,68 @@ def _port(facts: PortFacts, port: Port) -> Link:
         *(f"warning: {each}" for each in facts.other_warnings),
     )
     if reason := bindings.why_no_endpoint(port):
-        cure = "attach it to a server, on a subnet"
-        if not port.admin_state_up:
-            cure = f"openstack port set --enable {port.id}"
-        elif bindings.is_off_with_its_network(port):
-            cure = f"openstack network set --enable {port.network_id}"
-        return Link("port", reason, details, cure)
+        return Link("port", reason, details, _cure_for_no_endpoint(port))
     if not (facts.bound and facts.bound.is_bound):
-        cure = (
-            f"check that Felix runs on {port.host} and that the network is local or flat; then "
-            f"openstack port set --host {shlex.quote(port.host)} {port.id}"
-        )
-        return Link("port", f"Calico has not bound it on {port.host}", details, cure)
+        reason, cure = _why_unbound(facts, port)
+        return Link("port", f"Calico has not bound it on {port.host}{reason}", details, cure)
     if port.losses:
         cure = "give this port another address in place of that one"
         return Link("port", port.losses[0].in_words(port.id), details, cure)
     summary = f"of server {port.device_id}, bound on {port.host}"
     return Link("port", summary, details, caveats=tuple(_pair_caveats(port, facts.running_rivals)))
+
+
+def _cure_for_no_endpoint(port: Port) -> str:
+    """For the reason that ``bindings.why_no_endpoint`` gives."""
+    if not bindings.is_workload(port.device_owner):
+        if (
+            port.host
+            and as_uuid(port.device_id)
+            and not bindings.is_network_device(port.device_owner)
+        ):
+            return (
+                f"if server {port.device_id} uses this port, its device_owner has been changed: "
+                f"openstack port set --device-owner compute:nova {port.id}"
+            )
+        return "attach it to a server, on a subnet"
+    if not port.device_id:
+        return "attach it to a server, on a subnet"
+    if not port.host:
+        return (
+            "Nova has taken it off its host, as it does for a shelved server. If it is shelved: "
+            f"openstack server unshelve {shlex.quote(port.device_id)}"
+        )
+    if not port.admin_state_up:
+        return f"openstack port set --enable {port.id}"
+    if not port.fixed_ips:
+        return f"give it a fixed IP, on a subnet of network {port.network_id}"
+    return f"openstack network set --enable {port.network_id}"
+
+
+def _why_unbound(facts: PortFacts, port: Port) -> tuple[str, str]:
+    """The first of ML2's conditions that fails, and its cure."""
+    vnic_type, network_types, other_drivers = facts.binding
+    # ML2 tries a failed binding again at any update of the port.
+    rebind = f"openstack port set --host {shlex.quote(port.host)} {port.id}"
+    if other_drivers:
+        cure = "put calico first in [ml2] mechanism_drivers, and attach a new port"
+        return f": the mechanism driver {some_of(other_drivers)} has", cure
+    if vnic_type != "normal":
+        cure = f"openstack port set --vnic-type normal {port.id}"
+        return f": its vnic_type is {vnic_type}, and Calico binds only normal", cure
+    if not set(network_types).intersection(bindings.NETWORK_TYPES):
+        found = (
+            f"its network's type is {some_of(network_types)}"
+            if network_types
+            else "its network has no segment"
+        )
+        return f": {found}, and Calico binds only local and flat", "use a port on another network"
+    if port.host in facts.hosts_dead_to_neutron:
+        return (
+            ": Neutron knows of no live Felix there",
+            f"mend the link 'felix', and then: {rebind}",
+        )
+    return ", although it could now", rebind
 
 
 def _pair_caveats(port: Port, rivals: Sequence[Port]) -> Iterator[str]:
@@ -170,6 +220,9 @@ def _felix(facts: PortFacts, port: Port) -> Link:
     if facts.may_be_deaf:
         summary = "it has not restarted since etcd's history was rewound, so it may be deaf"
         return Link("felix", summary, cure=_restart_felix(port.host))
+    if port.host in facts.hosts_dead_to_neutron:
+        summary = "its heartbeat is in etcd, but Neutron counts it as dead, so no port binds there"
+        return Link("felix", summary, cure=REVIVE_AGENT.format(facts.agent_down_time))
     return Link("felix", f"alive on {port.host}")
 
 
@@ -189,7 +242,9 @@ def _subnet(facts: PortFacts, subnet: Subnet) -> Link:
     name = f"subnet {subnet.cidr}"
     if changes := facts.changes(Kind.SUBNET, owner=subnet.id):
         return _drift(name, changes, (), f"calico-resync --subnet {subnet.id}")
-    return Link(name, "in etcd" if subnet.enable_dhcp else "DHCP is off, so it has no key")
+    caveats = tuple(f"{name}: {e.reason}" for e in facts.plan.notices if e.id == subnet.id)
+    summary = "in etcd" if subnet.enable_dhcp else "DHCP is off, so it has no key"
+    return Link(name, summary, caveats=caveats)
 
 
 def _dhcp(facts: PortFacts, port: Port) -> Link:
@@ -221,7 +276,7 @@ def _groups(facts: PortFacts, port: Port) -> Iterator[Link]:
         )
     elif not port.groups:
         has_others = facts.coverage.own(*DIRECTIONS) if facts.coverage else facts.own_policies
-        cure = "" if has_others else f"openstack port set --security-group GROUP {port.id}"
+        cure = "" if has_others else "put it in a security group that allows what it needs"
         yield Link("security groups", "none, so no group allows any traffic", cure=cure)
     for group in facts.rules.groups.values():
         name = f"security group {facts.rules.names.get(group.id) or group.id}"
@@ -264,6 +319,9 @@ def _migration(facts: PortFacts, port: Port) -> Link:
     if port.migrating_to not in facts.live_hosts:
         cure = f"start Felix on {port.migrating_to}, or abort the migration"
         return Link("migration", f"to {port.migrating_to}, which has no heartbeat", cure=cure)
+    if port.migrating_to in facts.hosts_dead_to_neutron:
+        summary = f"to {port.migrating_to}, whose Felix Neutron counts as dead"
+        return Link("migration", summary, cure=REVIVE_AGENT.format(facts.agent_down_time))
     report = facts.reports.get(felix.ReportKey(port.migrating_to, port.device_id, port.id))
     if report and not report.counts:
         summary = f"to {port.migrating_to}, whose Felix {_SILENT}"
@@ -316,11 +374,18 @@ def _own_policies(facts: PortFacts) -> Link:
         return Link(name, "etcd's user may not list them, and none was evaluated")
     if coverage is None:
         return Link(name, f"{facts.own_policies} in etcd" if facts.own_policies else "none")
+    cuts = [f"{culprit} drops all its {each}" for each, culprit in coverage.cut_off.items()]
+    # A VM that only takes no connections may be meant to, and is still online.
+    if EGRESS in coverage.cut_off:
+        cure = (
+            "if that is not meant, mend it, and try the file with 'calico-neutron exposed --with'"
+        )
+        return Link(name, "; ".join(cuts), cure=cure, caveats=tuple(coverage.warnings()))
     own = len(coverage.own(*DIRECTIONS))
     summary = f"{own} of {facts.own_policies} apply to it" if facts.own_policies else "none"
     if own:
         summary += "; 'calico-neutron trace' says what they do to a packet"
-    return Link(name, summary, caveats=tuple(coverage.warnings()))
+    return Link(name, summary, caveats=(*cuts, *coverage.warnings()))
 
 
 def _drift(name: str, changes: Sequence[Change], details: tuple[str, ...], cure: str) -> Link:

@@ -20,7 +20,7 @@ from networking_calico.sources import ranges
 from networking_calico.sources import schema as s
 from networking_calico.util.text import printable
 
-_HEADINGS = ("PORT", "SERVER", "HOST", "PROJECT", "ADDRESSES")
+_HEADINGS = ("PORT", "SERVER", "HOST", "PROJECT", "ADDRESSES", "FLOATING IPS")
 
 
 class ReviewItem(NamedTuple):
@@ -33,9 +33,7 @@ class ReviewItem(NamedTuple):
 
 def review(database: Database, settings: Settings) -> list[ReviewItem]:
     with database.snapshot() as snapshot:
-        every = ranges.read_ranges(snapshot, None)
-        routed = ranges.routed_networks(snapshot, {each.network_id for each in every})
-        subnets = [each for each in every if each.network_id in routed]
+        subnets = ranges.routed_ranges(snapshot)
         found = {
             *_of_subnets(snapshot, subnets, settings),
             *_of_addresses(snapshot, subnets),
@@ -112,6 +110,7 @@ class Picked(NamedTuple):
     project_id: str | None
     project_name: str | None
     addresses: list[str]
+    floating_ips: list[str]
 
 
 @again_if_etcd_moved_on
@@ -125,7 +124,9 @@ def select(selector: Selector, store: Store, keyspace: Keyspace) -> list[Picked]
             host, server_id, port_id = ids
             addresses = [net.removesuffix("/128" if ":" in net else "/32") for net in each.nets]
             project = each.labels.get(labels.PROJECT_ID), each.labels.get(labels.PROJECT_NAME)
-            found.append(Picked(port_id, server_id, host, *project, addresses))
+            found.append(
+                Picked(port_id, server_id, host, *project, addresses, list(each.floating_ips))
+            )
     return found
 
 
@@ -145,4 +146,5 @@ def selection_as_json(selector: str, ports: Sequence[Picked]) -> Json:
 
 def _row(port: Picked) -> tuple[str, ...]:
     project = port.project_name or port.project_id or ""
-    return port.id, port.server_id, port.host, project, ", ".join(port.addresses)
+    addresses = (", ".join(each) for each in (port.addresses, port.floating_ips))
+    return port.id, port.server_id, port.host, project, *addresses

@@ -2,18 +2,18 @@
 
 import ipaddress
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from networking_calico.db.database import Database, Snapshot
 from networking_calico.etcd.store import Store
 from networking_calico.mirror.ports import scan_endpoints
-from networking_calico.model import addresses, bindings, keys, labels, resources
+from networking_calico.model import addresses, bindings, keys
+from networking_calico.model.addresses import Network
 from networking_calico.model.endpoints import StoredEndpoint
 from networking_calico.model.keys import Keyspace
 from networking_calico.model.ownership import Range
 from networking_calico.model.records import Port
-from networking_calico.model.resources import Json
 from networking_calico.policy.datastore import Datastore, Documents
 from networking_calico.sources import objects, relations, rivals, schema
 from networking_calico.util.errors import Error, InputError
@@ -96,6 +96,15 @@ class Match(NamedTuple):
     address: str  # "" unless the text is one
     ports: Mapping[str, Port | None]  # by ID; None for a port that only etcd knows
     subnet: Range | None = None  # the one that holds the address, if no port has it
+    wide_pairs: Sequence[tuple[str, Network]] = ()  # likewise; each with its port's ID
+
+    @property
+    def pairs_in_words(self) -> str:
+        named = some_of([f"{prefix} of port {port_id}" for port_id, prefix in self.wide_pairs])
+        return (
+            f"{self.address} is within the address pair {named}. Such a pair has no effect: a VM "
+            "can neither send from the address nor receive for it"
+        )
 
     @property
     def addresses(self) -> set[str]:
@@ -111,6 +120,10 @@ class End(NamedTuple):
     is_named_port: bool = False  # so no other port that has the address is meant
     cut_off: str = ""  # why it can neither send nor receive
     doubt: str = ""
+
+    @property
+    def sending_port(self) -> str:
+        return self.port_ids[0] if self.is_named_port else ""
 
 
 def resolve(source: Match, destination: Match, datastore: Datastore) -> tuple[End, End, list[str]]:
@@ -199,11 +212,10 @@ def _without_port(match: Match) -> End:
         return end._replace(doubt=f"{match.address} {doubt}")
     raise NoSingleEndError(
         f"no VM has {match.address}, and it is not outside the cloud: it is in subnet {subnet.id}"
+        + (f". {match.pairs_in_words}" if match.wide_pairs else "")
     )
 
 
-# A policy or a set may take a megabyte.
-_LARGE_VALUES_PER_PAGE = 250
 _ONLY_SINGLE_ADDRESSES = re.compile(rb'"ipNetworks": ?\[(?:"(?:[\d.]+/32|[\da-f:]+/128)",? ?)*\]')
 
 
@@ -227,47 +239,3 @@ def find_endpoints(
         )
 
     return dict(scan_endpoints(store, keys.ALL_ENDPOINTS, revision, is_of_interest))
-
-
-def read_policies(store: Store, revision: int, namespace: str, endpoints: Documents) -> Documents:
-    """What decides which policies select these endpoints, and in what order."""
-    stored = [StoredEndpoint(*each) for each in endpoints.items()]
-    own_labels, namespaces = [each.labels for each in stored], {each.namespace for each in stored}
-    prefixes = [f"{keys.ALL_POLICIES}{each}/" for each in {namespace, *namespaces}]
-    policies = {
-        key: document
-        for key, document in _read(store, revision, prefixes)
-        if not _is_of_another_group(key, document, own_labels)
-    }
-    others = _read(store, revision, (keys.GLOBAL_POLICIES, keys.TIERS, keys.PROFILES))
-    return policies | dict(others)
-
-
-def read_sets_and_hosts(store: Store, revision: int, hosts: Collection[str]) -> Documents:
-    """The rest of what bears on a packet between endpoints on these hosts."""
-    of_hosts = [
-        f"{keys.FELIX_CONFIGURATIONS}default",
-        *(f"{keys.FELIX_CONFIGURATIONS}node.{host}" for host in hosts),
-        *(keys.NODES + host for host in hosts),
-    ]
-    found = {key: resources.decode(own.value) for key, own in store.get(of_hosts, revision).items()}
-    prefixes = (keys.GLOBAL_NETWORK_SETS, keys.ALL_NETWORK_SETS, keys.HOST_ENDPOINTS)
-    return found | dict(_read(store, revision, prefixes))
-
-
-def _read(
-    store: Store, revision: int, prefixes: Iterable[str]
-) -> Iterator[tuple[str, Json | None]]:
-    for prefix in prefixes:
-        for page in store.scan(prefix, revision, _LARGE_VALUES_PER_PAGE):
-            yield from ((key, resources.decode(stored.value)) for key, stored in page.items())
-
-
-def _is_of_another_group(key: str, document: Json | None, own_labels: Iterable[Json]) -> bool:
-    """Most policies are, and parsing thousands of their selectors would take seconds."""
-    if not (group_id := keys.group_of_policy(key.rpartition("/")[2])):
-        return False
-    selector = labels.group_selector(group_id)
-    label = selector.removeprefix("has(").removesuffix(")")
-    is_member = any(label in each for each in own_labels)
-    return resources.section(document, "spec").get("selector") == selector and not is_member

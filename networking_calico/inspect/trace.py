@@ -1,33 +1,25 @@
 """``calico-neutron trace``: follow one new connection, and find what would admit it."""
 
-import shlex
-from collections.abc import Iterator, Mapping, Sequence
+import ipaddress
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from networking_calico.inspect import lookup
-from networking_calico.inspect.describe import GroupRules, protocol_name, read_rules
+from networking_calico.inspect.describe import GroupRules, read_rules
 from networking_calico.inspect.explain import Chain, Explainer
-from networking_calico.inspect.lookup import (
-    End,
-    Match,
-    NoSingleEndError,
-    find_endpoints,
-    read_policies,
-    read_sets_and_hosts,
-)
+from networking_calico.inspect.lookup import End, Match, NoSingleEndError, find_endpoints
+from networking_calico.inspect.remedy import Remedy, remedy_for
 from networking_calico.mirror.object_type import Backends
 from networking_calico.model import addresses
-from networking_calico.model.keys import Keyspace
-from networking_calico.model.records import Port
-from networking_calico.policy.datastore import Datastore, Documents, switch_for
-from networking_calico.policy.evaluate import Journey, PacketVerdict, Stage, Walk, follow, walk
-from networking_calico.policy.parsing import PolicyParser
-from networking_calico.policy.rules import INGRESS, PINGS, WITH_PORTS, Packet, packet_of
+from networking_calico.policy import reach, spans, traffic
+from networking_calico.policy.applying import Applied
+from networking_calico.policy.datastore import Datastore, Documents
+from networking_calico.policy.evaluate import Journey, PacketVerdict, Walk, follow
+from networking_calico.policy.rules import WITH_PORTS, Packet, packet_of
 from networking_calico.reconciler.reconciler import again_if_etcd_moved_on
-from networking_calico.sources import objects, ranges
+from networking_calico.sources import objects, ranges, unsupported
+from networking_calico.sources.policies import read_policies, read_sets_and_hosts
 from networking_calico.util.errors import InputError
-
-_OUT_OF_REACH = "No security group rule can admit it: a policy of yours decides first."
 
 
 class Question(NamedTuple):
@@ -35,11 +27,7 @@ class Question(NamedTuple):
     destination: str
     protocol: int
     port: int | None
-
-
-class Remedy(NamedTuple):
-    advice: str
-    command: str = ""
+    applied: Applied | None = None  # the file of --with
 
 
 class Leg(NamedTuple):
@@ -57,6 +45,8 @@ class Trace(NamedTuple):
     chains: Mapping[str, Chain]  # of the ends' ports, except those of other regions
     rules: GroupRules
     notes: Sequence[str]
+    reason: str  # for a verdict that no one walk gives
+    open_ports: Sequence[range] | None  # if no port was given, and the protocol has them
 
 
 class Tracer:
@@ -72,9 +62,17 @@ class Tracer:
         matches = self._match(question.source), self._match(question.destination)
         revision = self._store.revision()
         endpoints, (source, destination, notes) = self._find_ends(*matches, revision)
-        datastore = self._datastore(endpoints, revision)
+        datastore = self._datastore(endpoints, revision, question.applied)
         packet = packet_of(source.address, destination.address, question.protocol, question.port)
         journey = _journey(datastore, packet, source, destination)
+        open_ports = None
+        if (
+            packet.protocol in WITH_PORTS
+            and not packet.port
+            and (journey.egress or journey.ingress)
+        ):
+            journey, open_ports = _on_each_port(datastore, packet, source, journey)
+        journey = _minding_wide_pairs(journey, matches, notes)
         walks = [*journey.egress, *journey.ingress]
 
         elsewhere = {
@@ -94,10 +92,10 @@ class Tracer:
             if walk.verdict is not PacketVerdict.DROPPED:
                 return Leg(walk, None)
             port = ports.get(walk.endpoint.port_id)
-            return Leg(walk, remedy_for(walk, port, datastore, rules, self._keyspace))
+            return Leg(walk, remedy_for(walk, port, datastore, rules, self._backends))
 
-        older = _journey(datastore.with_old_order(), packet, source, destination)
-        notes += _notes(datastore, walks, journey.verdict, older.verdict)
+        notes += _notes(datastore, walks, lambda each: _journey(each, packet, source, destination))
+        notes += question.applied.notes if question.applied else ()
         return Trace(
             source,
             destination,
@@ -108,6 +106,8 @@ class Tracer:
             {chain.port_id: chain for chain in chains},
             rules,
             notes,
+            journey.reason,
+            open_ports,
         )
 
     def _match(self, what: str) -> Match:
@@ -128,11 +128,14 @@ class Tracer:
             raise InputError(f"{what!r} has a zone or is IPv4-mapped; give the plain address")
         with self._database.snapshot() as snapshot:
             ports = objects.read_ports(snapshot, lookup.ports_of_address(snapshot, address))
-            subnets = [] if ports else ranges.read_ranges(snapshot, None)
-            around = [each for each in subnets if each.holds(address)]
-            routed = ranges.routed_networks(snapshot, {each.network_id for each in around})
-        subnet = next((each for each in around if each.network_id in routed), None)
-        return Match(what, address, ports, subnet)
+            if ports:
+                return Match(what, address, ports)
+            subnet = next(
+                (each for each in ranges.routed_ranges(snapshot) if each.holds(address)), None
+            )
+            parsed = ipaddress.ip_address(address)
+            pairs = [each for each in unsupported.wide_pairs(snapshot) if parsed in each[1]]
+        return Match(what, address, ports, subnet, pairs)
 
     def _find_ends(
         self, source: Match, destination: Match, revision: int
@@ -152,103 +155,77 @@ class Tracer:
                 return endpoints, resolved
             wanted |= used
 
-    def _datastore(self, endpoints: Documents, revision: int) -> Datastore:
-        hosts = {each.host for each in Datastore(endpoints).endpoints}
-        return Datastore(
+    def _datastore(self, endpoints: Documents, revision: int, applied: Applied | None) -> Datastore:
+        documents = (
             endpoints
             | read_policies(self._store, revision, self._keyspace.namespace, endpoints)
-            | read_sets_and_hosts(self._store, revision, hosts)
+            | read_sets_and_hosts(self._store, revision)
         )
+        return Datastore(applied.onto(documents) if applied else documents)
 
 
 def _journey(datastore: Datastore, packet: Packet, source: End, destination: End) -> Journey:
-    if source.cut_off or destination.cut_off:
-        return Journey(PacketVerdict.DROPPED)
-    if doubts := [end.doubt for end in (source, destination) if end.doubt]:
-        return Journey(PacketVerdict.UNKNOWN, doubts=doubts)
-    return follow(datastore, packet, source.port_ids[0] if source.is_named_port else "")
+    if cut_off := source.cut_off or destination.cut_off:
+        return Journey(PacketVerdict.DROPPED, reason=cut_off)
+    journey = follow(datastore, packet, source.sending_port)
+    doubts = [end.doubt for end in (source, destination) if end.doubt]
+    # A gateway is no VM, but Felix lets a VM reach the DNS server there.
+    return (
+        Journey(PacketVerdict.UNKNOWN, doubts=doubts) if doubts and not journey.reason else journey
+    )
+
+
+def _on_each_port(
+    datastore: Datastore, packet: Packet, source: End, journey: Journey
+) -> tuple[Journey, list[range]]:
+    """Returns the journey with a verdict for all ports together, and the ports that are open."""
+    whole = traffic.span_of(packet.protocol)
+    found = reach.sweep([datastore], *packet[:2], [whole], source.sending_port)
+    passing = spans.merged(span for span, judged in found if judged.state is reach.State.OPEN)
+    ports = [each.ports or range(1, 65536) for span in passing for each in traffic.parts_of(span)]
+    doubts = list(dict.fromkeys(doubt for _, judged in found for doubt in judged.doubts))
+    if passing == [whole]:
+        return journey._replace(verdict=PacketVerdict.PASSES, doubts=()), ports
+    if not found and journey.verdict is not PacketVerdict.DROPPED:
+        return journey._replace(
+            verdict=PacketVerdict.DROPPED, doubts=(), reason="no port is open"
+        ), []
+    return journey._replace(doubts=doubts), ports
+
+
+def _minding_wide_pairs(journey: Journey, matches: Iterable[Match], notes: list[str]) -> Journey:
+    """Whoever asks about an address within such a pair probably takes it for the VM's."""
+    for match in (each for each in matches if each.wide_pairs):
+        # A pair of 0.0.0.0/0 holds every address, so it is no sign of that.
+        if journey.verdict is PacketVerdict.PASSES and any(
+            p.prefixlen for _, p in match.wide_pairs
+        ):
+            doubt = (
+                f"{match.pairs_in_words}. If the address is outside the cloud, the packet passes"
+            )
+            journey = journey._replace(verdict=PacketVerdict.UNKNOWN, doubts=[doubt])
+        else:
+            notes.append(f"{match.pairs_in_words}.")
+    return journey
 
 
 def _notes(
-    datastore: Datastore, walks: Sequence[Walk], verdict: PacketVerdict, older: PacketVerdict
+    datastore: Datastore, walks: Sequence[Walk], journey_in: Callable[[Datastore], Journey]
 ) -> Iterator[str]:
     ignored = (each for walk in walks for each in datastore.ignored_policies(walk.endpoint))
     for policy in dict.fromkeys(ignored):
         yield f"Felix ignores {policy.title}: {policy.ignored_because}."
-    if older is not verdict:
+    verdict, older = journey_in(datastore).verdict, datastore.with_old_order()
+    if (by_old_order := journey_in(older).verdict) is not verdict:
         yield (
             "Felix before v3.32 sorts policies with the same order in another way, and its verdict "
-            f"is '{older.value}'. Give each of your policies an order of its own."
+            f"is '{by_old_order.value}'. Give each of your policies an order of its own."
         )
-
-
-def remedy_for(
-    dropped: Walk, port: Port | None, datastore: Datastore, rules: GroupRules, keyspace: Keyspace
-) -> Remedy:
-    """``port`` is None if the endpoint is not of a port in this Neutron."""
-    if dropped.steps[-1].stage is Stage.TUNNEL:
-        switch = switch_for(dropped.packet)
-        return Remedy(f"No rule can admit it. Set {switch} in FelixConfiguration, for every VM.")
-    if port is None:
-        return Remedy("This Neutron has no such port, so none of its rules can admit it.")
-    if not port.port_security:
-        if dropped.steps[-1].stage is Stage.PROFILE:
-            return _resync("Its port security is off, and etcd doesn't say so:", port)
-        return Remedy("Its port security is off, so only a policy of yours can admit it.")
-
-    def would_help(group_id: str) -> bool:
-        allowing = {"spec": {dropped.direction: [{"action": "Allow"}]}}
-        changed = datastore.with_policy(keyspace.policy(group_id).key, allowing)
-        again = walk(changed, dropped.endpoint, dropped.direction, dropped.packet)
-        return again.verdict is PacketVerdict.PASSES
-
-    # A new group's ID could sort anywhere, so try the last place.
-    candidates = [group_id for group_id, _ in port.groups] or ["f" * 8]
-    if not (group_ids := list(filter(would_help, candidates))):
-        return Remedy(_OUT_OF_REACH)
-    parser = PolicyParser()
-    for group_id in group_ids:
-        for rule, wanted in rules.translations(group_id, dropped.direction):
-            if datastore.matches(parser.rule(wanted, keyspace.namespace), dropped.packet) is True:
-                title = rules.title(group_id)
-                return _resync(f"Rule {rule.id} of {title} admits it, but not yet in etcd:", port)
-    return _new_rule(dropped, port, group_ids[0] if port.groups else "", rules)
-
-
-def _resync(advice: str, port: Port) -> Remedy:
-    return Remedy(
-        advice, shlex.join(["calico-resync", "--port", port.id, "--include-sgs-for-ports"])
-    )
-
-
-def _new_rule(dropped: Walk, port: Port, group_id: str, rules: GroupRules) -> Remedy:
-    is_wide = dropped.packet.protocol in WITH_PORTS and dropped.packet.port is None
-    what = "it on every port (give --port for one)" if is_wide else "it"
-    if group_id:
-        advice = f"This rule would admit {what}, for every member of {rules.title(group_id)}:"
-        return Remedy(advice, shlex.join(_rule_command(dropped, group_id)))
-    name = f"port-{port.id}"
-    commands = (
-        ["openstack", "security", "group", "create", f"--project={port.project_id}", name],
-        _rule_command(dropped, name),
-        ["openstack", "port", "set", "--security-group", name, port.id],
-    )
-    advice = (
-        f"The port is in no security group. A new one, which allows all egress, would admit {what}:"
-    )
-    # A second rule for egress would be of no use.
-    needed = commands if dropped.direction == INGRESS else commands[::2]
-    return Remedy(advice, " && ".join(map(shlex.join, needed)))
-
-
-def _rule_command(dropped: Walk, group: str) -> list[str]:
-    packet = dropped.packet
-    remote = packet.source if dropped.direction == INGRESS else packet.destination
-    command = ["openstack", "security", "group", "rule", "create", f"--{dropped.direction}"]
-    command += ["--ethertype", f"IPv{packet.version}"]
-    command += ["--protocol", protocol_name(packet.protocol)]
-    if packet.protocol in PINGS:
-        command += ["--icmp-type", str(packet.icmp_type)]
-    if packet.port:
-        command += ["--dst-port", str(packet.port)]
-    return [*command, "--remote-ip", addresses.host_prefix(remote), group]
+    if (by_names := journey_in(older.with_tiers_from_names()).verdict) not in (
+        verdict,
+        by_old_order,
+    ):
+        yield (
+            "Felix v3.29 to v3.31 take a policy's tier from the start of its name, and their "
+            f"verdict is '{by_names.value}'. Start each policy's name with its tier and a dot."
+        )

@@ -14,8 +14,8 @@ from networking_calico.inspect.lookup import End, NoSingleEndError
 from networking_calico.inspect.trace import Leg, Trace
 from networking_calico.model import records
 from networking_calico.model.resources import Json
-from networking_calico.policy.datastore import IP_IN_IP
 from networking_calico.policy.evaluate import PacketVerdict, Stage, Step, Walk
+from networking_calico.policy.hosts import IP_IN_IP
 from networking_calico.policy.rules import INGRESS, Policy, RuleAction
 from networking_calico.util.text import printable, some_of
 
@@ -39,6 +39,7 @@ def as_json(trace: Trace) -> Json:
         "to": _end_as_json(trace.destination, trace),
         "protocol": protocol_name(packet.protocol),
         "port": packet.port,
+        "open_ports": trace.open_ports and [[each[0], each[-1]] for each in trace.open_ports],
         "legs": [_leg_as_json(leg, trace) for leg in trace.legs],
         "not_evaluated": list(trace.doubts),
         "notes": list(trace.notes),
@@ -57,8 +58,10 @@ def refusal_as_json(error: NoSingleEndError) -> Json:
 def _lines(trace: Trace) -> Iterator[str]:
     yield f"Trace of {packet_in_words(trace.packet)}"
     for lead, end in (("From", trace.source), ("To", trace.destination)):
-        place = f"port {some_of(end.port_ids)}" if end.port_ids else "taken to be outside the cloud"
-        yield f"  {lead} {end.address}: {end.doubt or place}"
+        titles = [trace.chains[e].title if e in trace.chains else e for e in end.port_ids]
+        place = f"port {some_of(titles)}" if titles else "taken to be outside the cloud"
+        is_host = trace.verdict is PacketVerdict.PASSES and trace.reason and not titles
+        yield f"  {lead} {end.address}: {'the compute host' if is_host else end.doubt or place}"
         for port_id, link in _broken(end, trace):
             yield f"    BROKEN  port {port_id}, {link.name}: {link.summary}"
             yield f"            Cure: {link.cure}"
@@ -96,14 +99,20 @@ def _leg_lines(leg: Leg, trace: Trace) -> Iterator[str]:
 def _summary(trace: Trace) -> str:
     ends = (trace.source, trace.destination)
     if trace.verdict is PacketVerdict.UNKNOWN:
-        return "can't tell"
+        if not trace.open_ports:
+            return "can't tell"
+        listed = (str(e[0]) if len(e) == 1 else f"{e[0]}-{e[-1]}" for e in trace.open_ports)
+        others = "can't tell for some others" if trace.doubts else "all others are closed"
+        return f"it depends on the port. These are open: {', '.join(listed)}; {others}"
     broken = {port_id for end in ends for port_id, _ in _broken(end, trace)}
     if trace.verdict is PacketVerdict.PASSES:
         if broken:
             return f"the policies in etcd let it pass, but port {some_of(broken)} is broken"
+        if trace.reason:
+            return f"it passes. {trace.reason}"
         return "it passes. Routing, and what runs inside a VM, are not checked"
-    if cut_off := next((end.cut_off for end in ends if end.cut_off), ""):
-        return f"dropped: {cut_off}"
+    if trace.reason:
+        return f"dropped: {trace.reason}"
     # A direction drops the packet only if each of its endpoints does.
     walks = [leg.walk for leg in trace.legs]
     may_pass = {each.direction for each in walks if each.verdict is not PacketVerdict.DROPPED}
@@ -124,6 +133,7 @@ def _end_as_json(end: End, trace: Trace) -> Json:
         "what": end.what,
         "address": end.address,
         "ports": list(end.port_ids),
+        "names": [chain.facts.name for each in end.port_ids if (chain := trace.chains.get(each))],
         "broken": [
             {"port": port_id, "link": link.name, "summary": link.summary, "cure": link.cure}
             for port_id, link in _broken(end, trace)

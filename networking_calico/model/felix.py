@@ -143,6 +143,13 @@ def as_epoch(time_in_utc: datetime.datetime) -> float:
     return time_in_utc.replace(tzinfo=datetime.timezone.utc).timestamp()
 
 
+def is_dead_to_neutron(
+    heard_at: datetime.datetime | None, agent_down_time: int, now: float
+) -> bool:
+    """Whether Neutron binds no port to an agent that it last heard from then, or never."""
+    return heard_at is None or now - as_epoch(heard_at) > agent_down_time
+
+
 def wanted_status(
     port: BoundPort, reports: Reports, withdrawn: Collection[ReportKey]
 ) -> str | None:

@@ -195,6 +195,7 @@ GLOBAL_NETWORK_SETS = f"{_V3}/globalnetworksets/"
 TIERS = f"{_V3}/tiers/"
 PROFILES = f"{_V3}/profiles/"
 HOST_ENDPOINTS = f"{_V3}/hostendpoints/"
+IP_POOLS = f"{_V3}/ippools/"
 NODES = f"{_V3}/nodes/"
 FELIX_CONFIGURATIONS = f"{_V3}/felixconfigurations/"
 

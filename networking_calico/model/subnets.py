@@ -28,4 +28,9 @@ def translate_subnet(keyspace: Keyspace, subnet: Subnet, problems: list[str]) ->
     if subnet.ipv6_ra_mode and subnet.ipv6_address_mode:
         spec["ipv6_ra_mode"] = subnet.ipv6_ra_mode
         spec["ipv6_address_mode"] = subnet.ipv6_address_mode
+    elif subnet.ipv6_address_mode in ("slaac", "dhcpv6-stateless"):
+        problems.append(
+            f"it is served as stateful DHCPv6, not as {subnet.ipv6_address_mode}, because it has "
+            "no ipv6_ra_mode. A VM that only does SLAAC gets no address"
+        )
     return [Resource(keyspace.subnet(subnet.id), spec)]

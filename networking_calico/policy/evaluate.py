@@ -4,11 +4,12 @@ A rule matches, doesn't, or is unsure. Both branches of a doubt are followed.
 """
 
 import enum
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from networking_calico.model.endpoints import ALLOW_ALL_PROFILE
-from networking_calico.policy.datastore import Datastore, Selected
+from networking_calico.policy.datastore import Datastore, Selected, Tiers
 from networking_calico.policy.rules import (
     EGRESS,
     INGRESS,
@@ -18,6 +19,9 @@ from networking_calico.policy.rules import (
     PolicyRule,
     RuleAction,
     Tier,
+    Truth,
+    Unsure,
+    all_of,
     reason_of,
 )
 
@@ -65,8 +69,39 @@ class Walk(NamedTuple):
 
 
 def walk(datastore: Datastore, endpoint: Endpoint, direction: str, packet: Packet) -> Walk:
-    steps = _Walker(datastore, direction, packet).through(endpoint)
+    drops = direction == EGRESS and datastore.hosts.drops_as_tunnel(endpoint.host, packet)
+    steps = [] if drops is False else [Step(Stage.TUNNEL, RuleAction.DENY, reason_of(drops))]
+    if drops is not True:
+        walker = _Walker(direction, lambda rule: datastore.matches(rule, packet))
+        steps += walker.through(endpoint, datastore.tiers_of(endpoint, direction))
     return Walk(endpoint, direction, packet, steps, _verdict(steps))
+
+
+def cut_off_by(datastore: Datastore, endpoint: Endpoint, direction: str) -> str:
+    """Name the operator's policy or tier that drops all of an endpoint's connections, if any."""
+    tiers = datastore.tiers_of(endpoint, direction)
+    if all(each.policy.group_id for _, own in tiers for each in own):
+        return ""
+
+    def matches(address: str, rule: PolicyRule) -> Truth:
+        (own, far), version = rule.peers(direction), 6 if ":" in address else 4
+        is_own = own is None or datastore.includes(own, address)
+        is_any = rule.is_for_all_traffic and (far is None or far.include_all(version))
+        return all_of((rule.ip_version in (None, version), is_own, is_any or Unsure("for some")))
+
+    culprit = ""
+    for address in endpoint.own_addresses:
+        steps = _Walker(direction, functools.partial(matches, address)).through(endpoint, tiers)
+        last = steps[-1]
+        if _verdict(steps) is not PacketVerdict.DROPPED or last.tier is None:
+            return ""
+        if last.policy:
+            culprit = last.policy.title
+        elif any(each.policy.group_id for each in dict(tiers)[last.tier]):
+            return ""  # Its security groups allow nothing, which is the tenant's affair.
+        else:
+            culprit = f"tier {last.tier.name}, whose defaultAction is not Pass"
+    return culprit
 
 
 def _verdict(steps: Sequence[Step]) -> PacketVerdict:
@@ -79,20 +114,13 @@ def _verdict(steps: Sequence[Step]) -> PacketVerdict:
 class _Walker:
     """Collects each step that the packet may reach."""
 
-    def __init__(self, datastore: Datastore, direction: str, packet: Packet) -> None:
-        self._datastore = datastore
+    def __init__(self, direction: str, matches: Callable[[PolicyRule], Truth]) -> None:
         self._direction = direction
-        self._packet = packet
+        self._matches = matches
         self._steps: list[Step] = []
 
-    def through(self, endpoint: Endpoint) -> list[Step]:
-        if self._direction == EGRESS:
-            drops = self._datastore.hosts.drops_as_tunnel(endpoint.host, self._packet)
-            if drops is not False:
-                self._steps.append(Step(Stage.TUNNEL, RuleAction.DENY, reason_of(drops)))
-            if drops is True:
-                return self._steps
-        for tier, policies in self._datastore.tiers_of(endpoint, self._direction):
+    def through(self, endpoint: Endpoint, tiers: Tiers) -> list[Step]:
+        for tier, policies in tiers:
             if not self._may_get_past(tier, policies):
                 return self._steps
         return [*self._steps, _profiles(endpoint)]
@@ -119,7 +147,7 @@ class _Walker:
         """What the policy may do, if it applies. None means that it may decide nothing."""
         actions: list[RuleAction | None] = []
         for number, rule in enumerate(policy.rules[self._direction], 1):
-            matches = self._datastore.matches(rule, self._packet)
+            matches = self._matches(rule)
             if matches is False:
                 continue
             own_doubt = doubt if matches is True else reason_of(matches)
@@ -146,6 +174,7 @@ class Journey(NamedTuple):
     egress: Sequence[Walk] = ()
     ingress: Sequence[Walk] = ()
     doubts: Sequence[str] = ()  # what leaves the verdict unknown
+    reason: str = ""  # for a verdict in which no policy has a say
 
 
 def follow(datastore: Datastore, packet: Packet, from_port: str = "") -> Journey:
@@ -153,8 +182,8 @@ def follow(datastore: Datastore, packet: Packet, from_port: str = "") -> Journey
     holders = datastore.endpoints_at(packet.source)
     senders = [each for each in holders if from_port in ("", each.port_id)]
     receivers = datastore.receivers_of(packet.destination)
-    if doubts := _why_not_policed(datastore, packet, senders, receivers):
-        return Journey(PacketVerdict.UNKNOWN, doubts=doubts)
+    if decided := _before_any_policy(datastore, packet, senders, receivers):
+        return decided
 
     # Ingress is walked even if egress drops the packet, so that one run shows all that must change.
     ingress = [walk(datastore, each, INGRESS, _to(packet, fixed)) for each, fixed in receivers]
@@ -164,12 +193,15 @@ def follow(datastore: Datastore, packet: Packet, from_port: str = "") -> Journey
         for address in _destinations_seen_by(sender, packet, receivers)
     ]
     found = [{each.verdict for each in walks} for walks in (egress, ingress)]
-    if {PacketVerdict.DROPPED} in found:
+    # On one host, both directions are judged before the source is translated.
+    is_leaving = any(sender.host != each.host for sender in senders for each, _ in receivers)
+    masquerade = datastore.hosts.masquerade_of(packet) if is_leaving else ""
+    if {PacketVerdict.DROPPED} in (found[:1] if masquerade else found):
         return Journey(PacketVerdict.DROPPED, egress, ingress)
 
+    doubts = [masquerade] if masquerade else []
     for each in (*egress, *ingress):
-        doubts += each.doubts
-        doubts += datastore.hosts.filters_on(each.endpoint.host)
+        doubts += (*each.doubts, *_doubts_of_host(datastore, each, packet))
     if len(holders) > 1:
         doubts += _shared(packet.source, holders, found[0])
     if len(ingress) > 1:
@@ -177,6 +209,35 @@ def follow(datastore: Datastore, packet: Packet, from_port: str = "") -> Journey
     if doubts:
         return Journey(PacketVerdict.UNKNOWN, egress, ingress, list(dict.fromkeys(doubts)))
     return Journey(PacketVerdict.PASSES, egress, ingress)
+
+
+def _before_any_policy(
+    datastore: Datastore,
+    packet: Packet,
+    senders: Sequence[Endpoint],
+    receivers: Sequence[tuple[Endpoint, str]],
+) -> Journey | None:
+    hosts = datastore.hosts
+    ends = (*senders, *(each for each, _ in receivers))
+    if doubts := sorted({hosts.why_unpoliced(each.host) for each in ends} - {""}):
+        return Journey(PacketVerdict.UNKNOWN, doubts=doubts)
+    if senders and all(services := [hosts.service_for(each.host, packet) for each in senders]):
+        reason = f"Felix hands it to the VM's host, whatever the policies say. {services[0]}"
+        return Journey(PacketVerdict.PASSES, reason=reason)
+    if doubts := _why_not_policed(datastore, packet, senders, receivers):
+        return Journey(PacketVerdict.UNKNOWN, doubts=doubts)
+    lacks = [hosts.lacks_ipv6(each.host) for each, _ in receivers if packet.version == 6]
+    if lacks and all(lacks):
+        return Journey(PacketVerdict.DROPPED, reason=f"{lacks[0]}, so no IPv6 reaches the VM")
+    return None
+
+
+def _doubts_of_host(datastore: Datastore, walked: Walk, packet: Packet) -> list[str]:
+    hosts, host = datastore.hosts, walked.endpoint.host
+    found = [*hosts.filters_on(host), hosts.lacks_ipv6(host) if packet.version == 6 else ""]
+    if walked.direction == INGRESS and walked.packet != packet:
+        found.append(hosts.why_not_translated(host))
+    return list(filter(None, found))
 
 
 def _to(packet: Packet, address: str) -> Packet:
@@ -203,12 +264,10 @@ def _why_not_policed(
         if any(sender in at_destination for sender in senders):
             return [f"{packet.destination} is the sender's own, so Felix may never see the packet"]
         return []
-    address = packet.destination if senders else packet.source
-    endpoints = senders or [each for each, _ in receivers]
-    if not endpoints:
+    if not (senders or receivers):
         return ["neither address is an endpoint's, so no policy applies"]
-    reasons = {datastore.hosts.why_not_forwarded(address, each.host) for each in endpoints}
-    return sorted(reasons - {""})
+    reason = datastore.hosts.why_not_forwarded(packet.destination if senders else packet.source)
+    return [reason] if reason else []
 
 
 def _shared(address: str, endpoints: Sequence[Endpoint], verdicts: set[PacketVerdict]) -> list[str]:

@@ -87,29 +87,39 @@ class PolicyParser:
         else:
             namespace, _, name = key.removeprefix(keys.ALL_POLICIES).partition("/")
         spec, selector = section(document, "spec"), self._selector("")
-        in_force = [_only_known(spec, _POLICY_FIELDS, "its ")]
+        known = _POLICY_FIELDS if namespace else _POLICY_FIELDS | {"namespaceSelector"}
+        in_force, unreadable = [_only_known(spec, known, "its ")], list[str]()
+        namespaces = None
         try:
             if not isinstance((document or {}).get("spec"), dict):
                 raise _UnreadableError("it is no JSON object with a spec")
             try:
                 selector = self._selector(_field(spec, "selector", str) or "")
+                if text := not namespace and _field(spec, "namespaceSelector", str):
+                    namespaces = self._selector(text.replace("global(", "all("))
             except HugeSelectorError as error:
                 in_force.append(Unsure(str(error)))
             tier, order = _field(spec, "tier", str) or DEFAULT_TIER, _order(spec)
-            rules = {each: self._rules(spec, each, namespace, in_force) for each in DIRECTIONS}
+            rules = {each: self._rules(spec, each, namespace, unreadable) for each in DIRECTIONS}
             used = {direction: rules[direction] for direction in _directions(spec)}
         except (BadSelectorError, _InvalidError) as error:
             return Policy(name, namespace, None, None, selector, {}, ignored_because=str(error))
         except _UnreadableError as error:
             unsure = Unsure(f"it can't be read: {error}")
             anything = dict.fromkeys(DIRECTIONS, (PolicyRule({}, None, other_criteria=unsure),))
-            return Policy(name, namespace, None, None, selector, anything, unsure)
-        return Policy(name, namespace, tier, order, selector, used, all_of(in_force))
+            return Policy(name, namespace, None, None, selector, anything, unsure, "", str(error))
+        return Policy(
+            *(name, namespace, tier, order, selector, used),
+            is_in_force=all_of([*in_force, *map(Unsure, unreadable)]),
+            unreadable="; ".join(unreadable),
+            namespace_selector=namespaces,
+            applies_on_forward=spec.get("applyOnForward") is True,
+        )
 
     def _rules(
-        self, spec: Json, direction: str, namespace: str, in_force: list[Truth]
+        self, spec: Json, direction: str, namespace: str, unreadable: list[str]
     ) -> tuple[PolicyRule, ...]:
-        """A rule that can't be read adds a doubt to ``in_force``: it may void the policy."""
+        """A rule that can't be read is named in ``unreadable``: it may void the policy."""
         rules = []
         for number, stored in enumerate(_field(spec, direction, list) or (), 1):
             try:
@@ -118,7 +128,7 @@ class PolicyParser:
                 raise _InvalidError(f"in {direction} rule {number}, {error}") from None
             except (HugeSelectorError, _UnreadableError) as error:
                 unsure = Unsure(f"its {direction} rule {number} can't be read: {error}")
-                in_force.append(unsure)
+                unreadable.append(unsure.reason)
                 rules.append(PolicyRule(section(stored), None, other_criteria=unsure))
         return tuple(rules)
 
@@ -129,7 +139,13 @@ class PolicyParser:
         destination = _field(stored, "destination", dict) or {}
         protocol = _protocol(stored, "protocol")
         if (version := _field(stored, "ipVersion", int)) not in (None, 4, 6):
-            raise _UnreadableError(f"{version} is no ipVersion")
+            raise _InvalidError(f"{version} is no ipVersion")
+        # First, because these void the policy whatever else is wrong with the rule.
+        _, _, ports, not_ports = (
+            _ports(side, name, protocol)
+            for side in (source, destination)
+            for name in ("ports", "notPorts")
+        )
         known = (
             _only_known(stored, _RULE_FIELDS, "its "),
             _only_known(source, _PEER_FIELDS, "its source."),
@@ -143,8 +159,8 @@ class PolicyParser:
             _protocol(stored, "notProtocol"),
             _icmp(stored, "icmp", protocol),
             _icmp(stored, "notICMP", protocol),
-            _ports(destination, "ports", protocol),
-            _ports(destination, "notPorts", protocol),
+            ports,
+            not_ports,
             self._peers(source, namespace),
             self._peers(destination, namespace),
             all_of(known),
@@ -201,7 +217,7 @@ def _action(value: Any, choices: Iterable[RuleAction]) -> RuleAction:
     for action in choices:
         if action.value == value:
             return action
-    raise _UnreadableError(f"{value!r} is no action")
+    raise _UnreadableError(f"{value!r} is no action; give {' or '.join(e.value for e in choices)}")
 
 
 def _protocol(rule: Json, name: str) -> int | None:
@@ -209,7 +225,7 @@ def _protocol(rule: Json, name: str) -> int | None:
         return None
     number = int(value) if re.fullmatch("[0-9]{1,3}", str(value)) else _PROTOCOLS.get(value)
     if number is None or number > 255:
-        raise _UnreadableError(f"{value!r} is no protocol")
+        raise _InvalidError(f"{value!r} is no protocol")
     if number == protocols.ANY:
         raise _InvalidError(f"{name} is 0")
     return number
@@ -242,9 +258,9 @@ def _ports(side: Json, name: str, protocol: int | None) -> Ports | None:
         else:
             raise _UnreadableError(f"{each!r} is no port")
     if ranges and protocol is None:
-        raise _UnreadableError(f"{name} needs a protocol")
-    if ranges and protocol not in WITH_PORTS:
-        raise _InvalidError(f"protocol {protocol} has no ports")
+        raise _InvalidError(f"{name} needs a protocol")
+    if (ranges or names) and protocol not in (None, *WITH_PORTS):
+        raise _InvalidError(f"protocol {protocol} has no {name}")
     return Ports(tuple(ranges), tuple(names)) if ranges or names else None
 
 

@@ -7,7 +7,7 @@ import dataclasses
 import enum
 import functools
 import ipaddress
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from networking_calico.model import addresses, keys, protocols
@@ -58,11 +58,18 @@ def reason_of(truth: Truth) -> str:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Holder:
+    """What a selector can pick: an endpoint, or a set of networks."""
+
     name: str
     labels: Labels
-    nets: tuple[addresses.Network, ...]
+    stored_nets: Sequence[str]
     inherited: Labels  # from its profiles
-    is_valid: Truth
+    has_bad_label: bool
+
+    @functools.cached_property
+    def nets(self) -> tuple[Network, ...]:
+        """Parsed only on demand: a set may have a million, and most sets play no part."""
+        return tuple(filter(None, map(addresses.parse_prefix, self.stored_nets)))
 
     def holds(self, address: Address) -> bool:
         return any(address in net for net in self.nets)
@@ -71,7 +78,9 @@ class Holder:
         result = test(self.labels)
         if self.inherited and result != test({**self.inherited, **self.labels}):
             return Unsure(f"the labels that a profile gives to {self.name} are not evaluated")
-        return result and self.is_valid
+        if result and (self.has_bad_label or len(self.nets) < len(self.stored_nets)):
+            return Unsure(f"{self.name} has a bad net or label, so Felix may ignore it")
+        return result
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -96,9 +105,9 @@ def endpoint_of(stored: StoredEndpoint, profiles: Mapping[str, Labels]) -> Endpo
     return Endpoint(
         name=f"the endpoint of port {port_id}",
         labels=stored.labels,
-        nets=tuple(filter(None, nets)),
+        stored_nets=stored.nets,
         inherited={k: v for each in own_profiles for k, v in profiles.get(each, {}).items()},
-        is_valid=True,
+        has_bad_label=False,
         namespace=stored.namespace,
         host=host,
         port_id=port_id,
@@ -111,8 +120,7 @@ def endpoint_of(stored: StoredEndpoint, profiles: Mapping[str, Labels]) -> Endpo
 def network_set_of(key: str, document: Json | None, profiles: Mapping[str, Labels]) -> Holder:
     stored = section(document, "metadata", "labels")
     labels = {label: value for label, value in stored.items() if isinstance(value, str)}
-    nets = [addresses.parse_prefix(each) for each in strings(section(document, "spec").get("nets"))]
-    is_readable = all(nets) and len(labels) == len(stored)
+    nets, has_bad_label = strings(section(document, "spec").get("nets")), len(labels) < len(stored)
     inherited: Labels = {}
     if key.startswith(keys.GLOBAL_NETWORK_SETS):
         name = f"GlobalNetworkSet {key.removeprefix(keys.GLOBAL_NETWORK_SETS)}"
@@ -121,8 +129,7 @@ def network_set_of(key: str, document: Json | None, profiles: Mapping[str, Label
         name, namespace = f"NetworkSet {path}", path.partition("/")[0]
         labels[NAMESPACE_LABEL] = namespace
         inherited = profiles.get(f"kns.{namespace}", {})
-    is_valid = is_readable or Unsure(f"{name} has a bad net or label, so Felix may ignore it")
-    return Holder(name, labels, tuple(filter(None, nets)), inherited, is_valid)
+    return Holder(name, labels, nets, inherited, has_bad_label)
 
 
 WITH_PORTS = (protocols.TCP, protocols.UDP, protocols.SCTP)
@@ -135,12 +142,13 @@ NO_PORT = Unsure("it depends on the port: give --port")
 
 
 class Packet(NamedTuple):
-    """The addresses are canonical, and of one family. An ICMP packet is a ping."""
+    """The addresses are canonical, and of one family."""
 
     source: str
     destination: str
     protocol: int
     port: int | None = None  # the destination's; None if it may be any
+    icmp: tuple[int, int] | None = None  # the type and the code; None for a ping
 
     @property
     def version(self) -> int:
@@ -148,6 +156,8 @@ class Packet(NamedTuple):
 
     @property
     def icmp_type(self) -> int:
+        if self.icmp:
+            return self.icmp[0]
         return 128 if self.protocol == protocols.ICMPV6 else 8
 
 
@@ -170,7 +180,7 @@ class Icmp(NamedTuple):
     code: int | None
 
     def matches(self, packet: Packet) -> bool:
-        return self.type == packet.icmp_type and self.code in (None, 0)
+        return self.type == packet.icmp_type and self.code in (None, (packet.icmp or (0, 0))[1])
 
 
 @dataclasses.dataclass(frozen=True)
@@ -202,16 +212,30 @@ class Peers:
             return False
         if self.not_nets and not self._is_outside_not_nets(address):
             return False
-        if self.selector or self.namespace_selector or (self.not_selector and self.namespace):
-            return any_of(holder.satisfies(self._picks) for holder in holders)
-        if self.not_selector:
-            return negated(any_of(each.satisfies(self.not_selector.matches) for each in holders))
-        return True
+        if self._needs_a_holder:
+            return any_of(map(self.picks, holders))
+        return negated(any_of(map(self.picks, holders)))
+
+    def picks(self, holder: Holder) -> Truth:
+        """Whether the holder matters: its addresses are included, or else they are excluded."""
+        if self._needs_a_holder:
+            return holder.satisfies(self._picks)
+        return self.not_selector is not None and holder.satisfies(self.not_selector.matches)
+
+    def include_all(self, version: int) -> bool:
+        is_narrowed = self.not_nets or self.selector or self.not_selector or self.namespace_selector
+        return not is_narrowed and any(n.version == version and not n.prefixlen for n in self.nets)
+
+    @property
+    def _needs_a_holder(self) -> bool:
+        return bool(
+            self.selector or self.namespace_selector or (self.not_selector and self.namespace)
+        )
 
     def _is_outside_not_nets(self, address: Address) -> bool:
         # Felix leaves a rule out of a family for which it lists no net, even a negated one.
         has_family = any(net.version == address.version for net in self.not_nets)
-        return has_family and not any(address in net or not net.prefixlen for net in self.not_nets)
+        return has_family and not any(address in net for net in self.not_nets)
 
     def _picks(self, labels: Labels) -> bool:
         if self.namespace_selector:
@@ -242,6 +266,17 @@ class PolicyRule:
     destination: Peers | None = None
     other_criteria: Truth = True  # unsure if it has any that are not evaluated
 
+    def peers(self, direction: str) -> tuple[Peers | None, Peers | None]:
+        """Those for the policy's own endpoint, and those for the far end."""
+        if direction == INGRESS:
+            return self.destination, self.source
+        return self.source, self.destination
+
+    @property
+    def is_for_all_traffic(self) -> bool:
+        protocols_and_ports = (self.protocol, self.not_protocol, self.ports, self.not_ports)
+        return not any(protocols_and_ports) and self.other_criteria is True
+
     def matches_traffic(self, packet: Packet) -> Truth:
         """Every criterion but the two addresses."""
         if (
@@ -267,6 +302,9 @@ class Policy:
     rules: Mapping[str, tuple[PolicyRule, ...]]  # for each direction in its ``types``
     is_in_force: Truth = True  # unsure if more than its selector decides that
     ignored_because: str = ""  # why Felix drops it
+    unreadable: str = ""  # a part of which it is not known what Felix makes
+    namespace_selector: Selector | None = None
+    applies_on_forward: bool = False
 
     @property
     def kind(self) -> str:
@@ -281,17 +319,20 @@ class Policy:
     def title(self) -> str:
         return f"{self.kind} {self.namespace}{'/' if self.namespace else ''}{self.name}"
 
-    def denies_too_late(self, *directions: str) -> bool:
-        """Whether it has a Deny that comes after the security groups, so can't overrule them."""
-        is_late = self.tier == DEFAULT_TIER and self.order is None
+    def denies(self, *directions: str) -> bool:
         rules = (rule for each in directions for rule in self.rules.get(each, ()))
-        denies = any(rule.action is RuleAction.DENY for rule in rules)
-        return denies and is_late and not self.group_id and keys.sorts_after_groups(self.name)
+        return any(rule.action is RuleAction.DENY for rule in rules)
 
     def selects(self, endpoint: Endpoint) -> Truth:
         if self.namespace not in ("", endpoint.labels.get(NAMESPACE_LABEL)):
             return False
-        return all_of((endpoint.satisfies(self.selector.matches), self.is_in_force))
+        return all_of((endpoint.satisfies(self.matches), self.is_in_force))
+
+    def matches(self, labels: Labels) -> bool:
+        in_scope = not self.namespace_selector or self.namespace_selector.matches_namespace_of(
+            labels
+        )
+        return in_scope and self.selector.matches(labels)
 
 
 class Tier(NamedTuple):

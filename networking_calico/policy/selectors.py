@@ -40,13 +40,16 @@ class Selector:
 
     def __init__(self, text: str) -> None:
         self.text = text
-        self._test = _compile(text)
+        # Each security group's selector has this form, and the full grammar is slow.
+        simple = re.fullmatch(r"has\(([\w./-]{1,512})\)", text, re.ASCII)
+        self.only_label = simple[1] if simple else ""
+        self._test = _on_label(simple[1], lambda _: True) if simple else _compile(text)
 
     def matches(self, labels: Labels) -> bool:
         return self._test(labels, "")
 
     def matches_namespace_of(self, labels: Labels) -> bool:
-        """Match it as a rule's ``namespaceSelector``, against an endpoint's or a set's labels."""
+        """Match it as a ``namespaceSelector``, against an endpoint's or a set's labels."""
         return self._test(labels, _OF_NAMESPACE)
 
 

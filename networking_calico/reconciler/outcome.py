@@ -13,6 +13,7 @@ from typing import Any
 from oslo_log import log
 
 from networking_calico.mirror.object_type import ObjectType
+from networking_calico.model import resources
 from networking_calico.model.keys import Keyspace
 from networking_calico.model.plan import (
     Action,
@@ -40,7 +41,7 @@ TIMERS = ETCD_READ, NEUTRON_READ, COMPARE, WRITE = (
 LOG = log.getLogger(__name__)
 
 _DOING = {Action.CREATE: "creating", Action.UPDATE: "updating", Action.DELETE: "deleting"}
-# Room for any endpoint, and for a policy of some 40 rules.
+# Room for any endpoint, and for a policy of some 40 rules. Of longer values, what differs is shown.
 _LONGEST_VALUE = 8000
 
 
@@ -151,7 +152,11 @@ def _subject(change: Change) -> str:
 def _subject_and_values(change: Change) -> str:
     if change.old is None or change.new is None:
         return _subject(change)
-    return f"{_subject(change)}: old={_shown(change.old.value)}, new={_shown(change.new)}"
+    old, new = change.old.value, change.new
+    if max(len(old), len(new)) > _LONGEST_VALUE and change.differences:
+        old = resources.as_bytes({each.field: each.old for each in change.differences})
+        new = resources.as_bytes({each.field: each.new for each in change.differences})
+    return f"{_subject(change)}: old={_shown(old)}, new={_shown(new)}"
 
 
 def _shown(value: bytes) -> str:

@@ -110,7 +110,7 @@ TABLES = {table.name: table for table in (*_WITHOUT_EFFECT, *_ONLY_FOR_ADMISSION
 # Columns that we read, but that are no part of the object's resources.
 _IGNORED = {
     s.ports: {"name", "status"},
-    s.bindings: {"vif_type"},
+    s.bindings: {"vif_type", "vnic_type"},
     s.floating_ips: {"status"},
     s.subnets: {"name", "subnetpool_id"},
     s.groups: {"name"},

@@ -2,7 +2,7 @@
 
 import dataclasses
 import itertools
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from networking_calico.db.database import Snapshot
@@ -75,11 +75,9 @@ class Locator:
     def with_ids(self, selection: Selection) -> Selection:
         """Replace each name by its object's ID, and spell each ID as Neutron does."""
         ids = {field: self._ids_of(field, getattr(selection, field)) for field in _TABLES}
-        ids["servers"] = [as_uuid(each) or each for each in selection.servers]
-        # Keystone writes its IDs without hyphens.
-        ids["projects"] = [
-            (as_uuid(each) or "").replace("-", "") or each for each in selection.projects
-        ]
+        ids["servers"] = self._as_stored(selection.servers, "servers", _plain)
+        # Keystone makes its IDs without hyphens.
+        ids["projects"] = self._as_stored(selection.projects, "projects", _without_hyphens)
         distinct = {field: tuple(dict.fromkeys(own)) for field, own in ids.items()}
         return dataclasses.replace(selection, **distinct)  # type: ignore[arg-type]
 
@@ -110,6 +108,19 @@ class Locator:
                 ids |= {each: each for each in relations.existing(snapshot, _TABLES[field], others)}
                 named = relations.ids_by_name(snapshot, _TABLES[field], others - ids.keys())
         return [ids.get(value) or _id_of_name(SELECTABLE[field], value, named) for value in values]
+
+    def _as_stored(
+        self, values: Sequence[str], field: str, usual: Callable[[str], str]
+    ) -> list[str]:
+        """These IDs are any text to Neutron, so try each spelling of a UUID."""
+        found = []
+        for value in values:
+            spellings = {value, _plain(value), _without_hyphens(value)}
+            with self._database.snapshot() as snapshot:
+                queries = (relation for own, _, relation in _MEMBERS if own == field)
+                stored = {row[0] for query in queries for row in snapshot.rows(query, spellings)}
+            found += sorted(stored) or [usual(value)]
+        return found
 
     def _keys_of(self, port_ids: Collection[str]) -> set[str]:
         with self._timed(PORTS, ETCD_READ):
@@ -167,10 +178,11 @@ class Locator:
     def _stored_ports_of_servers(self, servers: Collection[str]) -> Iterator[tuple[str, str]]:
         if not servers:
             return
+        by_hex = {each.replace("-", ""): each for each in servers}
         for key in self._store.list_keys(self._keyspace.endpoints.prefix):
             parts = parse_endpoint_name(self._keyspace.parse(key).name)
-            if parts and parts[1] in servers:
-                yield parts[2], parts[1]
+            if parts and (server := by_hex.get(parts[1].replace("-", ""))):
+                yield parts[2], server
 
     def _stored_subnets(self, chosen: Selection) -> dict[str, Json]:
         if not (chosen.networks or chosen.subnets):
@@ -201,9 +213,18 @@ class Locator:
         for each in scan_endpoints(self._store, self._keyspace.endpoints.prefix):
             network = str(each.annotations.get(NETWORK_ANNOTATION))
             project = str(each.labels.get(labels.PROJECT_ID))
+            project = project if project in projects else project.replace("-", "")
             is_in_range = network in prefixes and _within(each, prefixes[network])
             if (network in networks or project in projects or is_in_range) and each.port_id:
                 yield each.port_id, network, project
+
+
+def _plain(text: str) -> str:
+    return as_uuid(text) or text
+
+
+def _without_hyphens(text: str) -> str:
+    return (as_uuid(text) or "").replace("-", "") or text
 
 
 def _id_of_name(object_type: str, name: str, named: dict[str, list[str]]) -> str:

@@ -9,6 +9,7 @@ from networking_calico.model import addresses, bindings
 from networking_calico.model.plan import Notice
 from networking_calico.model.records import Port
 from networking_calico.sources import unsupported
+from networking_calico.sources.policies import stranded_policies
 from networking_calico.util.text import some_of
 
 SECURITY_GROUPS_OFF = Notice(
@@ -17,13 +18,26 @@ SECURITY_GROUPS_OFF = Notice(
     "it is false, so new ports have no security group, and Felix drops all their traffic that no "
     "Calico policy of yours allows",
 )
+STRANDED = (
+    "it is in the namespace of a region that has no Neutron, so it applies to no VM here. Apply it "
+    "again with the namespace {}, or delete it"
+)
 
 
 def find_warnings(backends: Backends, port_ids: Collection[str] | None) -> tuple[Notice, ...]:
     """The warnings that concern these ports, or with None, the whole cloud."""
     found = no_effects(backends, port_ids)
     with backends.database.snapshot() as snapshot:
-        return (*found, *_pairs_on_several_vms(snapshot, port_ids))
+        found += tuple(_pairs_on_several_vms(snapshot, port_ids))
+    return (*found, *(_stranded(backends) if port_ids is None else ()))
+
+
+def _stranded(backends: Backends) -> list[Notice]:
+    reason = STRANDED.format(backends.keyspace.namespace)
+    return [
+        Notice("policy", each, reason)
+        for each in stranded_policies(backends.store, backends.keyspace)
+    ]
 
 
 def no_effects(backends: Backends, port_ids: Collection[str] | None) -> tuple[Notice, ...]:

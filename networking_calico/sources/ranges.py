@@ -229,3 +229,14 @@ def _by_network(subnets: Iterable[Range]) -> dict[str, list[Range]]:
     for each in subnets:
         found[each.network_id].append(each)
     return found
+
+
+def routed_ranges(snapshot: Snapshot) -> list[Range]:
+    """All the cloud's subnets, but for those of networks that Calico doesn't route."""
+    every = read_ranges(snapshot, None)
+    routed = routed_networks(snapshot, {each.network_id for each in every})
+    return [each for each in every if each.network_id in routed]
+
+
+def network_types(snapshot: Snapshot, network_id: str) -> set[str]:
+    return {network_type for _, network_type in snapshot.rows(_SEGMENT_TYPES, {network_id})}

@@ -83,6 +83,13 @@ PORTS_OF_ADDRESS = (
     _pairs(s.floating_ips.c.floating_ip_address, s.floating_ips.c.fixed_port_id),
 )
 ADDRESS_GROUPS_OF_GROUP = _pairs(s.rules.c.security_group_id, s.rules.c.remote_address_group_id)
+_PORTS_OF_DNS_NAME = _pairs(s.port_dns.c.dns_name, s.port_dns.c.port_id)
+_PORT_NAMES = Query(
+    select(
+        s.ports.c.id, func.coalesce(func.nullif(s.ports.c.name, ""), s.port_dns.c.dns_name, "")
+    ).outerjoin_from(s.ports, s.port_dns, s.port_dns.c.port_id == s.ports.c.id)
+)
+PROJECT_OF_GROUP = _pairs(s.groups.c.id, s.groups.c.project_id)
 
 _NAMES_PER_PAGE = 20_000
 
@@ -141,9 +148,15 @@ def ids_by_name(
 
 
 def ports_named(snapshot: Snapshot, name: str) -> set[str]:
-    """The IDs of the ports with this name, ignoring letter case."""
+    """The IDs of the ports with this name, ignoring letter case; or else with this DNS name."""
     wanted = name.casefold()
-    return {each for each, own in _names(snapshot, s.ports) if (own or "").casefold() == wanted}
+    named = {each for each, own in _names(snapshot, s.ports) if (own or "").casefold() == wanted}
+    return named or follow(snapshot, _PORTS_OF_DNS_NAME, {wanted})
+
+
+def names_of_ports(snapshot: Snapshot, ids: Ids) -> dict[str, str]:
+    """Nova gives a port no name, but gives it the server's as its DNS name."""
+    return dict(snapshot.rows(_PORT_NAMES, ids))
 
 
 def ports_on_hosts(snapshot: Snapshot, hosts: Collection[str]) -> Iterator[tuple[str, str]]:

@@ -106,7 +106,7 @@ ports = _table(
     "id name project_id mac_address admin_state_up status device_id device_owner standard_attr_id",
     network_id="networks",
 )
-bindings = _table("ml2_port_bindings", "host profile status vif_type", port_id="ports")
+bindings = _table("ml2_port_bindings", "host profile status vif_type vnic_type", port_id="ports")
 has_active_status = bindings.c.status == "ACTIVE"
 is_active_binding = and_(bindings.c.port_id == ports.c.id, has_active_status)
 binding_levels = _table("ml2_port_binding_levels", "host driver", port_id="ports")

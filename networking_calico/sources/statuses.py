@@ -16,6 +16,8 @@ from networking_calico.etcd.store import Store
 from networking_calico.model import bindings, felix, keys
 from networking_calico.model.felix import BoundPort, ReportKey
 from networking_calico.model.keys import EtcdKey, Keyspace, Kind
+from networking_calico.model.records import Port
+from networking_calico.sources import ranges, relations
 from networking_calico.sources import schema as s
 
 DRIVER_NAME = "calico"
@@ -67,6 +69,14 @@ _HEARTBEATS = Query(
 )
 
 
+class Binding(NamedTuple):
+    """What decides whether Calico binds a port on its host, apart from that host's Felix."""
+
+    vnic_type: str = "normal"
+    network_types: Collection[str] = bindings.NETWORK_TYPES
+    other_drivers: Collection[str] = ()  # those that have bound it
+
+
 class FailedPorts(NamedTuple):
     """Some VM ports of one host."""
 
@@ -96,6 +106,19 @@ def read_bound_ports(snapshot: Snapshot, ids: Ids) -> dict[str, BoundPort]:
                 port_id, status, host, device_id, target, wants_endpoint, bool(is_bound)
             )
     return ports
+
+
+def read_binding(snapshot: Snapshot, port: Port) -> Binding:
+    vnic_types = Query(
+        select(s.bindings.c.port_id, s.bindings.c.vnic_type).where(s.has_active_status)
+    )
+    levels = s.binding_levels.c
+    drivers = Query(select(levels.port_id, levels.driver).where(levels.host == port.host))
+    return Binding(
+        min(relations.follow(snapshot, vnic_types, {port.id}), default="normal"),
+        ranges.network_types(snapshot, port.network_id),
+        relations.follow(snapshot, drivers, {port.id}) - {DRIVER_NAME},
+    )
 
 
 def count_vm_ports(snapshot: Snapshot) -> dict[str, int]:

@@ -1,5 +1,6 @@
 """Find what Neutron accepts and stores, but Calico ignores or does in another way."""
 
+import functools
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
@@ -10,6 +11,9 @@ from networking_calico.db.database import Query, Snapshot
 from networking_calico.model import addresses, bindings, felix
 from networking_calico.sources import schema as s
 
+_WITH_LENGTH = sa.select(s.address_pairs.c.port_id, s.address_pairs.c.ip_address).where(
+    s.address_pairs.c.ip_address.like("%/%"), s.address_pairs.c.ip_address.not_like("%.%/32")
+)
 _RUNNING_PAIRS = Query(
     sa.select(
         s.address_pairs.c.port_id, s.address_pairs.c.ip_address, s.ports.c.device_owner
@@ -84,15 +88,34 @@ def read_failed_bindings(snapshot: Snapshot, port_ids: Collection[str] | None) -
     return sorted(snapshot.rows(_FAILED_BINDINGS, port_ids))
 
 
+def wide_pairs(snapshot: Snapshot) -> list[tuple[str, addresses.Network]]:
+    """The address pairs that are left out for being more than one address, with their ports."""
+    pairs = (
+        (port_id, addresses.parse_prefix(text)) for port_id, text in snapshot.fetch(_WITH_LENGTH)
+    )
+    return sorted(
+        ((port_id, net) for port_id, net in pairs if net and net.num_addresses > 1), key=str
+    )
+
+
+def count_all(snapshot: Snapshot) -> dict[str, int]:
+    """How much there is that has no effect, by the name of ``status``'s figure."""
+    return {
+        "shared_address_pairs": len(pairs_on_several_running_ports(snapshot, None)),
+        "wide_address_pairs": len(wide_pairs(snapshot)),
+        "features_without_effect": len(list(read_cases(snapshot, None))),
+    }
+
+
 def pairs_on_several_running_ports(
     snapshot: Snapshot, port_ids: Collection[str] | None
 ) -> dict[str, set[str]]:
     """The ACTIVE VM ports of each such address that one of these ports has or, with None, any."""
     if port_ids is not None and not snapshot.rows(_RUNNING_PAIRS, port_ids):
         return {}
-    holders = defaultdict(set)
+    holders, single = defaultdict(set), functools.cache(addresses.single)
     for port_id, text, owner in snapshot.rows(_RUNNING_PAIRS, None):
-        if bindings.is_workload(owner) and (address := addresses.single(text)):
+        if bindings.is_workload(owner) and (address := single(text)):
             holders[address].add(port_id)
     wanted = None if port_ids is None else set(port_ids)
     return {

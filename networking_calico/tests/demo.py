@@ -22,6 +22,12 @@ from networking_calico.tests.rig.neutron import Neutron
 from networking_calico.tests.rig.waiting import eventually
 
 HEARTBEAT_SECONDS = 30
+SITE_POLICY = """\
+apiVersion: projectcalico.org/v3
+kind: GlobalNetworkPolicy
+metadata: {name: site}
+spec: {order: 10, ingress: [{action: Deny, source: {nets: [198.51.100.0/24]}}]}
+"""
 
 
 def main():
@@ -46,6 +52,7 @@ def main():
         demo = Demo(neutron, etcd)
         demo.bring_up_a_host()
         demo.boot_a_vm()
+        demo.try_a_policy()
         demo.refuse_an_address()
         demo.undo_an_edit()
         demo.repair_with_the_command()
@@ -97,6 +104,14 @@ class Demo:
         self.felix.report(self.port, "up")
         eventually(lambda: self.api.show("port", self.port["id"])["status"] == "ACTIVE")
         show(f"port web-1: {self.port['status']} -> ACTIVE")
+
+    def try_a_policy(self):
+        heading("What can the outside world reach, and what would a new policy change?")
+        self.ask("exposed", expected_exit=1)
+        path = self.neutron.conf_path.with_name("site.yaml")
+        path.write_text(SITE_POLICY)
+        show(f"\n{path.name} is:\n{textwrap.indent(SITE_POLICY.rstrip(), '  ')}")
+        self.ask("exposed", "--with", str(path), expected_exit=1)
 
     def refuse_an_address(self):
         heading("A member of another project asks for a subnet that holds that VM's address")

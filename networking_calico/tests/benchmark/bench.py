@@ -102,7 +102,7 @@ class Site:
     def resync(self, *args, expect, env=None):
         """Run the command. `expect` has each `(phase, counter)` that is not 0, and its value.
 
-        None accepts any counts, for a cloud that changes meanwhile.
+        None accepts any counts and warnings, as for a cloud that changes meanwhile.
         """
         command = resync_command("--config-file", self.write_conf(), *args)
         self.keystone.requests.clear()
@@ -116,8 +116,10 @@ class Site:
             for counter in COUNTERS
             if phase[counter]
         }
-        if reading.returncode or result["warnings"] or expect not in (counters, None):
-            raise RuntimeError(f"Expected a clean run with {expect}, but got {result}")
+        if reading.returncode or (
+            expect is not None and (result["warnings"] or expect != counters)
+        ):
+            raise RuntimeError(f"Expected a clean run with {expect}, but got {str(result)[:3000]}")
         requests = len(self.keystone.requests)
         return Run(result["total_ms"], reading.ms, reading.peak_mb, requests, reading.cpu_ms)
 

@@ -12,10 +12,11 @@ import uuid
 from networking_calico.tests.benchmark.figures import Figure
 from networking_calico.tests.benchmark.floor import floor_ms
 from networking_calico.tests.benchmark.meter import measure
+from networking_calico.tests.demo import SITE_POLICY
 from networking_calico.tests.rig import seed
-from networking_calico.tests.rig.command import neutron_command
+from networking_calico.tests.rig.command import neutron_command, resync_command
 from networking_calico.tests.rig.felix import Felix
-from networking_calico.tests.rig.keys import ELECTION_KEY, ENDPOINTS, POLICIES
+from networking_calico.tests.rig.keys import ELECTION_KEY, ENDPOINTS, POLICIES, V3
 from networking_calico.tests.rig.neutron import Neutron
 from networking_calico.tests.rig.waiting import eventually
 
@@ -44,12 +45,41 @@ def leader(bench):
 
 
 def diagnose(bench):
-    """calico-neutron status and explain, on a healthy cloud of 100,000 ports and 1,000 hosts."""
+    """calico-neutron's questions, on a healthy cloud of 100,000 ports and 1,000 hosts."""
     with bench.site(ports=100_000, hosts=1000) as site, _healthy_neutron(site) as neutron:
         for words in (["status"], ["explain", site.cloud.ports[0]]):
             command = neutron_command(*words, "--config-file", neutron.conf_path)
             reading, floor = site.beside_floor(functools.partial(_without_complaint, command))
             yield Figure(f"{words[0]}, whole process", 100_000, reading.ms, floor)
+        neutron.stop()
+        yield from _exposed_and_trace(site, ["--config-file", neutron.conf_path])
+
+
+def _exposed_and_trace(site, conf):
+    def check_ms(*_):
+        return _without_complaint(resync_command("--check", *conf)).ms
+
+    (policy_file := site.folder / "site.yaml").write_text(
+        SITE_POLICY.replace("198.51.100", "172.16.2")
+    )
+    for words in (["exposed"], ["exposed", "--format=json"], ["exposed", "--with", policy_file]):
+        work = functools.partial(_without_complaint, neutron_command(*words, *conf), expected=1)
+        reading, floor = site.beside_floor(work, check_ms)
+        name = " ".join(words[:2])
+        yield Figure(f"{name} / --check", 100_000, reading.ms, floor, None if words[2:] else 1)
+        yield Figure(f"{name}, memory", 100_000, reading.peak_mb, unit="MB")
+
+    trace = neutron_command("trace", "172.16.2.9", site.cloud.ports[0], "--port=1002", *conf)
+    without_sets, _ = site.beside_floor(functools.partial(_without_complaint, trace))
+    tried, _ = site.beside_floor(lambda: _without_complaint([*trace, f"--with={policy_file}"], 1))
+    yield Figure("trace --with / trace", 100_000, tried.ms, without_sets.ms)
+    addresses = seed.many_addresses(20_000)
+    for number in range(50):
+        site.etcd.put(f"{V3}/globalnetworksets/unused-{number}", {"spec": {"nets": addresses}})
+    with_sets, _ = site.beside_floor(functools.partial(_without_complaint, trace))
+    work = "trace beside a million unused nets"
+    yield Figure(f"{work} / without", 100_000, with_sets.ms, without_sets.ms)
+    yield Figure(f"{work}, memory", 100_000, with_sets.peak_mb, without_sets.peak_mb, unit="MB")
 
 
 def rename(bench):
@@ -188,9 +218,9 @@ def _healthy_neutron(site):
         yield neutron
 
 
-def _without_complaint(command):
+def _without_complaint(command, expected=0):
     reading = measure(command)
-    if reading.returncode:
+    if reading.returncode != expected:
         raise RuntimeError(f"{command} exited with {reading.returncode}")
     return reading
 

@@ -125,7 +125,8 @@ def test_the_library_depends_on_every_requirement(debs):
 
     depends = field(library, "Depends")
 
-    assert {f"python3-{name.lower()}" for name in required} <= set(re.findall(r"[\w.-]+", depends))
+    named = {f"python3-{name.lower()}".replace("pyyaml", "yaml") for name in required}
+    assert named <= set(re.findall(r"[\w.-]+", depends))
     assert "python3-etcd3gw (>= 2.4.0)" in depends
 
 
@@ -140,7 +141,7 @@ def test_the_packaged_command_resyncs(calico_resync, assert_resyncs):
 def test_calico_neutron_ships_beside_it_with_its_man_page_and_the_alert_rules(debs):
     listed = {field(deb, "Package"): run("dpkg-deb", "--contents", deb) for deb in debs}
 
-    for path in ("usr/bin/calico-neutron", "man1/calico-neutron.1.gz"):
+    for path in ("usr/bin/calico-neutron", "man1/calico-neutron.1.gz", "neutron-status.timer"):
         assert path in listed["calico-resync"]
     assert "calico-neutron-alerts.yml" in listed["networking-calico"]
     assert "calico-neutron-dashboard.json" in listed["networking-calico"]

@@ -102,6 +102,8 @@ def test_the_commands_ship_with_their_man_pages_and_the_systems_python(query, ro
     assert query("calico-resync", "--list") == [
         "/usr/bin/calico-neutron",
         "/usr/bin/calico-resync",
+        "/usr/lib/systemd/system/calico-neutron-status.service",
+        "/usr/lib/systemd/system/calico-neutron-status.timer",
         "/usr/share/man/man1/calico-neutron.1.gz",
         "/usr/share/man/man1/calico-resync.1.gz",
     ]

@@ -30,11 +30,12 @@ def test_generated_files_are_not_stale(name):
         (neutron.main, ["status"], ["docs/diagnosing.rst", "debian/calico-neutron.1"]),
         (neutron.main, ["explain"], ["docs/diagnosing.rst", "debian/calico-neutron.1"]),
         (neutron.main, ["trace"], ["docs/policies.rst", "debian/calico-neutron.1"]),
+        (neutron.main, ["exposed"], ["docs/policies.rst", "debian/calico-neutron.1"]),
         (neutron.main, ["select"], ["docs/policies.rst", "debian/calico-neutron.1"]),
         (neutron.main, ["review"], ["docs/diagnosing.rst", "debian/calico-neutron.1"]),
         (neutron.main, ["forget"], ["docs/diagnosing.rst", "debian/calico-neutron.1"]),
     ],
-    ids=["calico-resync", "status", "explain", "trace", "select", "review", "forget"],
+    ids=["calico-resync", "status", "explain", "trace", "exposed", "select", "review", "forget"],
 )
 def test_every_flag_is_documented(main, question, pages, capsys):
     with pytest.raises(SystemExit):

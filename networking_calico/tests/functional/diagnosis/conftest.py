@@ -9,7 +9,7 @@ from oslo_utils import timeutils
 
 from networking_calico.commands import neutron
 from networking_calico.tests.rig.felix import Felix
-from networking_calico.tests.rig.keys import ELECTION_KEY
+from networking_calico.tests.rig.keys import ELECTION_KEY, V3
 
 AGENT = "Calico per-host agent (felix)"
 
@@ -76,3 +76,18 @@ class Healthy:
 @pytest.fixture
 def healthy(site, capsys):
     return Healthy(site, capsys)
+
+
+@pytest.fixture
+def cloud(healthy):
+    """With all egress allowed."""
+    healthy.database.execute(
+        "UPDATE securitygrouprules SET protocol = NULL, port_range_min = NULL, "
+        "port_range_max = NULL, remote_ip_prefix = NULL WHERE port_range_min = 1003"
+    )
+    healthy.site.resync()
+    return healthy
+
+
+def put(cloud, path, labels=None, **spec):
+    cloud.etcd.put(f"{V3}/{path}", {"metadata": {"labels": labels or {}}, "spec": spec})

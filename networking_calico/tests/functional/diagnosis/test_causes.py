@@ -182,7 +182,10 @@ def test_only_a_deny_that_sorts_after_the_groups_is_named(healthy):
     code, found = healthy.problems()
 
     assert (code, list(found)) == (WARNING, ["policies"])
-    named = ": GlobalNetworkPolicy smtp-block, NetworkPolicy openstack/quarantine give each"
+    named = (
+        ": GlobalNetworkPolicy smtp-block (it has no order), "
+        "NetworkPolicy openstack/quarantine (it has no order) give each"
+    )
     assert named in found["policies"]
 
 

@@ -14,6 +14,7 @@ import yaml
 
 from networking_calico.commands import neutron
 from networking_calico.tests import CHECKOUT
+from networking_calico.tests.functional.diagnosis.conftest import put
 from networking_calico.tests.functional.resync.deployment import UNKNOWN_ID
 from networking_calico.tests.rig.keys import POLICIES, V3
 
@@ -21,22 +22,8 @@ PASSES, DROPPED, NO_END, BAD_USAGE, CANT_TELL = range(5)
 OUTSIDE, FLOATING = "172.16.2.9", "203.0.113.5"
 
 
-@pytest.fixture
-def cloud(healthy):
-    healthy.database.execute(
-        "UPDATE securitygrouprules SET protocol = NULL, port_range_min = NULL, "
-        "port_range_max = NULL, remote_ip_prefix = NULL WHERE port_range_min = 1003"
-    )
-    healthy.site.resync()
-    return healthy
-
-
 def trace(cloud, source, destination, port=1000):
     return cloud.ask_json("trace", source, destination, "--port", str(port))
-
-
-def put(cloud, path, labels=None, **spec):
-    cloud.etcd.put(f"{V3}/{path}", {"metadata": {"labels": labels or {}}, "spec": spec})
 
 
 def add_rule(cloud, command):
@@ -51,7 +38,8 @@ def add_rule(cloud, command):
         "protocol": given["--protocol"],
         "port_range_min": given.get("--dst-port") or given["--icmp-type"],
         "port_range_max": given.get("--dst-port"),
-        "remote_ip_prefix": given["--remote-ip"],
+        "remote_ip_prefix": given.get("--remote-ip"),
+        "remote_group_id": given.get("--remote-group"),
         "standard_attr_id": uuid.uuid4().int % 10**9,
     }
     cloud.database.load({"securitygrouprules": [row]})
@@ -93,6 +81,53 @@ def test_the_commands_that_it_prints_let_the_packet_through(healthy, flags):
     for leg in document["legs"]:
         healthy.site.resync(*shlex.split(leg["command"])[1:])
     assert healthy.ask("trace", "port-0", "port-1", *flags)[0] == PASSES
+
+
+def test_a_vm_is_admitted_by_a_group_of_the_same_project_or_else_with_a_caution(cloud):
+    cloud.database.execute("UPDATE securitygroups SET project_id = 'one'")
+    _, ingress = trace(cloud, "port-0", "port-1", 22)[1]["legs"]
+    assert "--remote-group" in ingress["command"]
+    assert "--remote-ip" not in ingress["command"]
+    add_rule(cloud, ingress["command"])
+    cloud.site.resync()
+    assert trace(cloud, "port-0", "port-1", 22)[0] == PASSES
+
+    cloud.database.execute("UPDATE securitygroups SET project_id = id")
+    cloud.database.execute(
+        "DELETE FROM securitygroupportbindings WHERE port_id = :port AND security_group_id = :id",
+        port=cloud.cloud.ports[0],
+        id=cloud.cloud.groups[1],
+    )
+    cloud.site.resync()
+    _, ingress = trace(cloud, "port-0", "port-1", 23)[1]["legs"]
+    assert "--remote-ip 10.0.0.2/32" in ingress["command"]
+    assert "Delete the rule when that VM gives up the address" in ingress["advice"]
+
+
+def test_for_vxlan_the_safe_way_comes_first(cloud):
+    _, text = cloud.ask("trace", "port-0", "port-1", "--protocol=udp", "--port=4789")
+
+    assert text.index("another UDP port") < text.index("allowVXLAN") < text.index("felix.cfg")
+
+
+def test_metadata_passes_and_a_wide_pair_is_named(cloud):
+    code, text = cloud.ask("trace", "port-0", "169.254.169.254", "--port=80")
+    assert code == PASSES
+    assert "must be listening at 127.0.0.1:8775 on compute-0" in text
+
+    cloud.site.give_pair(0, "172.16.2.0/24")
+    code, text = cloud.ask("trace", OUTSIDE, "port-1", "--port=1002")
+    assert code == CANT_TELL
+    assert f"within the address pair 172.16.2.0/24 of port {cloud.cloud.ports[0]}" in text
+
+
+def test_a_vm_is_found_and_shown_by_its_name(cloud):
+    cloud.site.update_port(1, name="")
+    cloud.site.update_port(1, "portdnses", dns_name="web-7")
+    title = f"{cloud.cloud.ports[1]} (web-7)"
+
+    assert title in cloud.ask("trace", "port-0", "Web-7", "--port=1000")[1]
+    assert title in cloud.ask("explain", "web-7")[1]
 
 
 def test_the_manuals_policy_blocks_smtp_except_to_the_relay(cloud):
@@ -176,13 +211,22 @@ def test_an_end_may_be_only_in_etcd_or_in_another_region(cloud):
 def test_what_could_change_the_answer_is_named(cloud):
     code, text = cloud.ask("trace", "port-0", "port-1")
     assert code == CANT_TELL
-    assert "give --port" in text
+    assert "These are open: 1000; all others are closed" in text
+    assert cloud.ask_json("trace", OUTSIDE, "port-1")[1]["open_ports"] == [[1002, 1002]]
+    assert cloud.ask("trace", "198.51.100.9", "port-1")[0] == DROPPED
     assert trace(cloud, "port-0", "10.0.4.1")[0] == CANT_TELL
 
     put(cloud, "hostendpoints/eth0", node="compute-1")
+    assert trace(cloud, "port-0", "port-1")[0] == PASSES
+    put(
+        cloud,
+        "globalnetworkpolicies/hosts",
+        selector="!has(projectcalico.org/namespace)",
+        applyOnForward=True,
+    )
     code, document = trace(cloud, "port-0", "port-1")
     assert code == CANT_TELL
-    assert document["not_evaluated"] == ["the HostEndpoint eth0 on compute-1 is not evaluated"]
+    assert "at the HostEndpoint eth0 on compute-1" in document["not_evaluated"][0]
 
 
 def test_an_end_that_is_unknown_or_ambiguous_is_2(cloud):
@@ -243,6 +287,7 @@ def test_a_port_with_no_group_is_given_one_and_one_with_security_off_is_not(clou
     assert "only a policy of yours" in egress["advice"]
     assert [each.split()[1:4] for each in ingress["command"].split(" && ")] == [
         ["security", "group", "create"],
+        ["security", "group", "rule"],  # This one deletes the rules that allow all egress.
         ["security", "group", "rule"],
         ["port", "set", "--security-group"],
     ]
@@ -259,5 +304,8 @@ def test_select_lists_the_ports_that_a_selector_picks(healthy):
     _, text = healthy.ask("select", "all()")
     assert f"{healthy.cloud.devices[1]}  compute-1  project-1  10.0.4.2\n" in text
     assert text.endswith("Ports: 4. Servers: 4.\n")
+    healthy.site.give_floating_ip(0, FLOATING)
+    healthy.site.resync()
+    assert f"10.0.0.2   {FLOATING}\n" in healthy.ask("select", "all()")[1]
     assert healthy.ask("select", "has(nothing)") == (2, "The selector picks no VM.\n")
     assert healthy.ask("select", "(" * 5000) == (BAD_USAGE, "")

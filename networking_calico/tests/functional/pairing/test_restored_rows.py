@@ -2,6 +2,7 @@
 
 import pytest
 
+from networking_calico import wiring
 from networking_calico.etcd.client import UnpairedError
 from networking_calico.mirror.groups import GROUP
 from networking_calico.mirror.ports import PORT
@@ -237,3 +238,21 @@ def test_a_worker_takes_no_row_on_a_permit_from_before_the_failover(restore):
             restore.work()
 
     assert restore.site.etcd.get(POLICIES + restore.group) is None
+
+
+def test_a_failover_between_a_write_and_its_check_does_not_undo_a_revocation(
+    production, server_on, monkeypatch
+):
+    monkeypatch.setattr(wiring, "PERMIT_SECONDS", 3600)
+    server, group = server_on(production), production.cloud.groups[0]
+    on_the_replica = production.database.rows()
+    for _ in range(3):
+        server.marker.advance(as_worker=True)
+    production.database.execute("DELETE FROM securitygrouprules")
+    batch = server.processor.write(server.record(GROUP, group))
+
+    production.database.replace_rows(on_the_replica)
+    server.engine.dispose()
+    server.processor.finish(batch)
+
+    assert production.etcd.get(POLICIES + group)["spec"]["ingress"] == []

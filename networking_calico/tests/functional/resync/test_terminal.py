@@ -69,3 +69,12 @@ def test_no_color_turns_the_colour_off(drifted):
 def test_a_long_run_shows_its_progress_on_a_terminal(synced):
     with synced.database.reads_held_up(), on_a_terminal(synced) as read:
         assert "Reading etcd: 9 keys" in read(until="9 keys")
+
+
+def test_a_preview_as_text_says_each_thing_once_even_in_a_pipe(drifted):
+    drifted.update_port(1, device_id="a/b")
+
+    outcome = drifted.command("--dry-run", "--format", "text")
+
+    assert outcome.stdout.count("warning: ") == 1
+    assert outcome.stderr == ""

@@ -2,6 +2,7 @@ import logging
 
 import pytest
 
+from networking_calico.model.compare import Difference
 from networking_calico.model.plan import Miss, Notice, Outcome
 from networking_calico.model.resources import Stored
 from networking_calico.reconciler.outcome import ChangeLog
@@ -54,9 +55,19 @@ def test_a_write_that_loses_or_fails_is_a_warning(changes, logged):
 
 
 def test_a_large_value_is_cut(changes, logged):
-    LOG.outcome(Outcome(changes=[changes[1]._replace(new=b"x" * 1_000_000)]))
+    LOG.outcome(Outcome(changes=[changes[1]._replace(new=b"x" * 1_000_000, differences=())]))
 
     assert logged()[0].endswith(f"new={'x' * 8000}... (1000000 bytes)")
+
+
+def test_of_a_large_value_the_parts_that_differ_are_shown(changes, logged):
+    added = Difference("spec.ingress", [], [{"action": "Allow"}])
+
+    LOG.outcome(Outcome(changes=[changes[1]._replace(new=b"x" * 9000, differences=(added,))]))
+
+    assert logged()[0].endswith(
+        ': old={"spec.ingress":[]}, new={"spec.ingress":[{"action":"Allow"}]}'
+    )
 
 
 def test_each_phase_is_summed_up(report_of, outcome, logged):
