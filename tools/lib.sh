@@ -134,6 +134,8 @@ use_virtualenv() {
         echo "$inputs" >"$venv/inputs"
     fi
     export VIRTUAL_ENV=$venv PATH=$venv/bin:$PATH
+    # The tests start hundreds of processes, and each would compile the checkout again.
+    unset PYTHONDONTWRITEBYTECODE
 }
 
 # use_uv: set $UV to the path of uv, an installer much faster than pip, and give it pip's index.

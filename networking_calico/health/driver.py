@@ -1,6 +1,5 @@
 """Judge the driver, its servers and Felix. Each check is a plain function of facts."""
 
-import time
 from collections.abc import Collection
 
 from networking_calico.db import tables
@@ -8,8 +7,6 @@ from networking_calico.drift.table import describe_fight, describe_wrong_keys
 from networking_calico.etcd.compaction import LARGE_HISTORY_BYTES
 from networking_calico.health.facts import Facts
 from networking_calico.health.output import Level, Result
-from networking_calico.model import felix
-from networking_calico.model.felix import Heartbeat
 from networking_calico.pairing.state import Side
 from networking_calico.pairing.verdicts import (
     TYPHA_FIRST,
@@ -82,22 +79,25 @@ def etcd_access(open_urls_by_member: Collection[set[str]]) -> Result:
 
 def leader(facts: Facts) -> Result:
     """The watch is keeping up if the heartbeats that Felix has written have reached Neutron."""
-    in_etcd, in_neutron, now = facts.heartbeats, facts.heartbeats_in_neutron, time.time()
     if not (name := facts.comparison.etcd.leader):
         return Result(Level.CRITICAL, "none, so no port binds or goes ACTIVE", START_WORKERS)
 
-    def is_behind(host: str, heartbeat: Heartbeat) -> bool:
-        if heartbeat.time is None or host not in in_neutron:
-            return False
-        stored = felix.as_epoch(in_neutron[host])
-        lag = felix.as_epoch(heartbeat.time) - stored
-        return lag > _HEARTBEAT_LAG_SECONDS and now - stored > facts.settings.agent_down_time
-
-    if behind := [host for host, each in in_etcd.items() if is_behind(host, each)]:
+    if behind := _not_passed_on(facts):
         summary = f"{name}, but Neutron lacks the latest heartbeats of {some_of(behind)}"
         cure = f"{_READ_LEADER}, for a write that fails or a message bus that is away"
-        return Result(Level.CRITICAL, summary, cure)
+        return Result(Level.CRITICAL, summary, cure, hosts=behind)
     return Result(Level.OK, f"{name}; its watch is keeping up")
+
+
+def _not_passed_on(facts: Facts) -> set[str]:
+    """The hosts that Neutron counts as dead, although etcd has a later heartbeat from them."""
+    heard_at = facts.heartbeats_in_neutron
+    return {
+        host
+        for host in facts.hosts_dead_to_neutron & heard_at.keys()
+        if (sent_at := facts.heartbeats[host].time)
+        and (sent_at - heard_at[host]).total_seconds() > _HEARTBEAT_LAG_SECONDS
+    }
 
 
 def reading(facts: Facts) -> Result | None:
@@ -224,21 +224,18 @@ def silent_felix(facts: Facts) -> Result:
     return Result(level, summary, "; ".join(cures), hosts=silent)
 
 
-def agents(facts: Facts) -> Result:
+def agents(facts: Facts) -> Result | None:
     """Neutron goes by its own record of each heartbeat, and by ``agent_down_time``."""
-    seconds, heard_at = facts.settings.agent_down_time, facts.heartbeats_in_neutron.get
-    now = time.time()
-    dead = {
-        host for host in facts.heartbeats if felix.is_dead_to_neutron(heard_at(host), seconds, now)
-    }
-    if not dead:
+    if not facts.hosts_dead_to_neutron:
         return Result(Level.OK, "Neutron counts each Felix that has a heartbeat as alive")
+    if not (dead := facts.hosts_dead_to_neutron - _not_passed_on(facts)):
+        return None  # The check "leader" speaks for those.
     summary = (
         f"Felix's heartbeat is in etcd, but Neutron counts it as dead, so no port binds on "
         f"{some_of(dead)}"
     )
     level = Level.CRITICAL if len(dead) == len(facts.heartbeats) else Level.WARNING
-    return Result(level, summary, REVIVE_AGENT.format(seconds), hosts=dead)
+    return Result(level, summary, REVIVE_AGENT.format(facts.settings.agent_down_time), hosts=dead)
 
 
 def features(facts: Facts) -> Result:

@@ -22,6 +22,7 @@ from networking_calico.etcd.client import Client
 from networking_calico.etcd.store import Store
 from networking_calico.health import calico, etcd
 from networking_calico.health.config import Review
+from networking_calico.model import felix
 from networking_calico.model.felix import Heartbeat
 from networking_calico.pairing.monitor import (
     deaf_hosts_among,
@@ -116,6 +117,17 @@ class Facts:
         if not self.comparison.ruling.driver_writes:
             return None
         return deaf_hosts_among(self.heartbeats_in_neutron, self.heartbeats, self.comparison.state)
+
+    @property
+    def hosts_dead_to_neutron(self) -> set[str]:
+        """Of those with a heartbeat in etcd."""
+        heard_at, limits = (
+            self.heartbeats_in_neutron.get,
+            (self.settings.agent_down_time, time.time()),
+        )
+        return {
+            host for host in self.heartbeats if felix.is_dead_to_neutron(heard_at(host), *limits)
+        }
 
     @property
     def hosts_without_dhcp(self) -> set[str]:

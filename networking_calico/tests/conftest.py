@@ -1,5 +1,9 @@
 """Options for other databases than MariaDB; which tests are long, and which share a process."""
 
+import os
+import runpy
+from pathlib import Path
+
 import pytest
 
 pytest.register_assert_rewrite("networking_calico.tests.functional.resync.deployment")
@@ -21,6 +25,18 @@ LONG = {
 OF_BOTH_CLOUDS = ("admission", "features", "clashes", "running_vms")
 # The groups that take longest start first.
 FIRST = ("cloud", "both clouds", "driver-failover", "driver-resets")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def thrifty_processes():
+    """The tests are bound by the CPU, so spare it work that none of them is about."""
+    tuning = Path(__file__).with_name("rig") / "tuning"
+    runpy.run_path(tuning / "sitecustomize.py")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PYTHONPATH", str(tuning), prepend=os.pathsep)
+        # PyMySQL loads the system's certificates for each new connection, which takes 30 ms.
+        patch.setenv("SSL_CERT_FILE", os.devnull)
+        yield
 
 
 def pytest_addoption(parser):

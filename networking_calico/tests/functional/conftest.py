@@ -5,8 +5,6 @@ A test may stop, pause or kill them. One that needs other settings starts its ow
 
 import contextlib
 import json
-import os
-import runpy
 import tempfile
 from pathlib import Path
 
@@ -14,7 +12,6 @@ import pytest
 
 from networking_calico.db import upgrade
 from networking_calico.pairing import verdicts
-from networking_calico.tests import rig
 from networking_calico.tests.functional.pending.server import Server
 from networking_calico.tests.functional.resync.deployment import Deployment
 from networking_calico.tests.rig.database import MariaDBDatabases, SQLiteDatabases
@@ -22,18 +19,6 @@ from networking_calico.tests.rig.etcd import Etcd
 from networking_calico.tests.rig.folder import temporary_folder
 from networking_calico.tests.rig.keystone import Keystone
 from networking_calico.tests.rig.mariadb import MariaDB, MySQL
-
-
-@pytest.fixture(scope="session", autouse=True)
-def thrifty_processes():
-    """The tests are bound by the CPU, so spare it work that none of them is about."""
-    tuning = Path(rig.__file__).with_name("tuning")
-    runpy.run_path(tuning / "sitecustomize.py")
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("PYTHONPATH", str(tuning), prepend=os.pathsep)
-        # PyMySQL loads the system's certificates for each new connection, which takes 30 ms.
-        patch.setenv("SSL_CERT_FILE", os.devnull)
-        yield
 
 
 @pytest.fixture(scope="session")

@@ -15,6 +15,11 @@ from networking_calico.tests.rig.mariadb import MariaDB
 RECORDING = CHECKOUT / "networking_calico/tests/functional/recorded-cloud.json"
 
 
+@pytest.fixture(scope="session", autouse=True)
+def thrifty_processes():
+    """In place of the usual one: installers need the system's certificates."""
+
+
 @pytest.fixture(scope="session")
 def system_libraries(tmp_path_factory):
     """A virtualenv that stands in for what the Debian packages and the RPMs depend on."""

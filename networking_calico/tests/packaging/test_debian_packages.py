@@ -59,7 +59,7 @@ def apt(debs, tmp_path):
 
     The host has `installed`, and all else that ours depend on. A version of None is not installed.
     """
-    depends = ",".join(field(deb, "Depends") for deb in debs)
+    depends = ",".join(field(deb, name) for deb in debs for name in ("Depends", "Recommends"))
     dependencies = set(re.findall(r"(?:^|,) *([\w.+-]+)", depends)) - NAMES
     repository, lists = tmp_path / "repository", tmp_path / "var/lib/apt/lists"
     for folder in (repository, lists, tmp_path / "etc/apt", tmp_path / "var/cache/apt"):

@@ -108,6 +108,9 @@ def test_the_sdist_carries_the_manual(sdist, clone, tmp_path):
 def test_a_git_url_installs_with_pip_and_resyncs(python, clone, tmp_path, assert_works):
     venv = Virtualenv(tmp_path, python)
 
+    # pip would take minutes to fetch these. It still checks that they are all that is needed.
+    venv.uv_install("--requirement", clone / "requirements.txt")
+
     # Older versions of pip take a URL after a name only if it has a host.
     venv.pip_install(with_mysql(f"git+file://localhost{clone}"))
 

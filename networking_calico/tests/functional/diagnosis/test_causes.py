@@ -168,7 +168,8 @@ def test_a_felix_with_nearly_the_hosts_name_is_named(healthy):
 
 
 def test_only_a_deny_that_sorts_after_the_groups_is_named(healthy):
-    deny = {"egress": [{"action": "Deny"}], "types": ["Egress"]}
+    deny = {"egress": [{"action": "Deny", "protocol": "TCP"}], "types": ["Egress"]}
+    healthy.etcd.put(f"{V3}/tiers/security", {"spec": {"order": 1, "defaultAction": "Pass"}})
     specs = {
         "globalnetworkpolicies/smtp-block": deny,
         "networkpolicies/openstack/quarantine": deny,

@@ -122,7 +122,7 @@ LINKS = {
     "stale endpoint": (lambda h: h.etcd.put(h.site.key_of(0, "old"), {}), "endpoint", "--port"),
     "no subnet": (lambda h: h.etcd.delete_prefix(SUBNETS), "subnet 10.0.0.0/22", "--subnet"),
     "wrong policy": (open_the_firewall, "security group group-0", "--security-group"),
-    "no groups": (lose_the_groups, "security groups", "--security-group"),
+    "no groups": (lose_the_groups, "security groups", "put it in a security group"),
     "failing work": (
         lambda h: h.add_pending(h.cloud.ports[0], age=9, last_error="it broke"),
         *("pending work", "calico-neutron status"),
@@ -186,7 +186,7 @@ def test_the_policies_that_select_a_port_are_shown_in_order_for_each_direction(h
     assert [each["group_id"] for each in port["policies"]["egress"]] == [None, *groups, None]
     assert port["labels"]["projectcalico.org/orchestrator"] == "openstack"
     [caveat] = port["caveats"]
-    assert caveat.startswith("GlobalNetworkPolicy quarantine has a Deny and no order")
+    assert caveat.startswith("GlobalNetworkPolicy quarantine has a Deny, but it has no order")
 
 
 def test_a_virtual_address_finds_the_vms_that_have_it_and_says_that_traffic_wont_follow(healthy):

@@ -29,7 +29,7 @@ def test_a_healthy_cloud_is_one_screen_and_nothing_is_written(healthy):
     )
 
     lines = outcome.stdout.splitlines()
-    assert (outcome.returncode, lines[0], len(lines)) == (OK, "OK: all is well", 2 + 19)
+    assert (outcome.returncode, lines[0], len(lines)) == (OK, "OK: all is well", 2 + 21)
     assert re.search(r"resync +[-\d]+ [:\d]+ UTC on \S+ \(command\), 0 changes", outcome.stdout)
     assert "control-1:42; its watch is keeping up" in outcome.stdout
     assert (healthy.etcd.revision(), healthy.database.rows()) == before

@@ -123,7 +123,12 @@ def test_metadata_passes_and_a_wide_pair_is_named(cloud):
 
 def test_a_vm_is_found_and_shown_by_its_name(cloud):
     cloud.site.update_port(1, name="")
-    cloud.site.update_port(1, "portdnses", dns_name="web-7")
+    cloud.database.execute("DELETE FROM portdnses")
+    blank = (
+        f"{when}_dns_{what}" for when in ("current", "previous") for what in ("name", "domain")
+    )
+    named = {"port_id": cloud.cloud.ports[1], "dns_name": "web-7"}
+    cloud.database.insert("portdnses", [dict.fromkeys(blank, "") | named])
     title = f"{cloud.cloud.ports[1]} (web-7)"
 
     assert title in cloud.ask("trace", "port-0", "Web-7", "--port=1000")[1]

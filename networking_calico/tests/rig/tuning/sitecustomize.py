@@ -1,4 +1,4 @@
-"""Python loads this into each process that the functional tests start."""
+"""Python loads this into each process that the tests start."""
 
 import gc
 

@@ -59,6 +59,7 @@ def site(site):
             for what in ("name", "domain")
         }
         | {"dns_name": ""},
+        "extradhcpopts": of_port | {"id": "option", "opt_name": "mtu", "opt_value": "1400"},
         "qos_bandwidth_limit_rules": limit,
         "qos_network_policy_bindings": {"network_id": "bare", "policy_id": "qos"},
         "qos_packet_rate_limit_rules": limit,
