@@ -5,7 +5,7 @@
 Name:           networking-calico
 # Calico publishes packages under the same names with higher versions. This outranks their epoch.
 Epoch:          10
-Version:        1.1.0
+Version:        1.2.0
 Release:        1%{?dist}
 Summary:        Neutron ML2 driver for Calico - Python library
 License:        Apache-2.0

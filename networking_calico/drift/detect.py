@@ -32,7 +32,7 @@ from networking_calico.reconciler.outcome import Stopwatch, as_error
 from networking_calico.reconciler.reconciler import preview
 from networking_calico.reconciler.scope import PAGE_SIZE, Work, expand
 from networking_calico.resync import guard
-from networking_calico.resync.scan import Scanner
+from networking_calico.resync.scan import Drift, Scanner
 from networking_calico.sources import relations
 from networking_calico.util.errors import StoppedError, UnavailableError
 from networking_calico.util.text import printable
@@ -43,6 +43,9 @@ from networking_calico.util.threads import Job, Throttle
 SETTLE_SECONDS = 5
 # With more keys waiting, as during the rebuild of a large cloud, a scan costs less memory and time.
 MOST_WAITING = 50_000
+# Deleting more keys than this at one stroke is a wipe. A resync undoes it several times sooner than
+# the table of wrong keys would.
+MOST_DELETED = 5000
 
 # Watch more than our keys: every write adds to the size of etcd's history, and on an idle cloud the
 # marker's writes keep the checkpoint moving.
@@ -126,12 +129,13 @@ class Feed:
 
     def _add(self, events: list[Event]) -> None:
         due_at = time.monotonic() + SETTLE_SECONDS
+        ours = [each for each in events if self._keyspace.owns(each.key)]
         with self._lock:
-            for key, revision, _ in events:
-                if self._keyspace.owns(key):
-                    self._waiting.setdefault(key, _Waiting(revision, due_at))
+            for key, revision, _ in ours:
+                self._waiting.setdefault(key, _Waiting(revision, due_at))
             self._revision = events[-1].revision
-            if len(self._waiting) > MOST_WAITING:
+            is_wipe = sum(each.value is None for each in ours) > MOST_DELETED
+            if is_wipe or len(self._waiting) > MOST_WAITING:
                 self._waiting = {}
                 self.gaps += 1
 
@@ -164,9 +168,10 @@ class Inspector:
     def inspect(self, some_keys: Collection[str]) -> None:
         self._inspect(Work.of(scope_of(KEY, some_keys), self._backends.keyspace))
 
-    def inspect_everything(self) -> None:
-        scanner = Scanner(self._backends, Stopwatch(), self._stop)
-        found = scanner.scan(with_leftovers=False)
+    def scan(self) -> Drift:
+        return Scanner(self._backends, Stopwatch(), self._stop).scan(with_leftovers=False)
+
+    def inspect_findings(self, found: Drift) -> None:
         # A repair would create every key, which the guard keeps a resync from doing.
         if refusal := guard.wrong_region(found.totals):
             LOG.error("Calico driver ignores what its scan found: %s", refusal)
@@ -219,6 +224,12 @@ class Inspector:
         return orphans
 
 
+def _only_lacks_many(found: Drift) -> bool:
+    """Whether a resync may take over. One with keys to delete might be refused, or cut off a VM."""
+    lacks_many = len(found.work.keyless) > MOST_DELETED
+    return lacks_many and not found.totals.stale and not guard.wrong_region(found.totals)
+
+
 class Watcher:
     """The leader's job, for one term. ``watch_store`` has a timeout that suits a watch."""
 
@@ -266,7 +277,12 @@ class Watcher:
             return False
         if has_gap:
             LOG.info("Calico driver checks all keys: etcd's changes were compacted, or too many")
-            self._inspector.inspect_everything()
+            found = self._inspector.scan()
+            if _only_lacks_many(found):
+                self._marker.row.note_wiped(self._resets, found.revision)
+                self._feed = None
+                return True
+            self._inspector.inspect_findings(found)
             self._gaps_covered, self._renames.needs_scan = gaps, True
         self._inspector.inspect(due)
         feed.done()

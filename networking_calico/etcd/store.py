@@ -90,12 +90,6 @@ class Store:
             if pairs := page.get("kvs"):
                 yield list(map(wire.key_of, pairs))
 
-    def created_after(self, prefix: str, revision: int) -> dict[str, int]:
-        """The keys that were created after a revision, each with the revision of its creation."""
-        request = {"min_create_revision": revision + 1, "keys_only": True, "limit": _PAGE_OF_KEYS}
-        pairs = (pair for page in self._pages(prefix, request) for pair in page.get("kvs", ()))
-        return {wire.key_of(pair): int(pair["create_revision"]) for pair in pairs}
-
     def _pages(self, prefix: str, request: Json) -> Iterator[Json]:
         """The next page is fetched while the caller works on this one. A page may be empty."""
 
@@ -128,21 +122,24 @@ class Store:
         self, keys: Collection[str], revision: int = 0, *, without_value: Container[str] = ()
     ) -> dict[str, Stored]:
         """Those of the keys that exist as of a revision; 0 means now."""
-        pairs = self._get(keys, revision, without_value)
+        pairs = self._read([wire.get(key, revision, key in without_value) for key in keys])
         return {wire.key_of(pair): wire.stored_of(pair) for pair in pairs}
 
     def get_entries(self, keys: Collection[str], without_value: Container[str]) -> dict[str, Entry]:
         return {
             wire.key_of(pair): Entry(*wire.stored_of(pair), int(pair["create_revision"]))
-            for pair in self._get(keys, 0, without_value)
+            for pair in self._read([wire.get(key, 0, key in without_value) for key in keys])
         }
 
-    def _get(
-        self, keys: Collection[str], revision: int, without_value: Container[str]
-    ) -> Iterator[Json]:
-        remaining, size = list(keys), self._max_operations
+    def get_under(self, prefixes: Collection[str]) -> dict[str, Stored]:
+        """What is under many prefixes, each of which has less than a page."""
+        pairs = self._read([{"request_range": wire.prefix_range(each)} for each in prefixes])
+        return {wire.key_of(pair): wire.stored_of(pair) for pair in pairs}
+
+    def _read(self, remaining: list[Json]) -> Iterator[Json]:
+        size = self._max_operations
         while remaining:
-            ranges = [wire.get(key, revision, key in without_value) for key in remaining[-size:]]
+            ranges = remaining[-size:]
             try:
                 reply = self.client.call("kv/txn", {"success": ranges})
             except (TooManyOperationsError, TooLargeError) as error:

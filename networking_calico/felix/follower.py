@@ -1,43 +1,30 @@
 """Follow what Felix writes to etcd, and pass its heartbeats and endpoint reports on to Neutron."""
 
-import datetime
 import functools
 import time
-from collections.abc import Callable, Mapping
-from typing import NamedTuple, TypeVar
+from collections.abc import Callable
+from typing import TypeVar
 
 from oslo_log import log
 
 from networking_calico.etcd.errors import RevisionGoneError
 from networking_calico.etcd.store import Event, watch
+from networking_calico.felix.agents import Agents
 from networking_calico.felix.ports import NeutronApi, PortStatuses
-from networking_calico.felix.work_queue import WorkQueue
+from networking_calico.felix.work_queue import Batch
 from networking_calico.mirror.object_type import Backends
 from networking_calico.model import felix
-from networking_calico.model.felix import Heartbeat
 from networking_calico.pairing.marker import Marker
-from networking_calico.sources import statuses
-from networking_calico.sources.statuses import confirmed_by_heartbeat
+from networking_calico.util.threads import Job
 
 LOG = log.getLogger(__name__)
 
 T = TypeVar("T")
 
 
-_AGENT_THREADS = 2
-
-
-class _Heard(NamedTuple):
-    """A host's latest heartbeat, on its way to Neutron."""
-
-    heartbeat: Heartbeat
-    # The revision of the last heartbeat that has been dealt with. None for one from a snapshot,
-    # which brings its host's reports with it.
-    previous: int | None = None
-
-    def followed_by(self, newer: "_Heard") -> "_Heard":
-        previous = newer.previous if self.previous is None else self.previous
-        return _Heard(self.heartbeat.followed_by(newer.heartbeat), previous)
+# The longer heartbeats gather, the more of them share a request.
+_TIMESTAMPS_SECONDS = 0.5
+_HOST_CHECKS_SECONDS = 2
 
 
 class Follower:
@@ -46,27 +33,27 @@ class Follower:
     def __init__(
         self, backends: Backends, marker: Marker, neutron: NeutronApi, is_over: Callable[[], bool]
     ) -> None:
-        self._database, self._store = backends.database, backends.store
+        self._store = backends.store
         self._keyspace = backends.keyspace
         self._marker = marker
-        self._neutron = neutron
         self._is_over = is_over
         threads = backends.settings.status_threads
         self._ports = PortStatuses(backends, marker, neutron, threads, is_over)
-        self._agents = WorkQueue(
-            "agent status",
-            "the database and etcd",
-            self._pass_on,
-            _Heard.followed_by,
-            _AGENT_THREADS,
-            is_over,
-        )
+        self._agents = Agents(backends.database, neutron, is_over)
+        self._hosts_to_check = Batch(self._ports.check_hosts)
         self._revision = 0  # up to which all is queued; 0 calls for a snapshot
         self._resets = 0  # as of the last snapshot
-        self._heartbeat_revisions: dict[str, int] = {}
         self._unstorable_names: set[str] = set()
 
-    def step(self) -> None:
+    def jobs(self) -> list[Job]:
+        """Each has a thread, so that neither etcd nor a port's status can delay a timestamp."""
+        return [
+            Job("status watch", self._watch, 0.1),
+            Job("record of heartbeats", self._agents.ordinary.step, _TIMESTAMPS_SECONDS, 5),
+            Job("check of hosts' reports", self._hosts_to_check.step, _HOST_CHECKS_SECONDS, 5),
+        ]
+
+    def _watch(self) -> None:
         """Watch until the connection ends. After an error, this can simply be called again."""
         # Take a new snapshot after a restore of etcd: resuming the watch could miss changes.
         if not self._revision or self._has_been_reset():
@@ -92,7 +79,6 @@ class Follower:
         started, self._revision = time.monotonic(), 0
         resets_before = self._marker.compare().expected_state.resets
         heartbeats, reports = {}, {}
-        self._heartbeat_revisions = {}
         parse_status = functools.cache(felix.parse_status)
         revision = self._store.revision()
         pages = self._store.scan(self._keyspace.felix_prefix, revision)
@@ -103,7 +89,6 @@ class Follower:
                 reports[key] = _parsed(parse_status, text, stored.value)
             elif heartbeat := _parsed(felix.parse_heartbeat, text, stored.value):
                 heartbeats[key.host] = heartbeat
-                self._heartbeat_revisions[key.host] = stored.revision
         # Felix writes all its reports only when it starts. So after etcd has lost data, a host's
         # reports are complete only if its Felix has restarted since.
         lost_at = self._marker.compare().expected_state.lost_at
@@ -112,8 +97,8 @@ class Follower:
             for host, each in heartbeats.items()
             if not lost_at or each.has_started_since(lost_at)
         }
-        agents = self._absorb_heartbeats(heartbeats)
-        ports = self._ports.absorb(reports, complete)
+        agents = self._agents.absorb(heartbeats)
+        ports = self._ports.absorb(reports, None, complete)
         self._resets, self._revision = resets_before, revision
         LOG.info(
             "Absorbed %d hosts and %d endpoint statuses in %d ms; %d agents and %d ports to update",
@@ -124,22 +109,8 @@ class Follower:
             ports,
         )
 
-    def _absorb_heartbeats(self, heartbeats: Mapping[str, Heartbeat]) -> int:
-        """Queue those of a snapshot's heartbeats that Neutron needs. Returns how many."""
-        with self._database.snapshot() as snapshot:
-            stored = statuses.read_heartbeats(snapshot)
-        now = datetime.datetime.now(datetime.timezone.utc).replace(tzinfo=None)
-        needed = [
-            host
-            for host, each in heartbeats.items()
-            if each.is_news(stored.get(host), now, self._neutron.agent_down_time)
-        ]
-        for host in needed:
-            self._agents.add(host, _Heard(heartbeats[host]), live=False)
-        return len(needed)
-
     def _dispatch(self, event: Event) -> None:
-        text, revision, value = event
+        text, _, value = event
         if (key := self._parse_key(text)) is None:
             return
         if key.port_id:
@@ -147,17 +118,8 @@ class Follower:
                 self._ports.heard(key, is_withdrawn=value is None)
         # A heartbeat that expires changes nothing: Neutron sees by itself that an agent is dead.
         elif value is not None and (heartbeat := _parsed(felix.parse_heartbeat, text, value)):
-            previous = self._heartbeat_revisions.get(key.host, 0)
-            self._agents.add(key.host, _Heard(heartbeat, previous))
-            self._heartbeat_revisions[key.host] = revision
-
-    def _pass_on(self, host: str, heard: _Heard) -> None:
-        """Tell Neutron of a heartbeat, and look again at its host's reports."""
-        self._neutron.report_agent(host, heard.heartbeat)
-        if heard.previous is not None:
-            for key in confirmed_by_heartbeat(self._store, self._keyspace, host, heard.previous):
-                self._ports.heard(key, is_withdrawn=False)
-            self._ports.check_host(host)
+            self._agents.heard(key.host, heartbeat)
+            self._hosts_to_check.add(key.host)
 
     def _parse_key(self, text: str) -> felix.ReportKey | None:
         """None also for a name that Neutron can't store, which would be retried for ever."""

@@ -10,6 +10,7 @@ from typing import NamedTuple, Protocol
 
 from oslo_log import log
 
+from networking_calico.db.database import Ids, in_lists
 from networking_calico.felix.work_queue import WorkQueue
 from networking_calico.mirror.object_type import Backends
 from networking_calico.model import felix
@@ -18,7 +19,6 @@ from networking_calico.model.felix import (
     DOWN,
     ERROR,
     BoundPort,
-    Heartbeat,
     ReportKey,
     Reports,
 )
@@ -46,7 +46,7 @@ class NeutronApi(Protocol):
     agent_down_time: int  # seconds without a heartbeat after which an agent counts as dead
     send_events_interval: int  # seconds for which an event for Nova may wait in memory
 
-    def report_agent(self, host: str, heartbeat: Heartbeat) -> None: ...
+    def report_agent(self, host: str, has_restarted: bool) -> None: ...
 
     def write_status(self, port: BoundPort, status: str) -> None:
         """Neutron logs and swallows a failure to write ACTIVE, so read the port again to know."""
@@ -114,25 +114,23 @@ class PortStatuses:
             ReportChanges(withdrawn=keys) if is_withdrawn else ReportChanges(written=keys),
         )
 
-    def check_host(self, host: str) -> None:
-        """Queue the host's ports whose status differs from Felix's report.
+    def check_hosts(self, hosts: Collection[str]) -> None:
+        """Look again at the reports of hosts that have sent a heartbeat.
 
-        No event may come for those, as when the database has lost a write in a failover.
+        No event comes for a report that starts to count with a heartbeat, nor for a status that the
+        database has lost in a failover.
         """
-        if reports := statuses.reports_of_host(self._store, self._keyspace, host):
-            with self._database.snapshot() as snapshot:
-                ports = statuses.read_bound_ports(snapshot, {key.port_id for key in reports})
-            for port in ports.values():
-                if felix.wanted_status(port, reports, ()) not in (None, port.status):
-                    self.heard(port.own_key, is_withdrawn=False)
+        for some in in_lists(hosts):
+            if reports := statuses.reports_of_hosts(self._store, self._keyspace, some):
+                self.absorb(reports, {key.port_id for key in reports}, ())
 
-    def absorb(self, reports: Reports, complete_hosts: Collection[str]) -> int:
-        """Queue the ports whose status differs from a snapshot's. Returns how many.
+    def absorb(self, reports: Reports, port_ids: Ids, complete_hosts: Collection[str]) -> int:
+        """Queue those of the ports that the reports have news for. Returns how many.
 
         ``complete_hosts`` are those that are sure to have all their reports in etcd.
         """
         with self._database.snapshot() as snapshot:
-            ports = statuses.read_bound_ports(snapshot, None)
+            ports = statuses.read_bound_ports(snapshot, port_ids)
         count = 0
         for port in ports.values():
             written = {port.target_key} if felix.target_is_ready(port, reports) else set()

@@ -1,15 +1,15 @@
-"""A deduplicating work queue, keyed by name, with a pool of writer threads."""
+"""Work that waits by name: a queue with a pool of writer threads, and a batch."""
 
 import dataclasses
 import threading
 import time
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Generic, TypeVar
 
 from oslo_log import log
 
-from networking_calico.util.errors import Error
+from networking_calico.util.errors import Error, UnavailableError
 from networking_calico.util.text import printable
 from networking_calico.util.threads import back_off
 
@@ -20,6 +20,33 @@ T = TypeVar("T")
 _TICK_SECONDS = 0.25
 _BEHIND_SECONDS = 10
 _WARN_EVERY_SECONDS = 60
+
+
+class Batch:
+    """Gathers names from any thread. Each ``step`` hands over all that have come since the last.
+
+    They are kept through an outage. Any other error drops them, so that one bad name can't hold up
+    all the others for ever.
+    """
+
+    def __init__(self, handle: Callable[[Collection[str]], object]) -> None:
+        self._handle = handle
+        self._lock = threading.Lock()
+        self._names: set[str] = set()
+
+    def add(self, *names: str) -> None:
+        with self._lock:
+            self._names.update(names)
+
+    def step(self) -> None:
+        with self._lock:
+            names, self._names = self._names, set()
+        try:
+            if names:
+                self._handle(names)
+        except UnavailableError:
+            self.add(*names)
+            raise
 
 
 @dataclasses.dataclass

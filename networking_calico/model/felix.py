@@ -34,9 +34,6 @@ class Heartbeat(NamedTuple):
         is_known = self.time is not None and self.uptime != math.inf
         return is_known and not self.has_started_since(moment)
 
-    def followed_by(self, newer: "Heartbeat") -> "Heartbeat":
-        return newer._replace(is_first=self.is_first or newer.is_first)
-
     def is_news(
         self, stored: datetime.datetime | None, now: datetime.datetime, agent_down_time: int
     ) -> bool:
@@ -106,6 +103,10 @@ def prefix_of_host(keyspace: Keyspace, host: str) -> str:
     return f"{keyspace.felix_prefix}{_escape(host)}/"
 
 
+def prefix_of_reports(keyspace: Keyspace, host: str) -> str:
+    return f"{prefix_of_host(keyspace, host)}workload/"
+
+
 def heartbeat_key(keyspace: Keyspace, host: str) -> str:
     return f"{prefix_of_host(keyspace, host)}status"
 
@@ -117,8 +118,8 @@ def dhcp_heartbeat_key(keyspace: Keyspace, host: str) -> str:
 
 def status_key(keyspace: Keyspace, key: ReportKey) -> str:
     workload = _escape(f"{keyspace.namespace}/{key.device_id}")
-    host, port_id = _escape(key.host), _escape(key.port_id)
-    return f"{keyspace.felix_prefix}{host}/workload/openstack/{workload}/endpoint/{port_id}"
+    prefix = prefix_of_reports(keyspace, key.host)
+    return f"{prefix}openstack/{workload}/endpoint/{_escape(key.port_id)}"
 
 
 def parse_status(value: bytes) -> str | None:

@@ -235,6 +235,14 @@ class MarkerRow:
         values = {"checked_revision": revision, "checked_at": Now(), "history_bytes": history_bytes}
         self.set(markers.c.resets == state.resets, **values)
 
+    def note_wiped(self, resets: int, revision: int) -> None:
+        """Record as a reset that many keys were deleted, unless another has come since ``resets``.
+
+        The watch for drift then goes on from ``revision``.
+        """
+        news = {"resets": resets + 1, "noticed_at": Now(), "checked_revision": revision}
+        self.set(markers.c.resets == resets, unrepaired=Side.ETCD.value, claimed_until=0, **news)
+
     def note_felix_restarted(self, state: DatabaseState) -> None:
         self.set(markers.c.resets == state.resets, rewound_at=0, last_rewind_at=state.rewound_at)
 

@@ -365,7 +365,7 @@ def describe_unrepaired(state: DatabaseState) -> tuple[str, str]:
 def describe_loss(state: DatabaseState) -> str:
     return (
         f"etcd has lost writes that it had acknowledged, as was noticed at "
-        f"{format_time(state.lost_at)}: it was wiped or restored"
+        f"{format_time(state.noticed_at)}: it was wiped or restored"
     )
 
 

@@ -6,7 +6,7 @@ docs/architecture.rst has the numbered rules that this follows, and why they are
 import dataclasses
 import itertools
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Container, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import tenacity
@@ -89,6 +89,9 @@ class Reconciliation:
 
     The scope has no fan-outs, and at most ``PAGE_SIZE`` objects. An expected fault is never
     raised: it becomes the outcome's ``error``. With ``as_error``, so does a bug.
+
+    etcd is not asked for the keys of ports that a scan found ``keyless``. A key that has been made
+    since fails its create's condition, and is read in the next round.
     """
 
     def __init__(
@@ -98,8 +101,10 @@ class Reconciliation:
         before_opening: BeforeOpening = hold_nothing,
         as_error: Callable[[Exception], Error] = _reraise_bug,
         timed: Stopwatch | None = None,
+        keyless: Container[str] = (),
     ) -> None:
         self._backends = backends
+        self._keyless = keyless
         self._as_error = as_error
         self._before_opening = before_opening
         self._timed = timed or Stopwatch()
@@ -136,7 +141,8 @@ class Reconciliation:
 
     def _write_once(self) -> None:
         store = self._backends.store
-        reading, planned = _plan(self._backends, self._to_do, self._timed)  # rules 1, 2 and 5
+        keyless, self._keyless = self._keyless, ()
+        reading, planned = _plan(self._backends, self._to_do, self._timed, keyless)  # rules 1, 2, 5
         planned = self._permitted(planned)
         order = WriteOrder(planned.changes, self._backends.keyspace)
         cleared = self._clear_the_way(order, planned)
@@ -208,12 +214,14 @@ def failure(scope: Scope, error: Error) -> Outcome:
 
 
 @again_if_etcd_moved_on
-def _plan(backends: Backends, scope: Scope, timed: Stopwatch) -> tuple[_BothSides, Outcome]:
-    reading = _read_both_sides(backends, scope, timed)
+def _plan(
+    backends: Backends, scope: Scope, timed: Stopwatch, keyless: Container[str] = ()
+) -> tuple[_BothSides, Outcome]:
+    reading = _read_both_sides(backends, scope, timed, keyless)
     # Add missing dependencies until there are none: an endpoint's policy may itself need a set.
     while reading.lacking:
         scope |= reading.lacking
-        reading = _read_both_sides(backends, scope, timed)
+        reading = _read_both_sides(backends, scope, timed, keyless)
 
     planned = Outcome(notices=reading.unreadable)
     for object_type, sides in reading.sides.items():
@@ -246,7 +254,9 @@ def _scope(keys: Iterable[EtcdKey]) -> Scope:
     return scope_of(KEY, (each.key for each in keys))
 
 
-def _read_both_sides(backends: Backends, scope: Scope, timed: Stopwatch) -> _BothSides:
+def _read_both_sides(
+    backends: Backends, scope: Scope, timed: Stopwatch, keyless: Container[str]
+) -> _BothSides:
     """Note etcd's revision, then read Neutron, and then etcd as of that revision."""
     keyspace, store = backends.keyspace, backends.store
     ids: dict[ObjectType, set[str]] = defaultdict(set)
@@ -269,7 +279,11 @@ def _read_both_sides(backends: Backends, scope: Scope, timed: Stopwatch) -> _Bot
                 k for k in keys[object_type] if keyspace.parse(k).owner not in faults
             }
         wanted = keys[object_type].union(
-            *(object_type.keys_of(keyspace, each, own.get(each)) for each in ids[object_type])
+            *(
+                object_type.keys_of(keyspace, each, own.get(each))
+                for each in ids[object_type]
+                if each not in keyless
+            )
         )
         # Check that the dependencies exist in the same request, which saves a hook a round trip.
         needed = _keys_of_needs(backends, object_type, own, scope)

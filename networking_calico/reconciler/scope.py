@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections import defaultdict
-from collections.abc import Collection, Container, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from networking_calico import mirror
 from networking_calico.mirror.object_type import Backends, ObjectType
@@ -91,8 +91,8 @@ class Work:
 
     ids: Mapping[ObjectType, Collection[str]]
     keys: Collection[str]
-    # If known, the IDs of the objects that have a key with a wrong value, or a key too many.
-    altered: Container[str] | None = None
+    # The IDs of the ports that a scan found to have no key at all. They have nothing to lose.
+    keyless: Collection[str] = ()
 
     @classmethod
     def of(cls, targets: Iterable[Target], keyspace: Keyspace) -> "Work":
@@ -113,7 +113,7 @@ class Work:
 
         def pass_of(object_type: ObjectType, object_id: str) -> int:
             if object_type is mirror.PORTS:
-                return 0 if self.altered is None or object_id in self.altered else 2
+                return 2 if object_id in self.keyless else 0
             # A subnet that is gone makes room before another can reuse its range.
             if object_type is mirror.SUBNETS:
                 return int(object_id in self.ids.get(object_type, ()))

@@ -5,7 +5,7 @@ import functools
 import itertools
 import threading
 import time
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 
 from networking_calico import mirror
 from networking_calico.mirror.object_type import Backends
@@ -119,7 +119,7 @@ class Resync:
             held = self._reconcile(losers.sized_pages(backends), only_closes=True)
             self._reconcile(policies.sized_pages(backends))
             self._reconcile(Work.of(held, backends.keyspace).sized_pages(backends), is_repeat=True)
-            self._reconcile(rest.sized_pages(backends))
+            self._reconcile(rest.sized_pages(backends), keyless=work.keyless)
         self._reconcile(self._last_pages())
 
     def _before_opening(self, gaining: Scope, in_hand: Scope) -> Outcome:
@@ -136,12 +136,17 @@ class Resync:
         return bool(state.now) and state.unrepaired is not Side.DATABASE
 
     def _reconcile(
-        self, pages: Iterable[Scope], *, only_closes: bool = False, is_repeat: bool = False
+        self,
+        pages: Iterable[Scope],
+        *,
+        only_closes: bool = False,
+        is_repeat: bool = False,
+        keyless: Container[str] = (),
     ) -> set[Target]:
         """Reconcile pages, and begin none after an error.
 
         With ``only_closes``, additions are held back, and their targets are returned. ``is_repeat``
-        means that an earlier pass has counted these objects.
+        means that an earlier pass has counted these objects. ``keyless`` is as in ``Work``.
         """
 
         def reconcile(page: Scope) -> Outcome:
@@ -152,6 +157,7 @@ class Resync:
                 page,
                 hold_everything if only_closes else self._before_opening,
                 timed=self._timed,
+                keyless=keyless,
             )
             if (outcome := work.finish()).error:
                 self._failed.set()
@@ -163,6 +169,8 @@ class Resync:
             width = _PAGES_UNDER_WAY if types == {mirror.PORTS} else 1
             for page, future in threads.overlap(reconcile, alike, width):
                 outcome = future.result()
+                if len(outcome.missed) > len(outcome.changes):
+                    keyless = ()  # Another resync is ahead of this one, so most keys exist by now.
                 if not outcome.counts:
                     self._tally.leave_unfinished(types)
                 if only_closes:

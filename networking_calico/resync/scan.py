@@ -88,7 +88,7 @@ class _Wanted:
         self.digests = array.array("q")
         self.warnings: list[Notice] = []
         self.suspects: set[str] = set()  # objects that the reconciler has to look at
-        self.altered: set[str] = set()  # those of them that have a key with another value
+        self.keyless: set[str] = set()  # those of them that have no key at all
         self.broken: set[str] = set()  # objects with no resources, because of a bad row or a bug
 
     def add(self, owner: str, key: str, digest: int) -> None:
@@ -105,8 +105,9 @@ class _Wanted:
                 self.suspects.add(owner)
             if found is None:
                 missing.append(owner)
-            elif found != digest:
-                self.altered.add(owner)
+        lacking = Counter(missing)
+        wanted = Counter(owner for owner in self.owners if owner in lacking)
+        self.keyless.update(owner for owner in lacking if lacking[owner] == wanted[owner])
         return missing
 
 
@@ -157,7 +158,7 @@ class Scanner:
         try:
             for object_type, own in wanted.items():
                 if object_type is mirror.PORTS and self._is_rebuild(revision):
-                    own.suspects.update(*self._pages(object_type, _port_ids))
+                    own.suspects = own.keyless = set().union(*self._pages(object_type, _port_ids))
                     continue
                 for records, faults in self._pages(object_type, object_type.read_each):
                     own.broken.update(faults)
@@ -257,7 +258,7 @@ class Scanner:
             own.suspects |= own.broken
             owned += len(leftovers)
             stale += (each.key for each in own_stale)
-            own.altered.update(each.owner for each in own_stale if self._keyspace.owns(each.key))
+            own.keyless -= {each.owner for each in own_stale if self._keyspace.owns(each.key)}
             # An object with a stale key is counted, and warned of, when it is reconciled.
             if with_stale_key := {each.owner for each in own_stale}:
                 warned = (each.id for each in own.warnings)
@@ -271,7 +272,7 @@ class Scanner:
         elsewhere = self._count_elsewhere(set(missing[mirror.SECURITY_GROUPS]), groups)
         totals = Totals(owned, len(stale), sum(map(len, missing.values())), groups, elsewhere)
         suspects = {object_type: own.suspects for object_type, own in wanted.items()}
-        work = Work(suspects, stale, set().union(*(own.altered for own in wanted.values())))
+        work = Work(suspects, stale, wanted[mirror.PORTS].keyless)
         return Drift(revision, work, Outcome(counts, notices=tuple(warnings)), totals)
 
     def _own_keys(self, object_type: ObjectType, revision: int) -> Iterator[str]:

@@ -5,6 +5,7 @@ vouch for a later endpoint of the same port on that host, which nothing has prog
 """
 
 import datetime
+import functools
 from collections import Counter
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
@@ -139,10 +140,10 @@ def count_failed_vm_ports(snapshot: Snapshot) -> list[FailedPorts]:
     ]
 
 
-def read_heartbeats(snapshot: Snapshot) -> dict[str, datetime.datetime]:
+def read_heartbeats(snapshot: Snapshot, hosts: Ids = None) -> dict[str, datetime.datetime]:
     """When Neutron last heard from the Felix of each host."""
     # SQLite gives text, and the others a datetime.
-    rows = snapshot.rows(_HEARTBEATS, None)
+    rows = snapshot.rows(_HEARTBEATS, hosts)
     return {host: datetime.datetime.fromisoformat(str(time)) for host, time in rows}
 
 
@@ -189,25 +190,14 @@ def reported_up(store: Store, keyspace: Keyspace, some_keys: Iterable[EtcdKey]) 
     return {by_report[k] for k in reports if felix.parse_status(reports[k].value) == felix.ACTIVE}
 
 
-def reports_of_host(store: Store, keyspace: Keyspace, host: str) -> felix.Reports:
-    pages = store.scan(felix.prefix_of_host(keyspace, host), revision=0)
-    found = ((felix.parse_key(keyspace, key), page[key]) for page in pages for key in page)
-    return {key: felix.parse_status(each.value) for key, each in found if key and key.port_id}
-
-
-def confirmed_by_heartbeat(
-    store: Store, keyspace: Keyspace, host: str, previous_heartbeat: int
-) -> list[ReportKey]:
-    """The host's reports that did not count at the revision of its previous heartbeat."""
-    prefix = keyspace.endpoint_prefix_of(host)
-    created = {
-        ReportKey(*parts): revision
-        for key, revision in store.created_after(prefix, previous_heartbeat).items()
-        if (parts := keys.parse_endpoint_name(key.removeprefix(keyspace.endpoints.prefix)))
+def reports_of_hosts(store: Store, keyspace: Keyspace, hosts: Collection[str]) -> felix.Reports:
+    parse_status = functools.cache(felix.parse_status)
+    found = store.get_under([felix.prefix_of_reports(keyspace, host) for host in hosts])
+    return {
+        key: parse_status(stored.value)
+        for text, stored in found.items()
+        if (key := felix.parse_key(keyspace, text)) and felix.is_storable(key.port_id)
     }
-    by_etcd_key = {felix.status_key(keyspace, key): key for key in created}
-    found = {by_etcd_key[key]: stored for key, stored in store.get(by_etcd_key).items()}
-    return [key for key, stored in found.items() if stored.revision < created[key]]
 
 
 def _etcd_keys(keyspace: Keyspace, key: ReportKey) -> tuple[str, str, str]:

@@ -15,7 +15,7 @@ from neutron_lib.plugins import directory
 from oslo_config import cfg
 
 from networking_calico.model.bindings import migration_target
-from networking_calico.model.felix import ACTIVE, AGENT_TYPE, BoundPort, Heartbeat
+from networking_calico.model.felix import ACTIVE, AGENT_TYPE, BoundPort
 from networking_calico.util.errors import Error
 
 _PORT_AS_READ = "calico_port_as_read"
@@ -32,14 +32,14 @@ class StatusWrites:
         self.agent_down_time: int = cfg.CONF.agent_down_time
         self.send_events_interval: int = cfg.CONF.send_events_interval
 
-    def report_agent(self, host: str, heartbeat: Heartbeat) -> None:
+    def report_agent(self, host: str, has_restarted: bool) -> None:
         report = {
             "agent_type": AGENT_TYPE,
             "binary": "calico-felix",
             "host": host,
             "topic": constants.L2_AGENT_TOPIC,
             "configurations": {},
-            "start_flag": heartbeat.is_first,
+            "start_flag": has_restarted,
         }
         directory.get_plugin().create_or_update_agent(context.get_admin_context(), report)
 

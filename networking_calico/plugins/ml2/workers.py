@@ -218,9 +218,9 @@ class LeaderWorker(_Worker):
         watcher = Watcher(backends, store, marker, compactor, term, stopping)
         correct_old_rows = functools.partial(corrections.correct_old_rows, watching.database)
         return [
-            Job("status watch", follower.step, 0.1),
+            *follower.jobs(),
             Job("check of floating IPs", correct_old_rows, None),
-            Job("check for drift", watcher.step, 2, _SOON),
+            Job("check for drift", watcher.step, 0.5, _SOON),
             Job("check of project names", watcher.follow_renames, NAMES_STEP_SECONDS),
             *([Job("compaction", compactor.check_if_due, 5)] if settings.compaction_period else []),
         ]

@@ -3,27 +3,24 @@
 import argparse
 from pathlib import Path
 
-from networking_calico.tests.benchmark import chart, comparison, machine, scenarios
+from networking_calico.tests.benchmark import chart, machine, scenarios
 from networking_calico.tests.benchmark.bench import open_bench
 from networking_calico.tests.benchmark.figures import table
 
 
 def main():
     args = parse_arguments()
-    with open_bench(args.runs) as bench:
-        if args.against:
-            figures = list(comparison.measure(bench, args.against, args.ports))
-        else:
-            figures = list(scenarios.measure(bench, args.scenarios, args.ports))
+    with open_bench(args.runs, args.against) as bench:
+        figures = list(scenarios.measure(bench, args.scenarios, args.ports))
     print(table(figures))
-    print(f"\nMedians of {args.runs} runs, each beside a run of {args.against or 'the floor'}.")
+    print(f"\nMedians of {args.runs} runs, which take turns with what they are set beside.")
     print(machine.describe())
     if args.chart:
         args.chart.write_text(chart.svg(figures), encoding="utf-8")
 
 
 def parse_arguments():
-    listing = "\n".join(f"  {name:10}{run.__doc__}" for name, run in scenarios.ALL.items())
+    listing = "\n".join(f"  {name:12}{run.__doc__}" for name, run in scenarios.ALL.items())
     parser = argparse.ArgumentParser(
         prog="tools/benchmark",
         description="Time calico-resync on MariaDB and etcd, beside the floor:\n"
@@ -45,18 +42,18 @@ def parse_arguments():
     parser.add_argument(
         "--chart", type=Path, metavar="PATH", help="draw time against ports, as SVG"
     )
+    compared = [each.__name__ for each in scenarios.COMPARED]
     parser.add_argument(
         "--against",
         metavar="COMMIT",
-        help="in place of the scenarios, time resyncs and an API update beside that commit's",
+        help=f"measure that commit too. The scenarios are then among {', '.join(compared)}",
     )
     args = parser.parse_args()
-    if args.against and (args.scenarios or args.chart):
-        parser.error("--against takes neither scenarios nor --chart")
-    args.scenarios = args.scenarios or list(scenarios.ALL)
+    known = compared if args.against else list(scenarios.ALL)
+    args.scenarios = args.scenarios or known
     for name in args.scenarios:
-        if name not in scenarios.ALL:
-            parser.error(f"no scenario {name!r}: choose from {', '.join(scenarios.ALL)}")
+        if name not in known:
+            parser.error(f"no scenario {name!r}: choose from {', '.join(known)}")
     if args.chart and not args.chart.parent.is_dir():
         parser.error(f"--chart: no folder {args.chart.parent}")
     if args.chart and (

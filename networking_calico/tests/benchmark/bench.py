@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from networking_calico.tests.benchmark.floor import floor_ms
 from networking_calico.tests.benchmark.meter import measure
+from networking_calico.tests.benchmark.versions import Versions
 from networking_calico.tests.rig.command import Outcome, resync_command
 from networking_calico.tests.rig.conf import write_conf
 from networking_calico.tests.rig.database import MariaDBDatabase, MariaDBDatabases
@@ -38,10 +39,11 @@ def progress(message):
 
 
 @contextlib.contextmanager
-def open_bench(runs):
+def open_bench(runs, earlier_commit=None):
     progress("Starting MariaDB")
     with temporary_folder() as folder, MariaDB(folder / "mariadb") as mariadb:
-        yield Bench(folder, MariaDBDatabases(mariadb), runs)
+        versions = Versions(folder, earlier_commit)
+        yield Bench(folder, MariaDBDatabases(mariadb), runs, versions)
 
 
 @dataclasses.dataclass
@@ -49,6 +51,7 @@ class Bench:
     folder: Path
     databases: MariaDBDatabases
     runs: int
+    versions: Versions
 
     @contextlib.contextmanager
     def site(self, **shape):

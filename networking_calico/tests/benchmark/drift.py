@@ -1,6 +1,6 @@
 """The scenarios of the watch for drift."""
 
-import statistics
+import functools
 import threading
 import time
 
@@ -11,14 +11,16 @@ from networking_calico.etcd.client import Gate
 from networking_calico.etcd.compaction import History
 from networking_calico.reconciler.scope import PAGE_SIZE
 from networking_calico.tests.benchmark import with_neutron
+from networking_calico.tests.benchmark.comparison import rebuild_ms_and_mb
 from networking_calico.tests.benchmark.cost import Cost, cost_of, drivers_work
 from networking_calico.tests.benchmark.figures import Figure
+from networking_calico.tests.benchmark.versions import in_turns
 from networking_calico.tests.rig.keys import ENDPOINTS
 from networking_calico.tests.rig.waiting import eventually
 from networking_calico.util import threads
 
 SIZES = (3000, 30_000)
-REPAIR_MS = 30_000
+REPAIR_DELAY_MS = 10_000
 
 _NUDGE_KEY = "/calico/benchmark"
 
@@ -39,11 +41,21 @@ def watch(bench):
 
 
 def repair(bench):
-    """Every endpoint is deleted from etcd, and Neutron's workers put them back unasked."""
-    for size in SIZES:
-        with bench.site(ports=size) as site, with_neutron.running(site, recovery_resync="always"):
-            times = [_repair_ms(site) for _ in range(site.runs)]
-        yield Figure("Deleted endpoints are back", size, statistics.median(times), target=REPAIR_MS)
+    """30,000 endpoints are deleted from etcd, and the workers put them back, beside a rebuild."""
+    versions, size = bench.versions, SIZES[-1]
+    with bench.site(ports=size) as site:
+        rebuild = functools.partial(rebuild_ms_and_mb, site)
+        [(rebuild_ms, _)] = in_turns(rebuild, versions.environments[:1], site.runs)
+
+        def measure(env):
+            with with_neutron.workers(site, env, calico={"recovery_resync": "always"}):
+                return [_repair_ms(site)]
+
+        times = [ms for (ms,) in in_turns(measure, versions.environments, site.runs)]
+    work = "Deleted endpoints are back"
+    yield Figure(f"{work} / rebuild", size, times[0], rebuild_ms)
+    yield Figure(f"{work}, later than that", size, times[0] - rebuild_ms, target=REPAIR_DELAY_MS)
+    yield from versions.figures(work, size, times)
 
 
 def _rebuild_and_watch(site, backends):
@@ -103,5 +115,5 @@ def _repair_ms(site):
     while site.etcd.count(ENDPOINTS) < len(site.cloud.ports):
         if time.perf_counter() > started + 600:
             raise TimeoutError
-        time.sleep(0.25)
+        time.sleep(0.5)
     return (time.perf_counter() - started) * 1000

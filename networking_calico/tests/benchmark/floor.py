@@ -1,12 +1,17 @@
-"""How long it takes just to fetch what a full resync has to read."""
+"""How long it takes just to fetch what a full resync has to read, or to store what it writes."""
 
+import base64
+import concurrent.futures
 import contextlib
+import http.client
+import json
 import time
 from urllib.parse import urlsplit
 
 import etcd3gw
 
 from networking_calico.tests.benchmark.meter import measure
+from networking_calico.tests.rig.keys import ENDPOINTS
 
 # Only the columns that a full resync reads, in sources/objects.py: any more would flatter it.
 _COLUMNS = {
@@ -67,6 +72,43 @@ def libraries_ms(etcd, database):
             cursor.execute(_select(table, columns))
             cursor.fetchall()
     return (time.perf_counter() - started) * 1000
+
+
+def writes_ms(etcd, _database):
+    """Write the endpoints again, from two connections, by requests that were prepared before."""
+    puts = [put(key, value) for key, value in etcd.dump(ENDPOINTS).items()]
+    bodies = [json.dumps({"success": puts[at : at + 125]}) for at in range(0, len(puts), 125)]
+    etcd.delete_prefix(ENDPOINTS)
+    etcd.compact()
+
+    def write(own):
+        with gateway(etcd) as send:
+            for body in own:
+                send(body)
+
+    started = time.perf_counter()
+    with concurrent.futures.ThreadPoolExecutor() as pool:
+        list(pool.map(write, (bodies[::2], bodies[1::2])))
+    return (time.perf_counter() - started) * 1000
+
+
+def put(key, value):
+    texts = {"key": key, "value": json.dumps(value, separators=(",", ":"))}
+    return {"request_put": {k: base64.b64encode(v.encode()).decode() for k, v in texts.items()}}
+
+
+@contextlib.contextmanager
+def gateway(etcd):
+    """Yield a function that sends a transaction, with a tenth of the CPU that requests needs."""
+    url = urlsplit(etcd.urls[0])
+    with contextlib.closing(http.client.HTTPConnection(url.hostname, url.port)) as connection:
+
+        def send(body):
+            connection.request("POST", "/v3/kv/txn", body.encode())
+            if b'"succeeded":true' not in (reply := connection.getresponse().read()):
+                raise RuntimeError(reply)
+
+        yield send
 
 
 def _select(table, columns):

@@ -7,7 +7,7 @@ a Site of each size in `--ports`. One in ON_THEIR_OWN is handed the Bench, and s
 import math
 from typing import NamedTuple
 
-from networking_calico.tests.benchmark import backlog, drift, with_neutron
+from networking_calico.tests.benchmark import backlog, comparison, drift, hosts, with_neutron
 from networking_calico.tests.benchmark.bench import progress
 from networking_calico.tests.benchmark.dhcp import dhcp
 from networking_calico.tests.benchmark.figures import Figure
@@ -110,9 +110,15 @@ _WITH_NEUTRON = (
     with_neutron.neighbour,
     with_neutron.behind,
 )
-_AFTER_FAULTS = (backlog.drain, backlog.revoke, drift.watch, drift.repair)
+_AFTER_FAULTS = (backlog.drain, backlog.revoke, drift.watch)
+# These also run on the commit that --against names.
+COMPARED = (
+    *(comparison.steady, comparison.refill, comparison.pairs, drift.repair),
+    *(hosts.heartbeats, hosts.storm, hosts.statuses),
+)
 ON_THEIR_OWN = {
-    run.__name__: run for run in (groups, rules, projects, *_WITH_NEUTRON, *_AFTER_FAULTS, dhcp)
+    run.__name__: run
+    for run in (groups, rules, projects, *_WITH_NEUTRON, *_AFTER_FAULTS, *COMPARED, dhcp)
 }
 ALL = AT_EACH_SIZE | ON_THEIR_OWN
 

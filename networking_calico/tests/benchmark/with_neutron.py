@@ -3,6 +3,7 @@
 import concurrent.futures
 import contextlib
 import functools
+import ipaddress
 import itertools
 import re
 import statistics
@@ -15,6 +16,7 @@ from networking_calico.tests.benchmark.meter import measure
 from networking_calico.tests.demo import SITE_POLICY
 from networking_calico.tests.rig import seed
 from networking_calico.tests.rig.command import neutron_command, resync_command
+from networking_calico.tests.rig.conf import merge_sections
 from networking_calico.tests.rig.felix import Felix
 from networking_calico.tests.rig.keys import ELECTION_KEY, ENDPOINTS, POLICIES, V3
 from networking_calico.tests.rig.neutron import Neutron
@@ -25,6 +27,7 @@ REPORT_TIMES_UPDATE = 1.5
 ABSORB_TIMES_FLOOR = 10
 NEIGHBOUR_TIMES_QUIET = 3
 CALLS_PER_RUN = 12
+FIRST_PAIR = ipaddress.IPv4Address("192.0.2.1")
 _LARGE_WORK_UNDER_WAY = "SELECT 1 FROM calico_pending WHERE large AND attempts > 0"
 
 
@@ -206,11 +209,29 @@ def running(site, **calico_options):
 
 
 @contextlib.contextmanager
+def workers(site, env, **sections):
+    """Yield a Neutron with no API, whose leader is at work."""
+    overrides = merge_sections({"calico": {"startup_resync": "never"}}, sections)
+    servers = (site.folder / "workers", site.database, site.etcd, site.keystone)
+    with contextlib.closing(Neutron(*servers, overrides=overrides, env=env)) as neutron:
+        neutron.workers.start()
+        eventually(lambda: "Absorbed" in neutron.workers.log_of_this_run(), 120)
+        yield neutron
+        neutron.workers.stop()
+
+
+def report_keys(site):
+    """The key of Felix's report for each port."""
+    hosts = [Felix(site.etcd, host) for host in site.cloud.hosts]
+    reports = zip(itertools.cycle(hosts), map(_port(site), range(len(site.cloud.ports))))
+    return [felix.status_key(port) for felix, port in reports]
+
+
+@contextlib.contextmanager
 def _healthy_neutron(site):
     """Every host's Felix is alive, and has reported every port up."""
     hosts = [Felix(site.etcd, host) for host in site.cloud.hosts]
-    reports = zip(itertools.cycle(hosts), map(_port(site), range(len(site.cloud.ports))))
-    site.etcd.put_many({felix.status_key(port): {"status": "up"} for felix, port in reports})
+    site.etcd.put_many({key: {"status": "up"} for key in report_keys(site)})
     with running(site) as neutron:
         for felix in hosts:
             felix.heartbeat()
@@ -255,9 +276,9 @@ def _poll(is_done):
         time.sleep(0.004)
 
 
-def edit_ms(site, api, port_id, number):
+def edit_ms(site, api, port_id, number, first_pair=FIRST_PAIR):
     """Time a change that the driver has to write to etcd, if the port is a VM's."""
-    pairs = [{"ip_address": f"192.0.2.{1 + number % 200}"}]
+    pairs = [{"ip_address": str(first_pair + number % 200)}]
     ms = _ms(api.update, "port", port_id, allowed_address_pairs=pairs)
     # The check after the write must not slow the next call, which is the yardstick.
     _await_no_pending_work(site)

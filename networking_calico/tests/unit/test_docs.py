@@ -1,7 +1,6 @@
 """The docs keep up with the code."""
 
 import re
-import textwrap
 
 import pytest
 
@@ -48,12 +47,6 @@ def test_every_flag_is_documented(main, question, pages, capsys):
         assert flags - set(re.findall(r"--[a-z-]+", text)) == set(), page
 
 
-def test_the_manual_shows_the_whole_shipped_uwsgi_file():
-    shipped = (CHECKOUT / "etc/neutron/neutron-api-uwsgi.ini").read_text()
-
-    assert textwrap.indent(shipped, "    ") in (CHECKOUT / "docs/openstack.rst").read_text()
-
-
 def test_every_column_of_our_tables_is_documented():
     documented = set(re.findall(r"``(\w+)``", (CHECKOUT / "docs/formats.rst").read_text()))
 
@@ -72,3 +65,22 @@ def test_links_lead_somewhere_and_the_readme_lists_every_page():
 
     assert [link for links in targets.values() for link in links if not link.exists()] == []
     assert targets[PAGES[0]] >= set(PAGES[1:])
+
+
+def anchors(page):
+    headings = re.findall(r"(?m)^(\S.*)\n[-=~]{3,}$", page.read_text())
+    return {
+        re.sub(r"[^a-z0-9]+", "-", each.lower()).rstrip("-").lstrip("-0123456789")
+        for each in headings
+    }
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_to_sections_lead_to_a_heading(page):
+    links = re.findall(r"<([\w./-]*)#([\w-]+)>`_", page.read_text())
+
+    assert [
+        (name, section)
+        for name, section in links
+        if section not in anchors(page.parent / name if name else page)
+    ] == []

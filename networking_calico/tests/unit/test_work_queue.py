@@ -4,11 +4,10 @@ import threading
 
 import pytest
 
-from networking_calico.felix.work_queue import WorkQueue
-from networking_calico.model.felix import Heartbeat
+from networking_calico.felix.work_queue import Batch, WorkQueue
 from networking_calico.tests.rig.clock import Clock
 from networking_calico.tests.rig.waiting import eventually
-from networking_calico.util.errors import Error
+from networking_calico.util.errors import Error, UnavailableError
 
 
 class Writer:
@@ -124,11 +123,34 @@ def test_it_warns_each_minute_while_its_only_writer_is_stuck(make, clock, caplog
     assert caplog.messages == [warning.format(seconds, "the bus") for seconds in (10, 70)]
 
 
-def test_of_heartbeats_that_outrun_the_writer_only_the_newest_is_stored(make, writer):
-    work = make(merge=Heartbeat.followed_by)
+def test_heartbeats_that_outrun_the_writer_are_stored_once_and_a_restart_is_not_lost(make, writer):
+    work = make(merge=operator.or_)
     for second in range(50):
-        work.add("host", Heartbeat(is_first=second == 3, time=second))
-    work.add("last", Heartbeat(False))
+        work.add("host", second == 3)
+    work.add("last", False)
 
-    assert writer.next() == ("host", Heartbeat(is_first=True, time=49))
+    assert writer.next() == ("host", True)
     assert writer.next()[0] == "last"
+
+
+@pytest.mark.parametrize(
+    ("error", "expected"),
+    [(UnavailableError("no database"), {"a", "b", "c"}), (ValueError("a bad name"), {"c"})],
+)
+def test_a_batch_is_kept_through_an_outage_but_not_through_a_bug(error, expected):
+    errors, handled = [error], []
+
+    def handle(names):
+        if errors:
+            raise errors.pop()
+        handled.append(set(names))
+
+    batch = Batch(handle)
+    batch.add("a", "b", "a")
+    with pytest.raises(type(error)):
+        batch.step()
+    batch.add("c")
+    batch.step()
+    batch.step()
+
+    assert handled == [expected]

@@ -216,7 +216,7 @@ def test_an_end_may_be_only_in_etcd_or_in_another_region(cloud):
 def test_what_could_change_the_answer_is_named(cloud):
     code, text = cloud.ask("trace", "port-0", "port-1")
     assert code == CANT_TELL
-    assert "These are open: 1000; all others are closed" in text
+    assert "These are open: 1000, 1004; all others are closed" in text
     assert cloud.ask_json("trace", OUTSIDE, "port-1")[1]["open_ports"] == [[1002, 1002]]
     assert cloud.ask("trace", "198.51.100.9", "port-1")[0] == DROPPED
     assert trace(cloud, "port-0", "10.0.4.1")[0] == CANT_TELL

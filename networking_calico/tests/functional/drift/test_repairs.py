@@ -1,6 +1,7 @@
 """A change that is made in etcd is noticed by the leader, and undone by a server that may."""
 
 import logging
+import threading
 
 import pytest
 
@@ -8,6 +9,7 @@ from networking_calico.drift import detect
 from networking_calico.etcd.errors import TooLargeError
 from networking_calico.mirror.groups import OF_CHANGED_ADDRESSES
 from networking_calico.mirror.ports import PORT
+from networking_calico.resync.triggers import AutoResyncs
 from networking_calico.tests.functional.resync.deployment import UNKNOWN_ID
 from networking_calico.tests.rig.felix import Felix
 from networking_calico.tests.rig.keys import (
@@ -113,6 +115,36 @@ def test_too_many_changes_at_once_are_found_by_a_scan(led, monkeypatch):
     led.look_and_repair()
 
     led.site.assert_in_sync()
+
+
+def test_a_mass_deletion_is_handed_to_the_recovery_resync(led, monkeypatch):
+    monkeypatch.setattr(detect, "MOST_DELETED", 3)
+
+    led.etcd.delete_prefix(ENDPOINTS)
+    eventually(lambda: led.watcher.step() or led.marker.row.read().resets)
+
+    assert led.check("reset")["status"] == "critical"
+    AutoResyncs(led.backends, led.marker, threading.Event()).recover()
+    led.site.assert_in_sync()
+    assert led.check("reset")["status"] == "ok"
+    assert led.marker.row.read().rewound_at == 0
+
+    allow_all(led)
+    led.look_and_repair()
+    led.site.assert_in_sync()
+
+
+def test_a_mass_deletion_beside_a_running_stranger_is_repaired_key_by_key(led, monkeypatch):
+    """A resync would cut the stranger off."""
+    monkeypatch.setattr(detect, "MOST_DELETED", 3)
+    Felix(led.etcd, "compute-0").report(STRANGER, "up")
+
+    led.etcd.delete_prefix(ENDPOINTS)
+    led.etcd.put(STRANGERS_KEY, {})
+    led.look_and_repair()
+
+    assert led.marker.row.read().resets == 0
+    assert led.etcd.count(ENDPOINTS) == len(led.site.cloud.ports) + 1
 
 
 def test_the_checkpoint_does_not_pass_a_change_that_has_yet_to_be_looked_at(led, monkeypatch):

@@ -27,13 +27,31 @@ def await_warning(cloud, *words):
     eventually(is_logged)
 
 
-def test_the_manual_places_every_extension_that_neutron_advertises(either_cloud):
-    placed = set(re.findall(r"``([-\w]+)``", (CHECKOUT / "docs/features.rst").read_text()))
+def test_the_manual_says_which_extensions_each_core_plugin_has(cloud, other_cloud):
+    page = (CHECKOUT / "docs/features.rst").read_text().partition("\nFeatures\n")[2]
+    parts = page.split("Only with further plugins")
+    always, with_further_plugins = (set(re.findall(r"``([-\w]+)``", each)) for each in parts)
 
-    advertised = {each["alias"] for each in either_cloud.api.list("extension")}
+    of_calico, of_ml2 = (
+        {each["alias"] for each in own.api.list("extension")} for own in (cloud, other_cloud)
+    )
 
-    assert "security-group" in advertised
-    assert " ".join(sorted(advertised - placed)) == ""
+    assert "security-group" in of_calico
+    assert " ".join(sorted(of_calico - (always - with_further_plugins))) == ""
+    assert " ".join(sorted(of_ml2 - of_calico - with_further_plugins)) == ""
+
+
+@pytest.mark.parametrize("field", ["routes", "enable_snat"])
+def test_only_plain_ml2_accepts_a_routers_routes_and_snat(cloud, other_cloud, field):
+    def update(own):
+        router, outside = own.api.create("router"), own.network(router__external=True)
+        gateway = {"network_id": outside["id"], "enable_snat": False}
+        change = {"routes": []} if field == "routes" else {"external_gateway_info": gateway}
+        return own.api.update("router", router["id"], **change)
+
+    with pytest.raises(ApiError, match="400"):
+        update(cloud)
+    assert f"'{field}'" in str(update(other_cloud))
 
 
 def test_a_floating_ip_is_active_just_while_it_is_associated(either_cloud):

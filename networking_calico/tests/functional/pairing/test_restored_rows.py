@@ -244,6 +244,7 @@ def test_a_failover_between_a_write_and_its_check_does_not_undo_a_revocation(
     production, server_on, monkeypatch
 ):
     monkeypatch.setattr(wiring, "PERMIT_SECONDS", 3600)
+    monkeypatch.setattr(verdicts, "WATCH_SECONDS", 60)
     server, group = server_on(production), production.cloud.groups[0]
     on_the_replica = production.database.rows()
     for _ in range(3):

@@ -70,14 +70,20 @@ def test_a_port_keeps_its_other_addresses(synced):
     assert spec["ipNetworks"] == [f"{OF_PORT_1}/32", f"{OUTSIDE}/32"]
 
 
-def test_ipv6_pairs_clash_however_they_are_spelt(synced):
-    synced.give_pair(0, "2001:db8::a")
-    synced.give_pair(1, "2001:DB8:0::A/128")
+@pytest.mark.parametrize(
+    "spelling",
+    ["2001:DB8:0::A/128", "2001:0db8:0:0:0:0:0000:000a", "2001:db8::a/0128", "2001:db8::0.0.0.10"],
+)
+def test_ipv6_pairs_clash_however_they_are_spelt(synced, spelling):
+    synced.give_pair(0, spelling)
+    synced.give_pair(1, "2001:db8::a")
+    synced.give_pair(2, "2001:db8::a0")
 
     [warning] = synced.heal()["warnings"]
 
     assert "that port is older" in warning["reason"]
     assert holders(synced, "2001:db8::a") == [0]
+    assert holders(synced, "2001:db8::a0") == [2]
 
 
 def test_a_pair_in_its_own_subnet_comes_before_an_older_ports(synced):

@@ -10,7 +10,7 @@ from networking_calico.model.plan import KEY, scope_of
 from networking_calico.reconciler.reconciler import Reconciliation
 from networking_calico.tests.rig.keys import ENDPOINTS
 
-SELECTS_FOR_PORTS = 8
+SELECTS_FOR_PORTS = 9
 
 
 def count(run):
@@ -50,7 +50,7 @@ def cost_of_hook(site, scope):
 @pytest.mark.parametrize(
     ("ports", "pages", "selects_a_read", "reads", "batches"),
     # One more statement finds that many ports can be read as a range.
-    [(10, 1, SELECTS_FOR_PORTS, 1, 1), (1200, 2, SELECTS_FOR_PORTS + 1, 12, 10)],
+    [(10, 1, SELECTS_FOR_PORTS, 1, 1), (1200, 2, SELECTS_FOR_PORTS + 1, 0, 10)],
 )
 def test_a_full_resync_reads_in_bulk_and_writes_in_batches(
     site, ports, pages, selects_a_read, reads, batches
@@ -60,10 +60,10 @@ def test_a_full_resync_reads_in_bulk_and_writes_in_batches(
     site.prepare().marker.advance()
 
     scan_selects, scan_requests = map(len, cost_of_resync(site))
-    # A statement finds each type's page, 14 read them, and 8 look for what deserves a warning.
-    # etcd is asked for its revision, whether it has endpoints, for 6 prefixes, and for its revision
-    # again and the settings.
-    assert (scan_selects, scan_requests) == (4 + 14 + 8, 2 + 6 + 2)
+    # A statement finds each type's page, 15 read them, and 6 look for what deserves a warning.
+    # etcd is asked for its revision, whether it has endpoints, for 6 prefixes, for the policies of
+    # former regions, and for its revision again and the settings.
+    assert (scan_selects, scan_requests) == (4 + 15 + 6, 2 + 6 + 1 + 2)
 
     site.etcd.delete_prefix(ENDPOINTS)
     selects, requests = map(len, cost_of_resync(site))
@@ -71,7 +71,7 @@ def test_a_full_resync_reads_in_bulk_and_writes_in_batches(
     # and reads them again.
     assert selects - scan_selects == 1 - SELECTS_FOR_PORTS + pages * (2 * selects_a_read + 1)
     # The scan also asks whether etcd has migrations, or other regions. A page asks for the
-    # revision, and reads its keys and their policies in batches before it writes.
+    # revision. One of many pages then writes without reading the keys that the scan found absent.
     assert requests - scan_requests == 2 + pages + reads + batches
 
 

@@ -2,6 +2,7 @@
 
 import pytest
 
+from networking_calico.reconciler.scope import PAGE_SIZE
 from networking_calico.tests.functional.resync.deployment import before, counts, warned_of
 from networking_calico.tests.rig.keys import ENDPOINTS, POLICIES, SUBNETS
 
@@ -54,4 +55,22 @@ def test_an_endpoint_that_another_writes_meanwhile_ends_right(site, host):
 
     assert run.run()["ok"]
     assert site.key_of(0, host) in site.etcd.revisions(ENDPOINTS)
+    site.assert_in_sync()
+
+
+@pytest.mark.parametrize("host", ["compute-0", "compute-9"], ids=["stays", "moves"])
+def test_in_a_large_one_an_endpoint_that_was_made_after_the_scan_ends_right(site, host):
+    """Its keys are not read again before they are created."""
+    port = site.seed(ports=PAGE_SIZE + 1).ports[0]
+    run = site.prepare()
+
+    def write_it_and_then_change_it():
+        site.update_binding(0, host=host)
+        assert site.resync("--port", port)["ok"]
+        site.give_pair(0, "192.0.2.7")
+
+    before(run.store, "commit", write_it_and_then_change_it)
+
+    assert run.run()["ok"]
+    assert site.etcd.get(site.key_of(0, host))["spec"]["allowedIps"] == ["192.0.2.7/32"]
     site.assert_in_sync()

@@ -1,5 +1,6 @@
 """What Felix writes to etcd reaches Neutron and Nova."""
 
+import datetime
 import re
 
 import pytest
@@ -21,6 +22,35 @@ def test_a_heartbeat_is_a_live_agent_that_ports_bind_to(cloud, network):
         True,
     )
     assert cloud.vm_port(network, "host-new")["binding:vif_type"] == "tap"
+
+
+@pytest.mark.parametrize(
+    ("silent_seconds", "is_first", "goes_through_neutron"),
+    [(60, False, False), (60, True, True), (10**7, False, True)],
+    ids=["ordinary", "restarted", "revived"],
+)
+def test_only_an_ordinary_heartbeat_bypasses_neutron(
+    cloud, silent_seconds, is_first, goes_through_neutron
+):
+    """Neutron writes an agent's `configurations` anew with each report."""
+    felix = Felix(cloud.etcd, f"host-{silent_seconds}-{is_first}")
+    felix.heartbeat()
+    eventually(lambda: cloud.api.list("agent", host=felix.host))
+    cloud.database.execute(
+        "UPDATE agents SET configurations = :mark, heartbeat_timestamp = :then WHERE host = :host",
+        mark='{"mark": 1}',
+        then=datetime.datetime.now(datetime.timezone.utc).replace(tzinfo=None)
+        - datetime.timedelta(seconds=silent_seconds),
+        host=felix.host,
+    )
+
+    felix.heartbeat(first=is_first)
+
+    def heard_again():
+        [agent] = cloud.api.list("agent", host=felix.host)
+        return agent["heartbeat_timestamp"] >= agent["created_at"] and agent
+
+    assert (eventually(heard_again)["configurations"] == {}) is goes_through_neutron
 
 
 @pytest.mark.parametrize("host", ["host-a.example.test", "HOST-A"])
