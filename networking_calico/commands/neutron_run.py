@@ -140,7 +140,9 @@ def _applied(paths: Sequence[str]) -> Applied | None:
             raise InputError(f"can't read {path}: {error.strerror}") from None
         except InputError as error:
             raise InputError(f"{path}: {error}") from None
-        every = Applied(every.documents | documents, every.notes + notes)
+        for key, document in documents.items():
+            every.add(key, document)
+        every.notes.extend(notes)
     return every if paths else None
 
 

@@ -57,13 +57,18 @@ class Agent:
 
         keyspace, store = settings.keyspace, Store(client(_WATCH_SECONDS))
         prefixes = (keyspace.endpoint_prefix_of(own.host), keyspace.subnets.prefix)
-        self._endpoints = Feed(store, *prefixes, self._remembered, self._has_changed.set)
-        self._subnets = Feed(store, *prefixes[::-1], self._remembered, self._has_changed.set)
+        self._keys_in_use = set(self._remembered)
+        self._endpoints, self._subnets = (
+            Feed(store, first, second, self._remembered, self._is_in_use, self._has_changed.set)
+            for first, second in (prefixes, prefixes[::-1])
+        )
         key = felix.dhcp_heartbeat_key(keyspace, own.host)
         self._heartbeat = AgentHeartbeat(client(_HEARTBEAT_TIMEOUT_SECONDS), key)
         self._served: set[str] = set()
         self._reported: set[str] = set()
-        self._plan, self._plans_problems = Plan({}, {}), list[str]()
+        # Until there is a plan, the dnsmasqs that an earlier agent has left are not touched.
+        self._plan: Plan | None = None
+        self._plans_problems: list[str] = []
 
     def run(self, stop: threading.Event) -> None:
         """Serve until ``stop`` is set. The dnsmasqs go on after that."""
@@ -80,14 +85,20 @@ class Agent:
         with contextlib.suppress(Error):
             self._heartbeat.end()
 
+    def _is_in_use(self, key: str) -> bool:
+        return key in self._keys_in_use
+
     def _step(self) -> None:
         has_changed = self._has_changed.wait(_POLL_SECONDS)
         if has_changed:
             self._has_changed.clear()
         host, problems = self._host.now(), list[str]()
         try:
-            if has_changed:
+            has_read_etcd = self._endpoints.has_been_read and self._subnets.has_been_read
+            if has_changed and (has_read_etcd or self._remembered):
                 self._plan_afresh(host)
+            if self._plan is None:
+                return
             self._dnsmasqs.stop_unless(self._plan.servers, problems)
             links.set_addresses(host, self._plan.addresses, problems)
             self._dnsmasqs.start_missing(self._plan.servers, problems)
@@ -103,8 +114,9 @@ class Agent:
         # Not before there is someone to serve: Calico's dnsmasqs are better than none.
         if self._plan.servers:
             _end_calicos_servers(host, self._own.state_path)
-        self._log_changes(guests)
+        self._log_changes({tap: guests[tap] for tap in guests if tap in self._plan.servers})
         in_use = {each.subnet.key for guest in guests.values() for each in guest.leases}
+        self._keys_in_use = {*endpoints, *in_use}
         try:
             self._remember(endpoints | {key: subnets[key] for key in in_use})
         except OSError as error:
@@ -121,7 +133,6 @@ class Agent:
         served = {
             f"port {guest.port_id} on {tap}: {', '.join(str(e.address) for e in guest.leases)}"
             for tap, guest in guests.items()
-            if tap in self._plan.servers
         }
         for each in sorted(self._served - served):
             LOG.info("No longer serving %s", printable(each))

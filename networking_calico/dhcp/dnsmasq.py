@@ -102,9 +102,11 @@ def stop(pid_file: Path, started_with: Path) -> None:
         return
     # Check again with the handle open, so that the signal can't reach a later process.
     with contextlib.suppress(ProcessLookupError), os.fdopen(os.pidfd_open(pid), "rb") as handle:
-        if _is_dnsmasq(pid, started_with):
-            signal.pidfd_send_signal(handle.fileno(), signal.SIGKILL)
-            select.select([handle], [], [], _TIMEOUT_SECONDS)
+        # SIGTERM also ends the children that serve TCP, which would keep its ports.
+        for number, seconds in ((signal.SIGTERM, 1), (signal.SIGKILL, _TIMEOUT_SECONDS)):
+            if _is_dnsmasq(pid, started_with):
+                signal.pidfd_send_signal(handle.fileno(), number)
+                select.select([handle], [], [], seconds)
 
 
 def _remove(conf: Path) -> None:

@@ -19,7 +19,7 @@ class Feed:
     """The endpoints of one host, or the subnets of the region. ``other_prefix`` is the other's.
 
     A key that is gone is forgotten only if etcd looks whole. Otherwise it is *doubted*: it still
-    counts, until a later read finds it, or finds etcd whole without it.
+    counts, until a later read finds it, finds etcd whole without it, or it is no longer in use.
     """
 
     def __init__(
@@ -28,8 +28,11 @@ class Feed:
         prefix: str,
         other_prefix: str,
         remembered: Mapping[str, Json],
+        is_in_use: Callable[[str], bool],
         on_change: Callable[[], None],
     ) -> None:
+        self.has_been_read = False
+        self._is_in_use = is_in_use
         self._store = store
         self._prefix, self._other_prefix = prefix, other_prefix
         self._on_change = on_change
@@ -67,10 +70,8 @@ class Feed:
         pages = self._store.scan(self._prefix, revision)
         live = {key: decode(each.value) or {} for page in pages for key, each in page.items()}
         gone = {key: each for key, each in self.now().items() if key not in live}
-        if gone and not self._is_empty(live, revision) and self._is_filled(revision):
-            gone = {}
         self._last_watch_began_at = 0
-        self._replace(live, gone)
+        self._replace(live, self._in_doubt(gone, live, revision))
         return revision
 
     def _absorb(self, events: list[Event]) -> None:
@@ -80,13 +81,16 @@ class Feed:
                 live[key] = decode(value) or {}
             elif key in live:
                 gone[key] = live.pop(key)
-        doubted = (
-            self._doubted | gone if self._is_empty(live, events[-1].revision) else self._doubted
-        )
+        doubted = self._doubted | self._in_doubt(gone, live, events[-1].revision)
         self._replace(live, {key: each for key, each in doubted.items() if key not in live})
 
-    def _is_empty(self, live: Mapping[str, Json], revision: int) -> bool:
-        return not live and not self._store.count(self._other_prefix, revision)
+    def _in_doubt(
+        self, gone: Mapping[str, Json], live: Mapping[str, Json], revision: int
+    ) -> dict[str, Json]:
+        if not (in_use := {key: each for key, each in gone.items() if self._is_in_use(key)}):
+            return {}
+        has_keys = live or self._store.count(self._other_prefix, revision)
+        return {} if has_keys and self._is_filled(revision) else in_use
 
     def _is_filled(self, revision: int) -> bool:
         """False while the driver is refilling etcd, because it writes this key last."""
@@ -102,5 +106,5 @@ class Feed:
                 self._prefix,
             )
         with self._lock:
-            self._live, self._doubted = live, doubted
+            self._live, self._doubted, self.has_been_read = live, doubted, True
         self._on_change()

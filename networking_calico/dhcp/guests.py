@@ -27,6 +27,8 @@ _TAP = re.compile(r"tap[-\w]{1,12}", re.ASCII)
 _MAC = re.compile(r"([0-9a-f]{2}:){5}[0-9a-f]{2}")
 _ID = re.compile(r"[-\w]{1,64}", re.ASCII)
 _DNS_NAME = re.compile(r"(?=.{1,253}$)[-\w]{1,63}(\.[-\w]{1,63})*", re.ASCII)
+# dnsmasq takes them all on one line, whose length is limited.
+_MOST_LEASES = 20
 _MALFORMED = (ValueError, KeyError, TypeError, RecursionError)
 
 
@@ -126,6 +128,8 @@ def _guest(
         fqdn = given
     else:
         problems.append(f"port {port_id}: its name {given!r} is left out: it is no host name")
+    if len(leases) > _MOST_LEASES:
+        problems.append(f"port {port_id}: only its first {_MOST_LEASES} addresses are served")
     try:
         listed = json.loads(annotations.get(DHCP_OPTIONS_ANNOTATION, "[]"))
         options = [DhcpOption(int(version), str(name), str(text)) for version, name, text in listed]
@@ -138,7 +142,7 @@ def _guest(
         _matching(_TAP, endpoint.spec["interfaceName"]),
         _matching(_MAC, str(endpoint.spec["mac"]).lower()),
         fqdn,
-        leases,
+        leases[:_MOST_LEASES],
         tuple(options),
     )
 

@@ -3,6 +3,7 @@
 import contextlib
 import errno
 import ipaddress
+import re
 import threading
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
@@ -18,6 +19,8 @@ from networking_calico.util.errors import UnavailableError
 # Calico's own agent has such a link for each network, with the gateways on it.
 CALICOS_LINK_PREFIX = "ns-"
 
+# It has the start of its port's ID. A link such as a VPN's tap0 is the host's own.
+_VMS_TAP = re.compile(r"tap[-0-9a-f]{11}")
 _EVENTS = rtnl.RTMGRP_LINK | rtnl.RTMGRP_IPV4_IFADDR | rtnl.RTMGRP_IPV6_IFADDR
 _ALREADY_SO = (errno.EEXIST, errno.EADDRNOTAVAIL, errno.ENODEV)
 
@@ -36,14 +39,17 @@ class Host(NamedTuple):
     @property
     def taps(self) -> dict[str, Tap]:
         return {
-            name: Tap(i, mtu) for i, (name, mtu) in self.links.items() if name.startswith("tap")
+            name: Tap(i, mtu) for i, (name, mtu) in self.links.items() if _VMS_TAP.fullmatch(name)
         }
 
     @property
     def own_networks(self) -> set[Prefix]:
         """Those that the host is on for itself, and not for its guests."""
-        for_guests = ("tap", CALICOS_LINK_PREFIX)
-        own = {i for i, link in self.links.items() if not link.name.startswith(for_guests)}
+        own = {
+            i
+            for i, (name, _) in self.links.items()
+            if not (_VMS_TAP.fullmatch(name) or name.startswith(CALICOS_LINK_PREFIX))
+        }
         return {address.network for index, address in self.flags if index in own}
 
     def note(self, message: Any) -> None:

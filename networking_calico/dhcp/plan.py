@@ -81,8 +81,19 @@ def plan(
     """``hosts_own`` are the networks of the host's other links. A gateway in one is refused."""
     made = Plan({}, {})
     present = sorted((each for each in guests if each.tap in taps), key=lambda each: each.tap)
+    leased = {lease.address for guest in present for lease in guest.leases}
     for guest in present:
-        offers = [_offer(guest, lease, hosts_own, problems) for lease in guest.leases]
+        offers = []
+        for lease in guest.leases:
+            offer = _offer(guest, lease, hosts_own, problems)
+            server = offer.server
+            if server.version == 6 and (server in leased or any(server in e for e in hosts_own)):
+                problems.append(
+                    f"port {guest.port_id}: {lease.address} is not served, because the host would "
+                    f"have to take {server}, which is a VM's or in one of its own networks"
+                )
+            else:
+                offers.append(offer)
         made.addresses[guest.tap] = {each.tap_address for each in offers}
         made.servers[guest.tap] = _dhcp_server(guest, offers, taps[guest.tap], settings, problems)
     made.servers.update(_dns_servers(present, made.addresses, settings, problems))

@@ -171,6 +171,12 @@ class Inspector:
     def scan(self) -> Drift:
         return Scanner(self._backends, Stopwatch(), self._stop).scan(with_leftovers=False)
 
+    def shows_a_wipe(self, found: Drift) -> bool:
+        """Not if there are keys to delete: a resync might then be refused, or cut off a VM."""
+        not_yet_written = PendingTable(self._backends.database).overview().rows
+        lacks_many = len(found.work.keyless) - not_yet_written > MOST_DELETED
+        return lacks_many and not found.totals.stale and not guard.wrong_region(found.totals)
+
     def inspect_findings(self, found: Drift) -> None:
         # A repair would create every key, which the guard keeps a resync from doing.
         if refusal := guard.wrong_region(found.totals):
@@ -224,12 +230,6 @@ class Inspector:
         return orphans
 
 
-def _only_lacks_many(found: Drift) -> bool:
-    """Whether a resync may take over. One with keys to delete might be refused, or cut off a VM."""
-    lacks_many = len(found.work.keyless) > MOST_DELETED
-    return lacks_many and not found.totals.stale and not guard.wrong_region(found.totals)
-
-
 class Watcher:
     """The leader's job, for one term. ``watch_store`` has a timeout that suits a watch."""
 
@@ -278,7 +278,7 @@ class Watcher:
         if has_gap:
             LOG.info("Calico driver checks all keys: etcd's changes were compacted, or too many")
             found = self._inspector.scan()
-            if _only_lacks_many(found):
+            if self._inspector.shows_a_wipe(found):
                 self._marker.row.note_wiped(self._resets, found.revision)
                 self._feed = None
                 return True

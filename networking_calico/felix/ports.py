@@ -157,7 +157,7 @@ class PortStatuses:
         if port is None:
             return False
 
-        wanted = felix.wanted_status(port, reports, news.withdrawn)
+        wanted, is_second_try = felix.wanted_status(port, reports, news.withdrawn), False
         while wanted and wanted != port.status and not self._is_over():
             self._neutron.write_status(port, wanted)
             before, written, has_acted = port, wanted, True
@@ -166,17 +166,23 @@ class PortStatuses:
                 break
             wanted = felix.wanted_status(port, reports, news.withdrawn)
             if port.status == written:
-                LOG.info("Port %s went from %s to %s", port_id, before.status, written)
-                if (before.status, written) == (ERROR, ACTIVE) and not port.migrating_to:
-                    # Neutron sends no event for this change.
-                    self._neutron.tell_nova_active(port_id)
+                self._announce_change(port, before.status)
                 if port.host != before.host:
                     wanted = wanted or DOWN
             elif wanted == written:
                 if written == ACTIVE and self._neutron.is_blocked(port_id):
                     break
-                raise Error(f"Neutron did not make it {written}")
+                # Neutron's transaction may still have seen a block that another writer was lifting.
+                if is_second_try:
+                    raise Error(f"Neutron did not make it {written}")
+                is_second_try = True
         return has_acted
+
+    def _announce_change(self, port: BoundPort, old_status: str) -> None:
+        LOG.info("Port %s went from %s to %s", port.id, old_status, port.status)
+        if (old_status, port.status) == (ERROR, ACTIVE) and not port.migrating_to:
+            # Neutron sends no event for this change.
+            self._neutron.tell_nova_active(port.id)
 
     def _announce_target(self, port_id: str, reading: _Reading, news: ReportChanges) -> bool:
         """Tell Nova if the target of the port's migration has become ready. Returns whether."""

@@ -161,7 +161,9 @@ def _could_cut_off(datastore: Datastore, policy: Policy) -> bool:
     if tier.name != DEFAULT_TIER and tier.default_action is RuleAction.DENY:
         return True
     rules = (rule for own in policy.rules.values() for rule in own)
-    return any(rule.action is RuleAction.DENY and rule.is_for_all_traffic for rule in rules)
+    # In the groups' own tier, a Pass skips them.
+    fatal = {RuleAction.DENY, *([RuleAction.PASS] if tier.name == DEFAULT_TIER else [])}
+    return any(rule.action in fatal and rule.is_for_all_traffic for rule in rules)
 
 
 def check_policies(review: OwnPolicies | Error | None, namespace: str) -> Result:

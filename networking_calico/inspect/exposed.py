@@ -13,6 +13,7 @@ from networking_calico.model.addresses import Network
 from networking_calico.policy import fleet
 from networking_calico.policy.applying import Applied
 from networking_calico.policy.datastore import Datastore
+from networking_calico.policy.evaluate import mostly_cut_off_by
 from networking_calico.policy.fleet import Vm
 from networking_calico.policy.reach import Finding, Reach
 from networking_calico.reconciler.reconciler import again_if_etcd_moved_on
@@ -132,9 +133,6 @@ def _groups_in(finding: Finding) -> set[str]:
 def _newly_cut_off(
     datastores: Sequence[Datastore], vms: Sequence[Vm]
 ) -> dict[tuple[str, str], set[str]]:
-    now, then = (fleet.cut_off(each, vms) for each in datastores)
-    new = {
-        key: ports.difference(*(own for (direction, _), own in now.items() if direction == key[0]))
-        for key, ports in then.items()
-    }
+    now, then = (fleet.cut_off(each, vms, mostly_cut_off_by) for each in datastores)
+    new = {key: ports - now.get(key, set()) for key, ports in then.items()}
     return {key: ports for key, ports in sorted(new.items()) if ports}

@@ -48,6 +48,7 @@ _METADATA = _fields(
     "name namespace labels annotations uid resourceVersion creationTimestamp generation "
     "generateName selfLink finalizers ownerReferences managedFields"
 )
+_LIST = _fields("apiVersion kind metadata items")
 _POOL = _fields(
     "cidr natOutgoing allowedUses ipipMode vxlanMode disabled disableBGPExport blockSize "
     "nodeSelector namespaceSelector assignmentMode"
@@ -90,6 +91,12 @@ class Applied(NamedTuple):
 
     documents: Documents  # by key
     notes: list[str]
+
+    def add(self, key: str, document: Json | None) -> None:
+        """A resource that is given again moves to the end, because its tier may be new."""
+        if not key.startswith(keys.TIERS):
+            self.documents.pop(key, None)
+        self.documents[key] = document
 
     def onto(self, stored: Documents) -> Documents:
         """All that etcd would then hold."""
@@ -167,8 +174,10 @@ def _resources(loaded: list[Any]) -> Iterator[Any]:
         elif isinstance(each, dict) and str(each.get("kind")).endswith("List"):
             # Its members may leave out what the list has said.
             told = {"apiVersion": each.get("apiVersion"), "kind": each["kind"].removesuffix("List")}
-            items = each.get("items")
-            yield from (told | section(item) for item in (items if isinstance(items, list) else ()))
+            items = _checked(each, _LIST, f"{each['kind']}: ").get("items") or []
+            if not isinstance(items, list):
+                raise InputError(f"{each['kind']}: items must be a list")
+            yield from (told | section(item) for item in items)
         else:
             yield each
 
@@ -193,10 +202,12 @@ def _add(applied: Applied, resource: Any) -> None:
         _check_policy(parsing.PolicyParser()(key, document))
     elif kind.prefix == keys.TIERS:
         _complete_tier(key, document)
+    elif not isinstance(spec.get("nets") or [], list):
+        raise InputError("spec.nets must be a list")
     elif bad := [each for each in strings(spec.get("nets")) if not addresses.parse_prefix(each)]:
         raise InputError(f"spec.nets: {bad[0]!r} is no net")
     if kind.prefix:
-        applied.documents[key] = document
+        applied.add(key, document)
     else:
         applied.notes.append(f"{_title(document)} has no bearing on a packet.")
     if kind.prefix == keys.ALL_POLICIES and not key.startswith(f"{kind.prefix}openstack"):

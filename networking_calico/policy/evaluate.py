@@ -5,7 +5,7 @@ A rule matches, doesn't, or is unsure. Both branches of a doubt are followed.
 
 import enum
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from networking_calico.model.endpoints import ALLOW_ALL_PROFILE
@@ -79,9 +79,44 @@ def walk(datastore: Datastore, endpoint: Endpoint, direction: str, packet: Packe
 
 def cut_off_by(datastore: Datastore, endpoint: Endpoint, direction: str) -> str:
     """Name the operator's policy or tier that drops all of an endpoint's connections, if any."""
+    tiers, culprit = datastore.tiers_of(endpoint, direction), ""
+    with_groups = {tier for tier, own in tiers if any(each.policy.group_id for each in own)}
+    for steps in _ways_of_all_traffic(datastore, endpoint, direction):
+        last = steps[-1]
+        skipping = (s for s in steps if s.action is RuleAction.PASS and s.tier in with_groups)
+        if _verdict(steps) is not PacketVerdict.DROPPED:
+            return ""
+        if last.policy:
+            culprit = last.policy.title
+        elif last.tier and last.tier not in with_groups:
+            culprit = f"tier {last.tier.name}, whose defaultAction is not Pass"
+        elif passer := next((s.policy for s in skipping if not s.doubt), None):
+            culprit = f"{passer.title}, whose Pass skips the security groups"
+        else:
+            return ""  # Its security groups allow nothing, which is the tenant's affair.
+    return culprit
+
+
+def mostly_cut_off_by(datastore: Datastore, endpoint: Endpoint, direction: str) -> str:
+    """Like ``cut_off_by``, but also names a tier that drops all but what it allows or passes."""
+    tiers = datastore.tiers_of(endpoint, direction)
+    own_tiers = {tier for tier, own in tiers if not any(each.policy.group_id for each in own)}
+    ends = (
+        f"tier {step.tier.name}, whose defaultAction is not Pass, bar what its rules let through"
+        for steps in _ways_of_all_traffic(datastore, endpoint, direction)
+        for step in steps
+        if step.tier in own_tiers and step.tier and step[:2] == (Stage.END_OF_TIER, RuleAction.DENY)
+    )
+    return cut_off_by(datastore, endpoint, direction) or next(ends, "")
+
+
+def _ways_of_all_traffic(
+    datastore: Datastore, endpoint: Endpoint, direction: str
+) -> Iterator[list[Step]]:
+    """For each address, the steps that any packet may reach. None if only groups apply."""
     tiers = datastore.tiers_of(endpoint, direction)
     if all(each.policy.group_id for _, own in tiers for each in own):
-        return ""
+        return
 
     def matches(address: str, rule: PolicyRule) -> Truth:
         (own, far), version = rule.peers(direction), 6 if ":" in address else 4
@@ -89,19 +124,8 @@ def cut_off_by(datastore: Datastore, endpoint: Endpoint, direction: str) -> str:
         is_any = rule.is_for_all_traffic and (far is None or far.include_all(version))
         return all_of((rule.ip_version in (None, version), is_own, is_any or Unsure("for some")))
 
-    culprit = ""
     for address in endpoint.own_addresses:
-        steps = _Walker(direction, functools.partial(matches, address)).through(endpoint, tiers)
-        last = steps[-1]
-        if _verdict(steps) is not PacketVerdict.DROPPED or last.tier is None:
-            return ""
-        if last.policy:
-            culprit = last.policy.title
-        elif any(each.policy.group_id for each in dict(tiers)[last.tier]):
-            return ""  # Its security groups allow nothing, which is the tenant's affair.
-        else:
-            culprit = f"tier {last.tier.name}, whose defaultAction is not Pass"
-    return culprit
+        yield _Walker(direction, functools.partial(matches, address)).through(endpoint, tiers)
 
 
 def _verdict(steps: Sequence[Step]) -> PacketVerdict:

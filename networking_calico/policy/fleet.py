@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from networking_calico.model.endpoints import StoredEndpoint
@@ -100,7 +100,11 @@ class Kinds:
         return self._numbers.setdefault(description, len(self._numbers))
 
 
-def cut_off(datastore: Datastore, vms: Iterable[Vm]) -> dict[tuple[str, str], set[str]]:
+def cut_off(
+    datastore: Datastore,
+    vms: Iterable[Vm],
+    judge: Callable[[Datastore, Endpoint, str], str] = cut_off_by,
+) -> dict[tuple[str, str], set[str]]:
     """The ports that lose all new connections, by direction and the operator's policy or tier."""
     found, culprits = defaultdict(set), dict[Hashable, str]()
     kinds = {direction: Kinds([datastore], direction) for direction in DIRECTIONS}
@@ -109,7 +113,7 @@ def cut_off(datastore: Datastore, vms: Iterable[Vm]) -> dict[tuple[str, str], se
             key = (direction, *(own.of(vm, address) for address in vm.addresses))
             if key not in culprits:
                 endpoint = vm.endpoint()
-                culprits[key] = cut_off_by(datastore.with_endpoints(endpoint), endpoint, direction)
+                culprits[key] = judge(datastore.with_endpoints(endpoint), endpoint, direction)
             if culprits[key]:
                 found[direction, culprits[key]].add(vm.port_id)
     return dict(found)

@@ -51,7 +51,9 @@ class Hosts:
             for name, spec in pools.items()
             if (prefix := addresses.parse_prefix(str(spec.get("cidr"))))
         ]
-        self._on_forward = [each for each in policies if each.applies_on_forward or each.unreadable]
+        self.forward_policies = [
+            each for each in policies if each.applies_on_forward or each.unreadable
+        ]
         self.filters_on = functools.cache(self._filters_on)
 
     @property
@@ -145,7 +147,7 @@ class Hosts:
             found += (
                 f"{policy.title} may apply on forward at the HostEndpoint {name} on {host}, which "
                 "is not evaluated"
-                for policy in self._on_forward
+                for policy in self.forward_policies
                 if not policy.namespace and (has_profiles or policy.matches(labels))
             )
         settings = self.settings(host)

@@ -72,12 +72,15 @@ def sweep(
 ) -> Sweep:
     """Judge the wanted traffic between two addresses. With two datastores, judge the change."""
     ends = sorted({end for each in datastores for end in _ends(each, source, destination)})
+    unwalked = (_unwalked_rules(each, source, destination) for each in datastores)
+    may_hide_change = len(datastores) > 1 and next(unwalked) != next(unwalked)
     found: Sweep = []
     for whole in wanted:
         inner = (each for each in ends if whole.start < each < whole.stop)
         for start, stop in itertools.pairwise([whole.start, *inner, whole.stop]):
             packet = traffic.packet_at(start, source, destination)
-            if judged := _judge(*(follow(each, packet, from_port) for each in datastores)):
+            journeys = (follow(each, packet, from_port) for each in datastores)
+            if judged := _judge(may_hide_change, *journeys):
                 follows = found and (found[-1][0].stop, found[-1][1]) == (start, judged)
                 found.append((range(found.pop()[0].start if follows else start, stop), judged))
     return found
@@ -98,14 +101,29 @@ def _ends(datastore: Datastore, source: str, destination: str) -> Iterator[int]:
     return (end for span in named for end in (span.start, span.stop))
 
 
-def _judge(now: Journey, then: Journey | None = None) -> Judged | None:
+def _unwalked_rules(datastore: Datastore, source: str, destination: str) -> list[object]:
+    """The rules that may bear on such a packet, although no walk shows them."""
+    hosts, found = datastore.hosts, list[object]()
+    senders = [(each, EGRESS) for each in datastore.endpoints_at(source)]
+    receivers = [(each, INGRESS) for each, _ in datastore.receivers_of(destination)]
+    ends = [*senders, *receivers]
+    if any(hosts.why_unpoliced(each.host) for each, _ in ends):
+        found += (rule.stored for each in ends for rule in datastore.rules_of(*each))
+    if any(hosts.filters_on(each.host) for each, _ in ends):
+        for policy in hosts.forward_policies:
+            found += (policy.order, *([r.stored for r in own] for own in policy.rules.values()))
+    return found
+
+
+def _judge(may_hide_change: bool, now: Journey, then: Journey | None = None) -> Judged | None:
     if then is None:
         if now.verdict is PacketVerdict.DROPPED:
             return None
         state = State.OPEN if now.verdict is PacketVerdict.PASSES else State.UNKNOWN
         return Judged(state, _decider(now), tuple(now.doubts))
     # Where neither verdict is known, the same way through the policies means no change.
-    if now.verdict is then.verdict and (not now.doubts or _way_of(now) == _way_of(then)):
+    is_same_way = not may_hide_change and _way_of(now) == _way_of(then)
+    if now.verdict is then.verdict and (not now.doubts or is_same_way):
         return None
     if doubts := tuple(dict.fromkeys([*now.doubts, *then.doubts])):
         return Judged(State.UNKNOWN, _decider(then), doubts)
@@ -195,16 +213,25 @@ class Reach:
         ends = sorted({end for span in (*named, *pools) for end in (span.start, span.stop)})
         senders = Kinds(self._datastores, EGRESS)
         alike: dict[Hashable, list[tuple[Vm, str]]] = defaultdict(list)
+        holders = defaultdict(list)
+        for other in self._vms:
+            for own in other.addresses:
+                holders[own].append(other)
         for other in (each for each in self._vms if each.port_id != vm.port_id):
             for own, span in other.addresses.items():
                 if span.start in spans.ADDRESSES[version] and span.start in self._sources:
                     place = bisect.bisect_right(ends, span.start), other.host == vm.host
-                    alike[other.alike, senders.of(other, own), place].append((other, own))
+                    # One that shares an address with any other VM is judged by itself.
+                    is_sharing = len(holders[own]) > 1 or address in other.addresses
+                    alone = (other.port_id, own) if is_sharing else None
+                    alike[other.alike, senders.of(other, own), place, alone].append((other, own))
 
         groups_by_port: dict[tuple[range, Judged], dict[str, list[str]]] = defaultdict(dict)
         for members in alike.values():
             sender, source = members[0]
-            pair = [each.with_endpoints(sender.endpoint(), receiver) for each in self._datastores]
+            sending = (each.endpoint() for each in holders[source] if each is not vm)
+            endpoints = (*sending, receiver)
+            pair = [each.with_endpoints(*endpoints) for each in self._datastores]
             groups = labels.groups_in(dict(sender.alike.labels)) or [""]
             for each in sweep(pair, source, address, self._wanted[version], sender.port_id):
                 groups_by_port[each].update((other.port_id, groups) for other, _ in members)
@@ -219,7 +246,7 @@ class Reach:
         within = spans.overlap(self._sources, spans.ADDRESSES[version])
         alone = [each.with_endpoints(receiver) for each in self._datastores]
         sources: dict[tuple[range, Judged], list[range]] = defaultdict(list)
-        covered = []  # for each class of sources: its spans, and the traffic in each state
+        covered = []  # for each class of sources: one of them, all, and the traffic in each state
         for own in spans.partition(within, self._named_sources(receiver)) if within else ():
             outside = {span: spans.first_not_in(self._inside, span) for span in own}
             if firsts := {span: first for span, first in outside.items() if first is not None}:
@@ -227,17 +254,18 @@ class Reach:
                 found = sweep(alone, source, address, self._wanted[version])
                 for each in found:
                     sources[each] += firsts
-                covered.append((list(firsts), _by_state(found)))
+                covered.append((source, list(firsts), _by_state(found)))
 
         for (span, judged), own in sorted(sources.items(), key=_by_traffic):
             # "Port 22 from anywhere" must not lose an office for which more ports are open too.
             wider = (
                 each
-                for sources_too, by_state in covered
+                for source, sources_too, by_state in covered
                 if spans.first_not_in(by_state.get(judged.state, ()), span) is None
+                and _has_a_say(judged.by, alone[-1], receiver, span, source, address)
                 for each in sources_too
             )
-            prefixes = min(self._prefixes(own), self._prefixes(wider), key=len)
+            prefixes = min(self._prefixes(own), self._prefixes([*own, *wider]), key=len)
             yield from (Finding(part, judged, prefixes) for part in traffic.parts_of(span))
 
     def _named_sources(self, receiver: Endpoint) -> Iterator[Iterable[range]]:
@@ -256,6 +284,22 @@ class Reach:
         gaps = (range(one.stop, other.start) for one, other in itertools.pairwise(own))
         closed = (each for each in gaps if spans.first_not_in(self._inside, each) is None)
         return tuple(spans.prefixes_of(spans.merged([*own, *closed])))
+
+
+def _has_a_say(
+    by: Decider | None, datastore: Datastore, receiver: Endpoint, span: range, *ends: str
+) -> bool:
+    """False if the decider is a group or a policy with no rule for this traffic."""
+    source, address = ends
+    packet = traffic.packet_at(span.start, source, receiver.floating_ips.get(address, address))
+    rules = [
+        rule
+        for _, own in datastore.tiers_of(receiver, INGRESS)
+        for policy, _ in own
+        if by and by.name in (policy.group_id, policy.title)
+        for rule in policy.rules[INGRESS]
+    ]
+    return not rules or any(datastore.matches(each, packet) is not False for each in rules)
 
 
 def _by_state(found: Sweep) -> Mapping[State, list[range]]:

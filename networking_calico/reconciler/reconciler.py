@@ -145,7 +145,7 @@ class Reconciliation:
         reading, planned = _plan(self._backends, self._to_do, self._timed, keyless)  # rules 1, 2, 5
         planned = self._permitted(planned)
         order = WriteOrder(planned.changes, self._backends.keyspace)
-        cleared = self._clear_the_way(order, planned)
+        cleared = self._clear_the_way(order, planned, keyless)
         self._add(dataclasses.replace(planned, changes=()).followed_by(cleared))
 
         steps = order.steps({target.id for target in cleared.held})
@@ -167,10 +167,13 @@ class Reconciliation:
         """A subclass may leave out some of the planned changes."""
         return planned
 
-    def _clear_the_way(self, order: WriteOrder, planned: Outcome) -> Outcome:
+    def _clear_the_way(
+        self, order: WriteOrder, planned: Outcome, keyless: Container[str]
+    ) -> Outcome:
         if not order.opening:
             return Outcome()
-        in_hand = self._to_do.difference(planned.retry)
+        # This round can't write the losses of a port whose keys it has not read.
+        in_hand = Scope(e for e in self._to_do.difference(planned.retry) if e.id not in keyless)
         cleared = self._before_opening(Scope(map(_target, order.opening)), in_hand)
         # A held object's ID would not find the old keys that it has yet to give up.
         deletions = (change for change in planned.changes if change.action is Action.DELETE)

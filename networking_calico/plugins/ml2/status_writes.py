@@ -48,13 +48,11 @@ class StatusWrites:
         setattr(admin, _PORT_AS_READ, port)
         if status == ACTIVE:
             our_block = (admin, port.id, resources.PORT, provisioning_blocks.L2_AGENT_ENTITY)
-            # Lift our block in a transaction of its own. Inside provisioning_complete's, a block
-            # that another writer has just lifted would still be seen, and the port would stay DOWN.
-            provisioning_blocks.remove_provisioning_component(*our_block)
-            # provisioning_complete would turn Nova's notifier back on during a migration.
             if not port.migrating_to:
                 provisioning_blocks.provisioning_complete(*our_block)
                 return
+            # provisioning_complete would turn Nova's notifier back on during a migration.
+            provisioning_blocks.remove_provisioning_component(*our_block)
             if self.is_blocked(port.id):
                 return
         # Send no event during a migration: Nova would take it to mean that the target is ready.

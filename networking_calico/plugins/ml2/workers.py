@@ -220,7 +220,7 @@ class LeaderWorker(_Worker):
         return [
             *follower.jobs(),
             Job("check of floating IPs", correct_old_rows, None),
-            Job("check for drift", watcher.step, 0.5, _SOON),
+            Job("check for drift", watcher.step, 1, _SOON),
             Job("check of project names", watcher.follow_renames, NAMES_STEP_SECONDS),
             *([Job("compaction", compactor.check_if_due, 5)] if settings.compaction_period else []),
         ]

@@ -47,7 +47,7 @@ def pairs(bench):
             ]
             site.database.load({"allowedaddresspairs": rows})
             site.resync(expect=None)
-            check = functools.partial(_resync, site, ["--check"], site.everything("correct"))
+            check = functools.partial(_resync, site, ["--check"], None)
             checks = [ms for ms, _ in in_turns(check, environments, site.runs)]
             results.append((checks, _updates(site, environments, first - 1000)))
     for work, ipv4, ipv6 in zip(("--check", "API update"), *results, strict=True):

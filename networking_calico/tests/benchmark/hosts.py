@@ -78,7 +78,7 @@ def storm(bench):
 
 def statuses(bench):
     """1,000 ports come up together, beside Neutron's own calls for that."""
-    with bench.site(ports=1000) as site:
+    with bench.site(ports=1000, projects=1) as site:
         ports = site.cloud.ports
 
         def by_the_driver(env):

@@ -1,5 +1,6 @@
 """What a guest is told, and by whom."""
 
+import psutil
 import pytest
 
 from networking_calico.tests.rig.dhcp_guest import annotate, key_of
@@ -202,6 +203,20 @@ def test_a_guest_can_resolve_its_own_networks_names_and_no_others(site):
     assert stranger.resolve("db.cloud.example", "10.66.0.1") == []
     assert stranger.resolve("db.cloud.example", "10.65.0.1") is None
     assert stranger.resolve("db.cloud.example", "10.65.0.1", "A", "+tcp") is None
+
+
+def test_a_guests_open_dns_connection_does_not_keep_a_new_name_from_being_served(site):
+    site.subnet("10.65.0.0/24", "10.65.0.1")
+    web = site.boot("10.65.0.7", fqdn="web.cloud.example.")
+    web.take_lease()
+    eventually(lambda: web.resolve("web", "10.65.0.1"))
+    server = psutil.Process(site.agent.dnsmasqs()[f"dns-{site.network}"])
+    hold = web.command("bash", "-c", "exec 3<>/dev/tcp/10.65.0.1/53; sleep infinity")
+
+    with Daemon(hold, site.folder / "holder.log", server.children):
+        site.boot("10.65.0.8", fqdn="db.cloud.example.")
+
+        eventually(lambda: web.resolve("db", "10.65.0.1") == ["10.65.0.8"])
 
 
 def test_networks_with_one_gateway_learn_no_names_until_one_has_gone(site):

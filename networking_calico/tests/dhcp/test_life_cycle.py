@@ -142,6 +142,26 @@ def test_an_emptied_etcd_takes_no_lease_away_and_is_followed_as_it_fills(site, g
     assert site.agent.dnsmasqs()[guest.tap] == pid
 
 
+def test_a_wipe_that_spares_the_subnets_takes_no_lease_away(site, guest):
+    site.etcd.delete_prefix("/calico/resources/")
+
+    eventually(lambda: "seems to have lost its data" in site.agent.log())
+    guest.lease()
+
+
+def test_an_agent_that_knows_nothing_yet_leaves_the_dnsmasqs_alone(site, guest):
+    site.agent.stop()
+    next(site.folder.rglob("served.json")).unlink()
+    pid = site.agent.dnsmasqs()[guest.tap]
+    site.etcd.stop()
+
+    site.agent.start()
+
+    eventually(lambda: "watch on endpoints will try again" in site.agent.log())
+    guest.lease()
+    assert site.agent.dnsmasqs()[guest.tap] == pid
+
+
 @pytest.mark.parametrize("has_caught_up", [False, True])
 def test_a_restored_etcd_is_followed(site, guest, has_caught_up):
     rename(site, guest, "old")

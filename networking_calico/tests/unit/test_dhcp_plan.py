@@ -1,5 +1,6 @@
 """From etcd's values to dnsmasq's lines, on plain data. tests/dhcp has real clients."""
 
+import ipaddress
 import json
 from pathlib import Path
 
@@ -8,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from networking_calico.dhcp.guests import guests_of
+from networking_calico.dhcp.links import Host, Link
 from networking_calico.dhcp.plan import Tap, plan
 from networking_calico.dhcp.settings import AgentSettings
 from networking_calico.tests.rig.dhcp_guest import annotate, endpoint_document, key_of
@@ -66,6 +68,33 @@ def test_a_subnet_with_only_one_mode_is_served_as_stateful():
     lines, _ = planned([endpoint], [SUBNET_6 | {"ipv6_address_mode": "slaac"}])
 
     assert "dhcp-range=fd65::,static,off-link,64,86400" in lines[endpoint["spec"]["interfaceName"]]
+
+
+def test_many_ipv6_addresses_do_not_make_a_line_too_long_for_dnsmasq():
+    addresses = [f"fd65:1111:2222:3333:4444:5555:6666:{0x1000 + n:x}" for n in range(40)]
+    endpoint = endpoint_document("net", "10.65.0.7", *addresses)
+
+    lines, [problem] = planned([endpoint], [SUBNET, SUBNET_6 | {"cidr": "fd65::/16"}])
+
+    assert max(len(line) for own in lines.values() for line in own) < 1000
+    assert "only its first 20 addresses" in problem
+
+
+def test_the_host_takes_no_vms_address_to_serve_a_wide_ipv6_subnet():
+    endpoint = endpoint_document("net", "10.65.0.7", "fd65:0:0:1::")
+
+    lines, [problem] = planned([endpoint], [SUBNET, SUBNET_6 | {"cidr": "fd65::/48"}])
+
+    assert "fd65:0:0:1:: is not served" in problem
+    assert "enable-ra" not in lines[endpoint["spec"]["interfaceName"]]
+
+
+def test_only_a_link_that_is_named_after_a_port_is_a_vms_tap():
+    address = ipaddress.ip_interface("192.0.2.11/24")
+    host = Host({1: Link("tap0", 1500), 2: Link("tapb8d9555f-c9", 1500)}, {(1, address): 0})
+
+    assert list(host.taps) == ["tapb8d9555f-c9"]
+    assert host.own_networks == {address.network}
 
 
 @given(st.text(), st.text(), st.text())

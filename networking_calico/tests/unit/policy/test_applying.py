@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from networking_calico.model import keys
 from networking_calico.model.resources import section
 from networking_calico.policy.applying import MOST_BYTES, parse_file
 from networking_calico.tests.rig.keys import V3
@@ -72,16 +73,27 @@ def test_a_list_kind_and_a_later_resource_of_the_same_name():
         (HEAD + "spec: {tier: ops}", "site: spec.tier: there is no tier ops"),
         (HEAD + "spec: [1]", "site: spec must be a mapping"),
         (HEAD + "spec: {ingress: &a [*a]}", "inside its own anchor"),
+        (HEAD.replace("Policy", "Set") + "spec: {nets: 192.0.2.0/24}", "spec.nets must be a list"),
+        ("{kind: TierList, item: []}", "TierList: item is no field; did you mean items?"),
         ("a: b: c", "neither YAML nor JSON"),
         ("- 1", "resource 1: apiVersion must be"),
         ("[" * 100, "over 30 deep"),
         ("- &0 [x]\n" + "".join(f"- &{n + 1} [*{n}, *{n}, *{n}]\n" for n in range(20)), "values"),
         (" " * (MOST_BYTES + 1), "larger than 10 MB"),
     ],
-    ids=range(11),
+    ids=range(13),
 )
 def test_a_refusal_names_its_cause(text, message):
     with pytest.raises(InputError) as caught:
         applied(text)
 
     assert message in str(caught.value)
+
+
+def test_a_policy_may_be_given_again_in_a_tier_that_is_new():
+    tier = HEAD.replace("GlobalNetworkPolicy", "Tier") + "spec: {order: 1}"
+    text = "\n---\n".join([HEAD + "spec: {}", tier, HEAD + "spec: {tier: site}"])
+
+    after = parse_file(text.encode()).onto({})
+
+    assert after[keys.GLOBAL_POLICIES + "site"]["spec"]["tier"] == "site"

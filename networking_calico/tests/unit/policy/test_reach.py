@@ -12,7 +12,7 @@ from networking_calico.model import addresses, protocols
 from networking_calico.model.endpoints import StoredEndpoint
 from networking_calico.policy import fleet, spans
 from networking_calico.policy.datastore import Datastore
-from networking_calico.policy.evaluate import PacketVerdict, follow
+from networking_calico.policy.evaluate import PacketVerdict, follow, mostly_cut_off_by
 from networking_calico.policy.reach import Reach, State, sweep
 from networking_calico.policy.rules import packet_of
 from networking_calico.policy.traffic import EVERYTHING, parts_of
@@ -177,6 +177,65 @@ def test_sources_read_as_the_rules_do_and_the_clouds_own_addresses_are_not_outsi
         ("tcp 22", 2),
         ("tcp 3306", 2),
     ]
+
+
+SSH = ALLOW | {"protocol": "TCP", "destination": {"ports": [22]}}
+
+
+def test_a_policy_is_not_blamed_for_sources_that_only_another_admits():
+    offices = ("192.0.2.0/24", "198.51.100.0/24")
+    narrow = ingress("a", SSH | {"source": {"nets": [*offices]}}, order=1)
+    reach, vms = reach_of(VMS | narrow | ingress("b", SSH, order=2))
+
+    found = {each.judged.by.name[-1]: each.prefixes for each in reach.from_outside(vms[1], B)}
+
+    assert found == {"a": offices, "b": ("0.0.0.0/0",)}
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_vm_that_shares_an_address_is_judged_by_itself(order):
+    shared = "10.0.0.100"
+    documents = endpoint("d", "10.0.0.5", "two", labels={"port": "b"})
+    for name, address in (("b", B), ("c", "10.0.0.4")):
+        nets = [f"{address}/32", f"{shared}/32"]
+        documents |= endpoint(name, address, "two", labels={"port": "b"}, ipNetworks=nets)
+    reach, vms = reach_of(dict(list(documents.items())[::order]) | ingress("p", SSH))
+    [receiver] = (vm for vm in vms if B in vm.addresses)
+
+    findings = reach.from_vms(receiver, shared)
+
+    assert {each.judged.state: each.vms for each in findings} == {State.OPEN: 1, State.UNKNOWN: 1}
+
+
+def test_a_change_to_what_is_not_evaluated_is_listed_as_unknown():
+    def with_host_policy(rule):
+        on_host = ingress("hosts", rule, selector="has(host)", applyOnForward=True)
+        return VMS | resource("hostendpoints/eth0", {"host": ""}, node="two") | on_host
+
+    same, vms = reach_of(with_host_policy(ALLOW), with_host_policy(ALLOW))
+    changed, _ = reach_of(with_host_policy(ALLOW), with_host_policy(DENY))
+
+    assert same.from_outside(vms[1], B) == ()
+    assert [each.judged.state for each in changed.from_outside(vms[1], B)] == [State.UNKNOWN]
+
+
+@pytest.mark.parametrize(
+    ("tier", "rules", "culprit"),
+    [
+        ("default", [SSH | DENY, PASS], "site, whose Pass skips the security groups"),
+        ("t", [SSH], "tier t, whose defaultAction is not Pass, bar what its rules let through"),
+    ],
+)
+def test_the_two_slips_with_pass_are_named_as_cutting_vms_off(tier, rules, culprit):
+    group = resource("networkpolicies/openstack/ossg.default.g", types=["Ingress"], ingress=[ALLOW])
+    documents = endpoint("a", A, "one", profiles=[]) | group | resource("tiers/t", order=1)
+    documents |= ingress("site", *rules, tier=tier, order=10)
+    _, vms = reach_of(documents)
+
+    [(direction, named)] = fleet.cut_off(Datastore(documents), vms, mostly_cut_off_by)
+
+    assert direction == "ingress"
+    assert named.endswith(culprit)
 
 
 def test_vms_that_the_same_policies_select_are_judged_once():
