@@ -3,8 +3,15 @@
 import itertools
 
 from networking_calico.tests.functional.driver.cloud import vm_port_fields
+from networking_calico.tests.rig.waiting import eventually
 
 _numbers = itertools.count(1)
+
+
+def _await_check(cloud, made):
+    """A hook reads its object again after the call has returned, and would mirror our SQL."""
+    rows = "SELECT 1 FROM calico_pending WHERE target = :id AND kind IN ('subnet', 'port')"
+    eventually(lambda: not cloud.database.execute(rows, id=made["id"]))
 
 
 class Twins:
@@ -20,6 +27,7 @@ class Twins:
                 "subnet", network_id=network["id"], ip_version=4, cidr=cidr, **owner
             )
             networks.append(network)
+            _await_check(cloud, network["subnet"])
             # Out of the way, or the second subnet would be refused.
             cloud.database.execute(
                 "UPDATE subnets SET cidr = '0.0.0.1/32' WHERE id = :id", id=network["subnet"]["id"]
@@ -41,6 +49,7 @@ class Twins:
 
     def renumber(self, port, number):
         """Give the port an address in SQL, past the API's checks. etcd is not told."""
+        _await_check(self._cloud, port)
         [own], new = port["fixed_ips"], self.address(number)
         self._cloud.database.execute(
             "UPDATE ipallocations SET ip_address = :new WHERE port_id = :id", new=new, id=port["id"]
