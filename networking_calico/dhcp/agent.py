@@ -11,7 +11,7 @@ from oslo_log import log
 
 from networking_calico.config.settings import Settings
 from networking_calico.dhcp import dnsmasq, links
-from networking_calico.dhcp.feed import Feed
+from networking_calico.dhcp.feed import PrefixFeed
 from networking_calico.dhcp.guests import Guest, guests_of
 from networking_calico.dhcp.heartbeat import HEARTBEAT_SECONDS, AgentHeartbeat
 from networking_calico.dhcp.plan import Plan, plan
@@ -59,7 +59,9 @@ class Agent:
         prefixes = (keyspace.endpoint_prefix_of(own.host), keyspace.subnets.prefix)
         self._keys_in_use = set(self._remembered)
         self._endpoints, self._subnets = (
-            Feed(store, first, second, self._remembered, self._is_in_use, self._has_changed.set)
+            PrefixFeed(
+                store, first, second, self._remembered, self._is_in_use, self._has_changed.set
+            )
             for first, second in (prefixes, prefixes[::-1])
         )
         key = felix.dhcp_heartbeat_key(keyspace, own.host)

@@ -15,7 +15,7 @@ from networking_calico.model.resources import Json, decode
 LOG = log.getLogger(__name__)
 
 
-class Feed:
+class PrefixFeed:
     """The endpoints of one host, or the subnets of the region. ``other_prefix`` is the other's.
 
     A key that is gone is forgotten only if etcd looks whole. Otherwise it is *doubted*: it still

@@ -25,7 +25,7 @@ _EVENTS = rtnl.RTMGRP_LINK | rtnl.RTMGRP_IPV4_IFADDR | rtnl.RTMGRP_IPV6_IFADDR
 _ALREADY_SO = (errno.EEXIST, errno.EADDRNOTAVAIL, errno.ENODEV)
 
 
-class Link(NamedTuple):
+class HostLink(NamedTuple):
     name: str
     mtu: int
 
@@ -33,7 +33,7 @@ class Link(NamedTuple):
 class Host(NamedTuple):
     """The links and addresses at one moment."""
 
-    links: dict[int, Link]  # by index
+    links: dict[int, HostLink]  # by index
     flags: dict[tuple[int, Interface], int]  # of each address, by its link's index and itself
 
     @property
@@ -56,7 +56,7 @@ class Host(NamedTuple):
         index = message.get("index")
         match message["event"]:
             case "RTM_NEWLINK":
-                self.links[index] = Link(*map(message.get_attr, ("IFLA_IFNAME", "IFLA_MTU")))
+                self.links[index] = HostLink(*map(message.get_attr, ("IFLA_IFNAME", "IFLA_MTU")))
             # A bridge says the same, under its own family, of a link that merely leaves it.
             case "RTM_DELLINK" if not message["family"]:
                 self.links.pop(index, None)

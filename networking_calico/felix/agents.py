@@ -12,7 +12,7 @@ import sqlalchemy as sa
 
 from networking_calico.db.database import Database, in_lists
 from networking_calico.felix.ports import NeutronApi
-from networking_calico.felix.work_queue import Batch, WorkQueue
+from networking_calico.felix.work_queue import NameBatch, WorkQueue
 from networking_calico.model import felix
 from networking_calico.model.felix import Heartbeat
 from networking_calico.sources import schema as s
@@ -36,7 +36,7 @@ class Agents:
     ) -> None:
         self._database = database
         self._down_time = neutron.agent_down_time
-        self.ordinary = Batch(self._touch)
+        self.ordinary = NameBatch(self._touch)
         # The value is whether Felix has restarted.
         self._for_neutron: WorkQueue[bool] = WorkQueue(
             "agent status", "the database", neutron.report_agent, operator.or_, _THREADS, is_over

@@ -11,7 +11,7 @@ from networking_calico.etcd.errors import RevisionGoneError
 from networking_calico.etcd.store import Event, watch
 from networking_calico.felix.agents import Agents
 from networking_calico.felix.ports import NeutronApi, PortStatuses
-from networking_calico.felix.work_queue import Batch
+from networking_calico.felix.work_queue import NameBatch
 from networking_calico.mirror.object_type import Backends
 from networking_calico.model import felix
 from networking_calico.pairing.marker import Marker
@@ -40,7 +40,7 @@ class Follower:
         threads = backends.settings.status_threads
         self._ports = PortStatuses(backends, marker, neutron, threads, is_over)
         self._agents = Agents(backends.database, neutron, is_over)
-        self._hosts_to_check = Batch(self._ports.check_hosts)
+        self._hosts_to_check = NameBatch(self._ports.check_hosts)
         self._revision = 0  # up to which all is queued; 0 calls for a snapshot
         self._resets = 0  # as of the last snapshot
         self._unstorable_names: set[str] = set()

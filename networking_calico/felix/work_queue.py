@@ -22,7 +22,7 @@ _BEHIND_SECONDS = 10
 _WARN_EVERY_SECONDS = 60
 
 
-class Batch:
+class NameBatch:
     """Gathers names from any thread. Each ``step`` hands over all that have come since the last.
 
     They are kept through an outage. Any other error drops them, so that one bad name can't hold up

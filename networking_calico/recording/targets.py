@@ -209,6 +209,7 @@ class EarlierState:
         self._connection, self._keyspace = connection, keyspace
         self._new_ports: set[str] = set()
         self._new_memberships: set[tuple[str, str]] = set()
+        self._new_floating_ips: set[tuple[str, str]] = set()  # each with the port that gains it
         self._keys: dict[str, Collection[str]] = {}
         self._projects_of_ports: dict[str, set[str]] = {}
         self._projects: dict[tuple[str, str], str] = {}
@@ -222,6 +223,8 @@ class EarlierState:
             self._new_memberships.add((values["port_id"], values["security_group_id"]))
         elif table is s.port_groups:
             self.projects_of_port(values["port_id"])
+        elif table is s.floating_ips and change.updates("fixed_port_id"):
+            self._new_floating_ips.add((values["id"], change.values["fixed_port_id"]))
         elif table in KEY_COLUMNS and change.removes(*KEY_COLUMNS[table]):
             self.keys_of_port(values[PART_OF[table][1]])
 
@@ -249,8 +252,14 @@ class EarlierState:
             }
         return self._keys[port_id]
 
-    def port_of_floating_ip(self, floating_ip_id: str) -> str | None:
-        return self._connection.execute(_PORT_OF_FLOATING_IP, {"id": floating_ip_id}).scalar()
+    def ports_of_floating_ip(self, floating_ip_id: str, as_read: str | None) -> set[str]:
+        """Its port as the request read it, and now: another request may have moved it since.
+
+        Neutron may write a move in two steps, so this leaves out a port that it has just gained.
+        """
+        now = self._connection.execute(_PORT_OF_FLOATING_IP, {"id": floating_ip_id}).scalar()
+        gained = self._new_floating_ips
+        return {each for each in (as_read, now) if each and (floating_ip_id, each) not in gained}
 
     def projects_of_port(self, port_id: str) -> set[str]:
         """The port's project, and its groups'. Empty if the port is newer than the snapshot."""
@@ -334,14 +343,7 @@ def _of_rule(change: RowChange, earlier: EarlierState) -> set[str]:
 def _ports_losing_floating_ip(change: RowChange, earlier: EarlierState) -> set[str]:
     if not change.removes("fixed_port_id", "fixed_ip_address", "floating_ip_address"):
         return set()
-    # Another request may have moved it since this one read it.
-    port_ids = {
-        change.old_values["fixed_port_id"],
-        earlier.port_of_floating_ip(change.values["id"]),
-    }
-    if change.updates("fixed_port_id"):
-        port_ids.discard(change.values["fixed_port_id"])
-    return {each for each in port_ids if each}
+    return earlier.ports_of_floating_ip(change.values["id"], change.old_values["fixed_port_id"])
 
 
 def _of_port(change: RowChange, earlier: EarlierState) -> Iterator[Closing]:

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from networking_calico.dhcp.guests import guests_of
-from networking_calico.dhcp.links import Host, Link
+from networking_calico.dhcp.links import Host, HostLink
 from networking_calico.dhcp.plan import Tap, plan
 from networking_calico.dhcp.settings import AgentSettings
 from networking_calico.tests.rig.dhcp_guest import annotate, endpoint_document, key_of
@@ -91,7 +91,7 @@ def test_the_host_takes_no_vms_address_to_serve_a_wide_ipv6_subnet():
 
 def test_only_a_link_that_is_named_after_a_port_is_a_vms_tap():
     address = ipaddress.ip_interface("192.0.2.11/24")
-    host = Host({1: Link("tap0", 1500), 2: Link("tapb8d9555f-c9", 1500)}, {(1, address): 0})
+    host = Host({1: HostLink("tap0", 1500), 2: HostLink("tapb8d9555f-c9", 1500)}, {(1, address): 0})
 
     assert list(host.taps) == ["tapb8d9555f-c9"]
     assert host.own_networks == {address.network}

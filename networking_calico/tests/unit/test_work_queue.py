@@ -4,7 +4,7 @@ import threading
 
 import pytest
 
-from networking_calico.felix.work_queue import Batch, WorkQueue
+from networking_calico.felix.work_queue import NameBatch, WorkQueue
 from networking_calico.tests.rig.clock import Clock
 from networking_calico.tests.rig.waiting import eventually
 from networking_calico.util.errors import Error, UnavailableError
@@ -145,7 +145,7 @@ def test_a_batch_is_kept_through_an_outage_but_not_through_a_bug(error, expected
             raise errors.pop()
         handled.append(set(names))
 
-    batch = Batch(handle)
+    batch = NameBatch(handle)
     batch.add("a", "b", "a")
     with pytest.raises(type(error)):
         batch.step()

@@ -155,7 +155,11 @@ def test_a_floating_ip_that_moves_closes_only_for_the_port_that_it_leaves(site, 
     new_port, _, old_port = site.ports
 
     with site.transaction() as recorded:
-        recorded.session.get(models.FloatingIP, "floating").fixed_port_id = new_port
+        floating = recorded.session.get(models.FloatingIP, "floating")
+        # Neutron sets these in any order, and may flush in between.
+        floating.fixed_port_id = new_port
+        recorded.session.flush()
+        floating.fixed_ip_address = "10.0.0.99"
 
     assert recorded.closes_for("port", old_port) == [site.projects[2]]
     assert recorded.closes_for("port", new_port) == [""]
