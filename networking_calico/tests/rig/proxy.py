@@ -16,8 +16,8 @@ _CHUNK_BYTES = 65536
 class Link:
     """One connection. `marked` says whether its client has sent the proxy's `marker`."""
 
-    def __init__(self, client, server, marker, flowing):
-        self._flowing = flowing
+    def __init__(self, client, server, marker, flowing, marked_flowing):
+        self._flowing, self._marked_flowing = flowing, marked_flowing
         self.marked = False
         self.silent = False
         self.open = True
@@ -47,6 +47,8 @@ class Link:
                 if source is self._client and self._marker in data:
                     self.marked = True
                 self._flowing.wait()
+                if self.marked:
+                    self._marked_flowing.wait()
                 if not self.silent:
                     sink.sendall(data)
         # On a silent link, neither end learns that the other has closed.
@@ -67,8 +69,8 @@ class Proxy(Server):
         self._listener = socket.create_server((HOST, 0))
         self.port = self._listener.getsockname()[1]
         self._links = []
-        self._flowing = threading.Event()
-        self._flowing.set()
+        self._flowing, self._marked_flowing = threading.Event(), threading.Event()
+        self.resume()
         self._lock = threading.Lock()
         self._acceptor = threading.Thread(target=self._accept, daemon=True)
 
@@ -99,12 +101,13 @@ class Proxy(Server):
         self.target_port = port
         self.cut()
 
-    def stall(self):
-        """Hold up all connections, new ones too, until `resume`."""
-        self._flowing.clear()
+    def stall(self, only_marked=False):
+        """Hold up connections, new ones too, until `resume`."""
+        (self._marked_flowing if only_marked else self._flowing).clear()
 
     def resume(self):
         self._flowing.set()
+        self._marked_flowing.set()
 
     def cut_abandoned(self):
         """Let the server know of the silent connections that their clients have given up."""
@@ -130,7 +133,7 @@ class Proxy(Server):
             except OSError:
                 client.close()
                 continue
-            link = Link(client, server, self._marker, self._flowing)
+            link = Link(client, server, self._marker, self._flowing, self._marked_flowing)
             with self._lock:
                 self._links.append(link)
             threading.Thread(target=link.run, daemon=True).start()

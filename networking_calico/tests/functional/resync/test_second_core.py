@@ -9,37 +9,43 @@ import psutil
 import pytest
 
 from networking_calico.db import upgrade
+from networking_calico.mirror import PORTS
 from networking_calico.pairing.state import Side
 from networking_calico.tests.functional.resync.deployment import counts
 from networking_calico.tests.rig.keys import ENDPOINTS
+from networking_calico.tests.rig.proxy import Proxy
 from networking_calico.tests.rig.waiting import eventually
 
-# Two pages overfill the pipe, so a child whose parent is held up can't ask for a fourth.
-MANY_PORTS = 6500
+# Only a scan asks etcd for pages of this size.
+PAGE_REQUEST = b'"limit": %d,' % PORTS.values_per_page
 
 
-def in_sync(site, ports=MANY_PORTS):
+def in_sync(site):
     upgrade.upgrade_tables(site.database.engine)
-    site.seed(ports)
+    site.seed()
     assert site.resync()["ok"]
     return site
 
 
-@contextlib.contextmanager
-def command_held_up(site, meanwhile):
-    """Call `meanwhile` with the child, once it has begun and before Neutron's side is read."""
-    with contextlib.ExitStack() as stack:
+def run_with(site, meanwhile, then=lambda child: None):
+    """Run the command, and return its exit code and its result.
+
+    `meanwhile` gets the child before either side is read, and `then` when only etcd may be.
+    """
+    port = site.etcd.options["etcd_port"]
+    with Proxy(port, PAGE_REQUEST) as proxy, contextlib.ExitStack() as stack:
+        site.configure(calico={"etcd_port": proxy.port})
+        stack.callback(site.configure, calico={"etcd_port": port})
+        proxy.stall(only_marked=True)
         with site.database.reads_held_up("subnets") as wait_for_reader:
             process = stack.enter_context(site.started(start_new_session=True))
             wait_for_reader()
+            eventually(lambda: proxy.links(only_marked=True))
             [child] = psutil.Process(process.pid).children()
             meanwhile(child)
-        yield process
-
-
-def run_with(site, meanwhile):
-    """Return the exit code and the result. The pipes close only when both processes have ended."""
-    with command_held_up(site, meanwhile) as process:
+            proxy.resume()
+            then(child)
+        # The pipes close only when both processes have ended.
         stdout, stderr = process.communicate(timeout=120)
     assert "Traceback" not in stderr
     return process.returncode, stdout and json.loads(stdout)
@@ -68,17 +74,13 @@ def test_a_signal_to_both_processes_is_an_interruption(site, number):
 def test_a_fault_that_only_the_child_meets_is_reported_by_its_cause(site_with_own_etcd):
     site = in_sync(site_with_own_etcd())
 
-    with contextlib.ExitStack() as parent_held_up:
-        # The scan reads this table before it asks etcd for anything more.
-        parent_held_up.enter_context(site.database.reads_held_up("securitygrouprules"))
-        with command_held_up(site, lambda child: site.etcd.enable_auth("u", "secret")) as process:
-            [child] = psutil.Process(process.pid).children()
-            eventually(lambda: child.status() == psutil.STATUS_ZOMBIE, 120)
-            site.etcd.ctl("auth", "disable")
-            parent_held_up.close()
-            stdout, _ = process.communicate(timeout=120)
+    def open_etcd_again(child):
+        eventually(lambda: child.status() == psutil.STATUS_ZOMBIE, 120)
+        site.etcd.ctl("auth", "disable")
 
-    assert (process.returncode, "etcd wants a login" in json.loads(stdout)["error"]) == (1, True)
+    code, result = run_with(site, lambda _: site.etcd.enable_auth("u", "secret"), open_etcd_again)
+
+    assert (code, "etcd wants a login" in result["error"]) == (1, True)
 
 
 def test_a_compaction_under_the_child_starts_the_scan_again(site):
@@ -92,7 +94,7 @@ def test_a_compaction_under_the_child_starts_the_scan_again(site):
 
 
 def test_a_loss_after_the_scan_began_does_not_count_as_repaired(site):
-    run = in_sync(site, ports=4).prepare()
+    run = in_sync(site).prepare()
     marker = run.marker
     marker.advance()
 
