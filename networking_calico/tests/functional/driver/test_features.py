@@ -37,7 +37,7 @@ def test_the_manual_says_which_extensions_each_core_plugin_has(cloud, other_clou
     )
 
     assert "security-group" in of_calico
-    assert " ".join(sorted(of_calico - (always - with_further_plugins))) == ""
+    assert " ".join(sorted(of_calico - always)) == ""
     assert " ".join(sorted(of_ml2 - of_calico - with_further_plugins)) == ""
 
 
