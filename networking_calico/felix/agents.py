@@ -6,6 +6,7 @@ revived agent goes through Neutron, which has more to do for it.
 
 import datetime
 import operator
+import time
 from collections.abc import Callable, Collection, Mapping
 
 import sqlalchemy as sa
@@ -20,10 +21,9 @@ from networking_calico.sources import statuses
 
 _THREADS = 2
 
-_IS_FELIX = s.agents.c.agent_type == felix.AGENT_TYPE
 _TOUCH = (
     s.agents.update()
-    .where(_IS_FELIX, s.agents.c.host.in_(sa.bindparam("hosts", expanding=True)))
+    .where(s.is_felix, s.agents.c.host.in_(sa.bindparam("hosts", expanding=True)))
     .values(heartbeat_timestamp=sa.bindparam("now", type_=sa.DateTime))
 )
 
@@ -62,7 +62,7 @@ class Agents:
     def _touch(self, hosts: Collection[str]) -> None:
         with self._database.snapshot() as snapshot:
             stored = statuses.read_heartbeats(snapshot, hosts)
-        now = felix.as_epoch(_now())
+        now = time.time()
         alive = {
             host
             for host, heard_at in stored.items()

@@ -79,8 +79,7 @@ def walk(datastore: Datastore, endpoint: Endpoint, direction: str, packet: Packe
 
 def cut_off_by(datastore: Datastore, endpoint: Endpoint, direction: str) -> str:
     """Name the operator's policy or tier that drops all of an endpoint's connections, if any."""
-    tiers, culprit = datastore.tiers_of(endpoint, direction), ""
-    with_groups = {tier for tier, own in tiers if any(each.policy.group_id for each in own)}
+    with_groups, culprit = _with_groups(datastore.tiers_of(endpoint, direction)), ""
     for steps in _ways_of_all_traffic(datastore, endpoint, direction):
         last = steps[-1]
         skipping = (s for s in steps if s.action is RuleAction.PASS and s.tier in with_groups)
@@ -99,15 +98,19 @@ def cut_off_by(datastore: Datastore, endpoint: Endpoint, direction: str) -> str:
 
 def mostly_cut_off_by(datastore: Datastore, endpoint: Endpoint, direction: str) -> str:
     """Like ``cut_off_by``, but also names a tier that drops all but what it allows or passes."""
-    tiers = datastore.tiers_of(endpoint, direction)
-    own_tiers = {tier for tier, own in tiers if not any(each.policy.group_id for each in own)}
+    with_groups = _with_groups(datastore.tiers_of(endpoint, direction))
     ends = (
         f"tier {step.tier.name}, whose defaultAction is not Pass, bar what its rules let through"
         for steps in _ways_of_all_traffic(datastore, endpoint, direction)
         for step in steps
-        if step.tier in own_tiers and step.tier and step[:2] == (Stage.END_OF_TIER, RuleAction.DENY)
+        if step.stage is Stage.END_OF_TIER and step.action is RuleAction.DENY
+        if step.tier and step.tier not in with_groups
     )
     return cut_off_by(datastore, endpoint, direction) or next(ends, "")
+
+
+def _with_groups(tiers: Tiers) -> set[Tier]:
+    return {tier for tier, own in tiers if any(each.policy.group_id for each in own)}
 
 
 def _ways_of_all_traffic(

@@ -6,6 +6,7 @@ apart, and ``evaluate.follow`` judges one packet of each class.
 
 import bisect
 import enum
+import functools
 import ipaddress
 import itertools
 from collections import Counter, defaultdict
@@ -213,23 +214,19 @@ class Reach:
         ends = sorted({end for span in (*named, *pools) for end in (span.start, span.stop)})
         senders = Kinds(self._datastores, EGRESS)
         alike: dict[Hashable, list[tuple[Vm, str]]] = defaultdict(list)
-        holders = defaultdict(list)
-        for other in self._vms:
-            for own in other.addresses:
-                holders[own].append(other)
         for other in (each for each in self._vms if each.port_id != vm.port_id):
             for own, span in other.addresses.items():
                 if span.start in spans.ADDRESSES[version] and span.start in self._sources:
                     place = bisect.bisect_right(ends, span.start), other.host == vm.host
                     # One that shares an address with any other VM is judged by itself.
-                    is_sharing = len(holders[own]) > 1 or address in other.addresses
+                    is_sharing = len(self._holders[own]) > 1 or address in other.addresses
                     alone = (other.port_id, own) if is_sharing else None
                     alike[other.alike, senders.of(other, own), place, alone].append((other, own))
 
         groups_by_port: dict[tuple[range, Judged], dict[str, list[str]]] = defaultdict(dict)
         for members in alike.values():
             sender, source = members[0]
-            sending = (each.endpoint() for each in holders[source] if each is not vm)
+            sending = (each.endpoint() for each in self._holders[source] if each is not vm)
             endpoints = (*sending, receiver)
             pair = [each.with_endpoints(*endpoints) for each in self._datastores]
             groups = labels.groups_in(dict(sender.alike.labels)) or [""]
@@ -240,6 +237,15 @@ class Reach:
             for (span, judged), ports in sorted(groups_by_port.items(), key=_by_traffic)
             for part in traffic.parts_of(span)
         ]
+
+    @functools.cached_property
+    def _holders(self) -> Mapping[str, list[Vm]]:
+        """The VMs that have each address."""
+        holders = defaultdict(list)
+        for vm in self._vms:
+            for address in vm.addresses:
+                holders[address].append(vm)
+        return holders
 
     def _find_from_outside(self, receiver: Endpoint, address: str) -> Iterator[Finding]:
         version = 6 if ":" in address else 4
@@ -287,10 +293,14 @@ class Reach:
 
 
 def _has_a_say(
-    by: Decider | None, datastore: Datastore, receiver: Endpoint, span: range, *ends: str
+    by: Decider | None,
+    datastore: Datastore,
+    receiver: Endpoint,
+    span: range,
+    source: str,
+    address: str,
 ) -> bool:
     """False if the decider is a group or a policy with no rule for this traffic."""
-    source, address = ends
     packet = traffic.packet_at(span.start, source, receiver.floating_ips.get(address, address))
     rules = [
         rule

@@ -13,6 +13,7 @@ from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.expression import FunctionElement, TableClause, and_, column, exists, table
 
 from networking_calico.model.addresses import UNDELEGATED_PREFIX
+from networking_calico.model.felix import AGENT_TYPE
 
 # The target of a share with every project. Compare it in Python: to SQL, "* " is equal too.
 EVERYONE = "*"
@@ -153,6 +154,7 @@ port_forwardings = _table(
 )
 
 agents = _table("agents", "agent_type host heartbeat_timestamp")
+is_felix = agents.c.agent_type == AGENT_TYPE
 
 
 def is_disabled(parent: TableClause, reference: Any) -> Any:

@@ -63,11 +63,7 @@ _FAILED_PORTS = (
     )
     .group_by(s.bindings.c.host, s.ports.c.device_owner, s.bindings.c.vif_type)
 )
-_HEARTBEATS = Query(
-    select(s.agents.c.host, s.agents.c.heartbeat_timestamp).where(
-        s.agents.c.agent_type == felix.AGENT_TYPE
-    )
-)
+_HEARTBEATS = Query(select(s.agents.c.host, s.agents.c.heartbeat_timestamp).where(s.is_felix))
 
 
 class Binding(NamedTuple):
