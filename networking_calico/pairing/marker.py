@@ -32,7 +32,13 @@ from networking_calico.pairing.state import (
     read_etcd_state,
     relate,
 )
-from networking_calico.pairing.verdicts import Comparison, Judge, Needs, Verdict
+from networking_calico.pairing.verdicts import (
+    Comparison,
+    Judge,
+    Needs,
+    Verdict,
+    describe_unrepaired,
+)
 from networking_calico.util import threads
 from networking_calico.util.errors import UnavailableError
 
@@ -91,10 +97,13 @@ class Marker:
 
     def permit(self) -> Permit:
         """What the driver's gates ask. Raises ``UnpairedError`` if it may not use this etcd."""
-        comparison = self.check().for_writing()
-        if comparison.state.is_read_only:
-            # It may be an old primary, which lacks what the new one has committed.
-            raise UnavailableError(READ_ONLY)
+        return self._for_writing().permit(self._keyspace)
+
+    def permit_to_repair(self) -> Permit:
+        """The same, for work that nobody asked for. It also raises if the database is old."""
+        comparison = self._for_writing()
+        if comparison.state.unrepaired is Side.DATABASE:
+            raise UnpairedError(". ".join(describe_unrepaired(comparison.state)))
         return comparison.permit(self._keyspace)
 
     def advance(self, *, as_worker: bool = False) -> None:
@@ -157,6 +166,13 @@ class Marker:
         self.advance()
         self.row.set(markers.c.resets == resets, unrepaired=Side.NEITHER.value)
         return self.check().state
+
+    def _for_writing(self) -> Comparison:
+        comparison = self.check().for_writing()
+        if comparison.state.is_read_only:
+            # It may be an old primary, which lacks what the new one has committed.
+            raise UnavailableError(READ_ONLY)
+        return comparison
 
     def _act_on(self, comparison: Comparison) -> bool:
         """Make the one write that the verdict calls for. Returns false if it calls for none."""

@@ -15,7 +15,8 @@ row have their losses written, while their gains wait:
 - A *held* row waits for a related revocation that could not be written first: see
   ``RevocationsFirst``. It is retried like one that failed.
 - A row *from a backup* is marked by ``Marker._record_old_database``. It waits for an operator's
-  resync, after which ``PendingTable.release_rows_from_backup`` makes it an ordinary row.
+  resync, after which ``PendingTable.release_rows_from_backup`` makes it an ordinary row. A row
+  that was in hand during a failover, and that the new primary lacks, is put back as one too.
 
 Whatever fails or dies on the way, a row's target is either right in etcd or still in the table.
 """
@@ -49,7 +50,7 @@ from networking_calico.reconciler.reconciler import failure
 from networking_calico.reconciler.scope import PAGE_SIZE, find_keys_of_ports, object_of
 from networking_calico.sources import relations
 from networking_calico.util import threads
-from networking_calico.util.errors import Error
+from networking_calico.util.errors import Error, UnavailableError
 
 # How long a listing of keys is cached. It is longer than any backlog takes to drain, and only
 # frees the entries of rows that another server took.
@@ -60,6 +61,7 @@ _KEEP_SECONDS = 600
 GRACE_SECONDS = 5
 
 _AWAITS_RESYNC = "it came back with a restored database, so what it opens waits for calico-resync"
+_FAILED_OVER = "Neutron's database has gone back since this change was read"
 
 
 class Batch(NamedTuple):
@@ -95,7 +97,9 @@ class Processor:
             # Pass the gate first, so that a wrong etcd is reported even if no request follows.
             # The marker is frozen only while the database counts as restored.
             is_restored = not self.gate.permit().marker_may_move
-            rows = self._rows_for_now(rows)
+            if is_restored:
+                self._stop_unless_stored(rows)
+            rows = self._rows_for_now(rows, is_restored=is_restored)
             own = _without_fan_outs(rows)
             scope = Scope(row.target for row in own) | self._handover.take_over(own)
             scope |= self._deleted_subnets(own)
@@ -106,8 +110,9 @@ class Processor:
         limits = FOR_LARGE_WORK if rows and rows[0].large else FOR_SMALL_WORK
         as_error = functools.partial(self.as_error, rows=rows)
         only_losses = bool(rows) and rows[0].is_from_backup
+        permitted = functools.partial(self._unless_failed_over, was_restored=is_restored)
         reconciliation = BackgroundReconciliation(
-            self.backends, scope, limits, as_error, only_losses=only_losses
+            self.backends, scope, limits, as_error, permitted, only_losses=only_losses
         )
         reconciliation.write()
         return Batch(rows, reconciliation)
@@ -145,7 +150,7 @@ class Processor:
         left = dict.fromkeys(held, HELD)
         left |= {row.target: _AWAITS_RESYNC for row in rows if row.is_from_backup} | dict(to_retry)
         again = []
-        for row in self._rows_for(left, rows):
+        for row in self._rows_for(left, self.table.as_stored(rows) if left else ()):
             self.backlog_log.deferred([row], left)
             attempts = row.attempts + 1
             delay = math.ceil(threads.back_off(attempts))
@@ -166,13 +171,29 @@ class Processor:
         is_repeat = all(row.last_error for row in rows)
         return as_error(fault, RequestChangeLog.actor, is_repeat=is_repeat)
 
-    def _rows_for_now(self, rows: Sequence[Row]) -> list[Row]:
+    def _rows_for_now(self, rows: Sequence[Row], *, is_restored: bool) -> list[Row]:
         """Expand the fan-outs, and put back in the table what this batch should not wait for."""
         rows = self._unless_waiting_for_keystone(self._of_this_region(rows))
         classified = classify(self.backends, rows, self._rewrites)
+        self._stop_if_failed_over(was_restored=is_restored)
         self.table.add(classified.new_for_now)
         self.table.replace(classified.replaced, classified.new_for_later)
         return [*classified.new_for_now, *classified.kept]
+
+    def _unless_failed_over(self, planned: Outcome, *, was_restored: bool) -> Outcome:
+        self._stop_if_failed_over(was_restored=was_restored)
+        return planned
+
+    def _stop_if_failed_over(self, *, was_restored: bool) -> None:
+        """A batch must not go on with a database that lacks its change, and would undo it."""
+        if not (was_restored or self.gate.permit().marker_may_move):
+            raise UnavailableError(_FAILED_OVER)
+
+    def _stop_unless_stored(self, rows: Sequence[Row]) -> None:
+        """The same, for a batch that begins after the failover with the old primary's rows."""
+        targets = {row.target for row in rows}
+        if targets - {row.target for row in self.table.rows_of(targets, with_backups=True)}:
+            raise UnavailableError(_FAILED_OVER)
 
     def _deleted_subnets(self, rows: Sequence[Row]) -> Scope:
         """The pending deletions of subnets, if this batch has a subnet that may reuse a range."""

@@ -6,6 +6,7 @@ already, or has a closing row.
 """
 
 import dataclasses
+import functools
 import math
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping
@@ -19,7 +20,12 @@ from networking_calico.model.write_order import is_cut_off_by_its_closing_half
 from networking_calico.pairing.state import MarkerRow
 from networking_calico.pending.sizing import BYTES_PER_LARGE_BATCH, MOST_BYTES_WHEN_SMALL
 from networking_calico.pending.table import NO_PROJECT, PendingTable, Row, smallest_within
-from networking_calico.reconciler.reconciler import Reconciliation, hold_everything
+from networking_calico.reconciler.reconciler import (
+    Permitted,
+    Reconciliation,
+    all_of_it,
+    hold_everything,
+)
 from networking_calico.reconciler.scope import Work, estimate_sizes, expand, neighbours, object_of
 from networking_calico.sources import statuses
 from networking_calico.util.errors import Error, StoppedError, UnavailableError
@@ -50,33 +56,26 @@ def enabled_ports(backends: Backends, port_ids: Collection[str]) -> set[str]:
     return {p.id for p in ports.values() if p.admin_state_up and p.network_is_up}.union(unreadable)
 
 
-class _FromBackup(Reconciliation):
-    """Reconciles what a restored database has pending, without cutting off a running VM.
+def _sparing_running_vms(backends: Backends, planned: Outcome) -> Outcome:
+    """The part of a plan that rows from a backup may write.
 
     A port may have moved since the backup, or been given other addresses or groups. So an endpoint
     that Felix reports up is neither deleted nor stripped bare, unless its port is deleted or
     disabled.
     """
-
-    def _permitted(self, planned: Outcome) -> Outcome:
-        backends = self._backends
-        # A key that is no newer than this has missed nothing that the backup lacks.
-        backed_up_at = MarkerRow(backends.database, backends.keyspace).read().revision
-        doomed = (
-            each.etcd_key
-            for each in planned.changes
-            if each.action is Action.DELETE
-            or (
-                each.old
-                and each.old.revision > backed_up_at
-                and is_cut_off_by_its_closing_half(each)
-            )
-        )
-        running = statuses.reported_up(backends.store, backends.keyspace, doomed)
-        enabled = enabled_ports(backends, {each.owner for each in running})
-        spared = {each for each in running if each.owner in enabled}
-        changes = (each for each in planned.changes if each.etcd_key not in spared)
-        return dataclasses.replace(planned, changes=tuple(changes))
+    # A key that is no newer than this has missed nothing that the backup lacks.
+    backed_up_at = MarkerRow(backends.database, backends.keyspace).read().revision
+    doomed = (
+        each.etcd_key
+        for each in planned.changes
+        if each.action is Action.DELETE
+        or (each.old and each.old.revision > backed_up_at and is_cut_off_by_its_closing_half(each))
+    )
+    running = statuses.reported_up(backends.store, backends.keyspace, doomed)
+    enabled = enabled_ports(backends, {each.owner for each in running})
+    spared = {each for each in running if each.owner in enabled}
+    changes = (each for each in planned.changes if each.etcd_key not in spared)
+    return dataclasses.replace(planned, changes=tuple(changes))
 
 
 class RevocationsFirst:
@@ -115,9 +114,10 @@ class RevocationsFirst:
 
         taken = Scope().union(*(own for each, own in scopes.items() if each not in blocked))
         fresh = taken & Scope().union(*(targets[row] for row in rows if not row.is_from_backup))
-        closed = self._close(Reconciliation, fresh)
+        closed = self._close(fresh)
         if not closed.error:
-            closed = closed.followed_by(self._close(_FromBackup, taken - fresh))
+            sparing = functools.partial(_sparing_running_vms, self._backends)
+            closed = closed.followed_by(self._close(taken - fresh, sparing))
         if any(target.kind not in mirror.FAN_OUT_KINDS for target in closed.retry):
             blocked |= {each for each, own in scopes.items() if own}
         self._closed.update(
@@ -143,10 +143,11 @@ class RevocationsFirst:
         totals = {each: sum(sizes.get(target, 0) for target in scopes[each]) for each in scopes}
         return totals.keys() - smallest_within(totals, self._limits.bytes)
 
-    def _close(self, kind: type[Reconciliation], scope: Scope) -> Outcome:
+    def _close(self, scope: Scope, permitted: Permitted = all_of_it) -> Outcome:
         outcome, backends = Outcome(), self._backends
         for page in Work.of(scope, backends.keyspace).sized_pages(backends):
-            outcome = outcome.followed_by(kind(backends, page, hold_everything).finish())
+            losses = Reconciliation(backends, page, hold_everything, permitted=permitted)
+            outcome = outcome.followed_by(losses.finish())
             if outcome.error:
                 break
         return outcome
@@ -165,10 +166,14 @@ class BackgroundReconciliation:
         scope: Scope,
         limits: Limits,
         as_error: Callable[[Exception], Error],
+        permitted: Permitted = all_of_it,
         *,
         only_losses: bool = False,
     ) -> None:
         self._only_losses = only_losses
+        self._permitted = (
+            functools.partial(_sparing_running_vms, backends) if only_losses else permitted
+        )
         self._backends = backends
         self._limits = limits
         self._as_error = as_error
@@ -185,10 +190,9 @@ class BackgroundReconciliation:
         return self._bisect(dataclasses.replace(outcome, error=None))
 
     def _reconciliation(self, scope: Scope) -> Reconciliation:
-        if self._only_losses:
-            return _FromBackup(self._backends, scope, hold_everything, self._as_error)
-        revocations = RevocationsFirst(self._backends, self._limits)
-        return Reconciliation(self._backends, scope, revocations, self._as_error)
+        backends = self._backends
+        before = hold_everything if self._only_losses else RevocationsFirst(backends, self._limits)
+        return Reconciliation(backends, scope, before, self._as_error, permitted=self._permitted)
 
     def _bisect(self, outcome: Outcome) -> Outcome:
         by_object: dict[tuple[str, str], list[Target]] = defaultdict(list)

@@ -271,6 +271,23 @@ class PendingTable:
         found = (self._read(select.where(pending.c.target.in_(some))) for some in texts)
         return [row for rows in found for row in rows if row.target in targets]
 
+    def as_stored(self, rows: Collection[Row]) -> list[Row]:
+        """Bring taken rows up to date: they have aged, and a restore may have marked them.
+
+        If a row has gone and its target has no other, it may have been read from a primary that
+        has failed since, and this database may lack its change. So it counts as from a backup. If
+        another worker has merely finished it, it is soon released.
+        """
+        stored = self.rows_of({row.target for row in rows}, with_backups=True)
+        by_id = {row.id: row for row in stored}
+        oldest = {row.target: row for row in sorted(stored, key=lambda row: row.age)}
+        return [
+            row._replace(age=max(row.age, own.age), is_from_backup=own.is_from_backup)
+            if (own := by_id.get(row.id) or oldest.get(row.target))
+            else row._replace(is_from_backup=True, closes_for="")
+            for row in rows
+        ]
+
     def replace(self, old: Iterable[Row], new: Collection[Row]) -> None:
         """Add the new rows, then delete the old.
 
@@ -279,15 +296,6 @@ class PendingTable:
         """
         done = {row.id for row in old}
         stored = self.rows_of({row.target for row in new}, with_backups=True)
-        # Since the old rows were taken, they have aged, and a restore may have marked them.
-        oldest = {r.target: r for r in sorted(stored, key=lambda r: r.age) if r.id in done}
-        earlier = ((row, oldest.get(row.target, row)) for row in new)
-        new = [
-            row._replace(
-                age=max(row.age, own.age), is_from_backup=row.is_from_backup or own.is_from_backup
-            )
-            for row, own in earlier
-        ]
         alike = {(row.target, row.is_from_backup) for row in new}
         others = [r for r in stored if r.id not in done and (r.target, r.is_from_backup) in alike]
         added = merged([*new, *others])

@@ -51,7 +51,8 @@ _UNSETTLED = f"it was still changing after {MAX_ROUNDS} rounds"
 # Called before traffic is opened, with the objects that would gain and the scope that was read. It
 # may close traffic outside that scope. Its outcome has those changes, and the objects to hold back.
 BeforeOpening = Callable[[Scope, Scope], Outcome]
-
+# Called with each round's plan. It returns the part that may be written, or raises.
+Permitted = Callable[[Outcome], Outcome]
 
 # Above this many keys, listing the few LiveMigrations is cheaper than asking for each port's.
 _LIST_MIGRATIONS_ABOVE_KEYS = 64
@@ -78,6 +79,10 @@ def hold_everything(gaining: Scope, _scope: Scope) -> Outcome:
     return Outcome(held=gaining)
 
 
+def all_of_it(planned: Outcome) -> Outcome:
+    return planned
+
+
 def _reraise_bug(fault: Exception) -> Error:
     if isinstance(fault, Error):
         return fault
@@ -102,8 +107,10 @@ class Reconciliation:
         as_error: Callable[[Exception], Error] = _reraise_bug,
         timed: Stopwatch | None = None,
         keyless: Container[str] = (),
+        permitted: Permitted = all_of_it,
     ) -> None:
         self._backends = backends
+        self._permitted = permitted
         self._keyless = keyless
         self._as_error = as_error
         self._before_opening = before_opening
@@ -162,10 +169,6 @@ class Reconciliation:
         halves = (c for c in written.changes if c.is_partial and _target(c) not in cleared.held)
         missed = (change for change, _ in written.missed)
         self._to_do = _scope(change.etcd_key for change in (*halves, *missed))
-
-    def _permitted(self, planned: Outcome) -> Outcome:
-        """A subclass may leave out some of the planned changes."""
-        return planned
 
     def _clear_the_way(
         self, order: WriteOrder, planned: Outcome, keyless: Container[str]

@@ -148,7 +148,7 @@ class ResyncWorker(_Worker):
 
     def run(self, stopping: threading.Event) -> None:
         marker = self._pending_work().marker
-        gate = Gate(marker.permit, wiring.PERMIT_SECONDS)
+        gate = Gate(marker.permit_to_repair, wiring.PERMIT_SECONDS)
         repairer = Repairer(self._wiring.backends(gate, wiring.FOR_DRIFT), marker, stopping.is_set)
         backends = self._wiring.backends(gate, wiring.FOR_RESYNC, stopping)
         resyncs = AutoResyncs(backends, marker, stopping)

@@ -32,6 +32,7 @@ class Replicated(DaemonGroup):
         """Make the standby a replica of the primary, whatever it held before."""
         source, standby = self.primary.server, self.standby
         standby.server.start()
+        standby.execute("STOP SLAVE")
         standby.execute("SET GLOBAL read_only = 1")
         _end_connections(standby)
         with source.connect() as connection, connection.cursor() as cursor:

@@ -5,7 +5,7 @@ import pytest
 from networking_calico import wiring
 from networking_calico.etcd.client import UnpairedError
 from networking_calico.mirror.groups import GROUP
-from networking_calico.mirror.ports import PORT
+from networking_calico.mirror.ports import OF_NETWORK, PORT
 from networking_calico.model import labels
 from networking_calico.model.plan import KEY, Target
 from networking_calico.pairing import verdicts
@@ -240,20 +240,96 @@ def test_a_worker_takes_no_row_on_a_permit_from_before_the_failover(restore):
     assert restore.site.etcd.get(POLICIES + restore.group) is None
 
 
-def test_a_failover_between_a_write_and_its_check_does_not_undo_a_revocation(
-    production, server_on, monkeypatch
-):
+class LossyFailover:
+    """The primary commits a change, and is then replaced by a replica that lacks it."""
+
+    def __init__(self, site, server, monkeypatch):
+        self._database, self._server, self._monkeypatch = site.database, server, monkeypatch
+        self._on_the_replica = site.database.rows()
+        for _ in range(3):
+            server.marker.advance(as_worker=True)
+
+    def happen(self, *, is_recorded):
+        self._monkeypatch.setattr(verdicts, "WATCH_SECONDS", 60)
+        self._database.replace_rows(self._on_the_replica)
+        self._server.engine.dispose()
+        if is_recorded:
+            self.record()
+
+    def record(self):
+        self._monkeypatch.setattr(verdicts, "WATCH_SECONDS", 0)
+        assert self._server.marker.check().verdict is Verdict.DATABASE_RESTORED
+
+
+@pytest.fixture
+def failover(restore, server_on, monkeypatch):
     monkeypatch.setattr(wiring, "PERMIT_SECONDS", 3600)
-    monkeypatch.setattr(verdicts, "WATCH_SECONDS", 60)
-    server, group = server_on(production), production.cloud.groups[0]
-    on_the_replica = production.database.rows()
-    for _ in range(3):
-        server.marker.advance(as_worker=True)
-    production.database.execute("DELETE FROM securitygrouprules")
-    batch = server.processor.write(server.record(GROUP, group))
+    restore.server = server_on(restore.site)
+    return LossyFailover(restore.site, restore.server, monkeypatch)
 
-    production.database.replace_rows(on_the_replica)
-    server.engine.dispose()
-    server.processor.finish(batch)
 
-    assert production.etcd.get(POLICIES + group)["spec"]["ingress"] == []
+def make_rows_newer_than_the_marker(restore):
+    """As when a second has passed since the marker's last move."""
+    restore.site.etcd.put(MARKER_KEY, f"700 {restore.server.marker.row.read().now - 60}")
+
+
+@pytest.mark.parametrize("is_recorded", [False, True])
+def test_a_failover_between_a_write_and_its_check_does_not_undo_a_revocation(
+    restore, failover, is_recorded
+):
+    restore.change_rule(1000, "DELETE FROM securitygrouprules")
+    batch = restore.server.processor.write(restore.server.record(GROUP, restore.group))
+    make_rows_newer_than_the_marker(restore)
+
+    failover.happen(is_recorded=is_recorded)
+    restore.server.processor.finish(batch)
+    failover.record()
+    restore.work()
+
+    assert 1000 not in restore.open_ports()
+    assert [row["kind"].startswith("old ") for row in restore.server.rows()] == [True]
+
+    assert restore.site.resync()["ok"]
+    restore.work()
+
+    assert 1000 in restore.open_ports()
+    assert restore.server.rows() == []
+
+
+@pytest.mark.parametrize("is_recorded", [False, True])
+@pytest.mark.parametrize("kind", [PORT, OF_NETWORK])
+def test_a_hook_that_reaches_the_replica_does_not_write_what_it_finds_there(
+    restore, failover, kind, is_recorded
+):
+    """The old primary had cut the port off, which the replica doesn't know."""
+    restore.site.etcd.delete(restore.site.key_of(0))
+    rows = restore.server.record(kind, restore.port if kind == PORT else restore.cloud.networks[0])
+    make_rows_newer_than_the_marker(restore)
+
+    failover.happen(is_recorded=is_recorded)
+    restore.server.processor.process(rows)
+    failover.record()
+    restore.work()
+
+    assert restore.site.etcd.get(restore.site.key_of(0)) is None
+
+
+def test_a_repair_that_is_under_way_stops_at_a_failover(restore, failover):
+    assert restore.server.marker.permit_to_repair()
+
+    failover.happen(is_recorded=True)
+
+    with pytest.raises(UnpairedError, match="older than etcd"):
+        restore.server.marker.permit_to_repair()
+
+
+def test_a_failed_attempt_on_a_row_that_another_has_finished_is_still_made_good(restore):
+    rows = restore.server.record(GROUP, restore.group)
+    restore.work()
+    restore.site.etcd.delete(POLICIES + restore.group)
+
+    restore.server.processor.settle(rows, {rows[0].target: "etcd did not answer"})
+    restore.work()
+
+    assert 1000 in restore.open_ports()
+    assert restore.server.rows() == []
