@@ -5,6 +5,7 @@ any spelling that their collation finds equal, such as upper case, but Python co
 each reference is declared here, and is always read as its object's own ID.
 """
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -17,6 +18,8 @@ from networking_calico.model.felix import AGENT_TYPE
 
 # The target of a share with every project. Compare it in Python: to SQL, "* " is equal too.
 EVERYONE = "*"
+# No ID that Neutron makes has such a character, so a reference with one is looked up.
+_ODD = "[^-0-9a-z]"
 
 
 class Reference(sa.TypeDecorator):  # type: ignore[type-arg]
@@ -46,9 +49,9 @@ def _as_stored(element: Any, compiler: Any, **options: Any) -> str:
 @compiles(_ParentsId, "mysql", "mariadb")
 def _looked_up_if_odd(element: Any, compiler: Any, **options: Any) -> str:
     stored, parent = (compiler.process(each, **options) for each in element.clauses)
-    is_plain = f"CAST({stored} AS BINARY) <=> LOWER(RTRIM(CONVERT({stored} USING ascii)))"
+    is_odd = f"CAST({stored} AS BINARY) REGEXP _binary'{_ODD}'"
     parents_id = f"(SELECT parent.id FROM {parent} AS parent WHERE parent.id = {stored})"
-    return f"IF({is_plain}, {stored}, COALESCE({parents_id}, {stored}))"
+    return f"IF({is_odd}, COALESCE({parents_id}, {stored}), {stored})"
 
 
 def resolve_references(
@@ -58,7 +61,7 @@ def resolve_references(
     resolved = dict(row)
     for each in of_table.c:
         text = row.get(each.name) if isinstance(each.type, Reference) else None
-        if text and not (text.isascii() and text == text.lower().rstrip()):
+        if text and re.search(_ODD, text):
             ids = table(each.type.parent, column("id")).c.id  # type: ignore[attr-defined]
             found = connection.execute(sa.select(ids).where(ids == text)).scalar()
             resolved[each.name] = found or text
