@@ -1,11 +1,13 @@
 """Say in etcd that this host's agent is alive. It is the agent's only write."""
 
+import contextlib
 import json
 from importlib import metadata
 
 from networking_calico.etcd import wire
 from networking_calico.etcd.client import Client
 from networking_calico.etcd.election import grant_lease, keep_alive, revoke_lease
+from networking_calico.etcd.errors import LeaseGoneError
 
 # As for Felix's.
 HEARTBEAT_SECONDS = 30
@@ -22,8 +24,16 @@ class AgentHeartbeat:
         self._lease = 0
 
     def beat(self) -> None:
-        if not (self._lease and keep_alive(self._client, self._lease)):
-            self._lease = grant_lease(self._client, _LEASE_SECONDS)
+        if self._lease:
+            with contextlib.suppress(LeaseGoneError):
+                # In this order, because etcd renews a lease even for a user that it has locked out.
+                self._put_if_missing()
+                if keep_alive(self._client, self._lease):
+                    return
+        self._lease = grant_lease(self._client, _LEASE_SECONDS)
+        self._put_if_missing()
+
+    def _put_if_missing(self) -> None:
         put = wire.put(self._key, self._value, self._lease)
         is_there = wire.on_lease(self._key, self._lease)
         self._client.call("kv/txn", {"compare": [is_there], "failure": [put]})

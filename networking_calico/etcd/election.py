@@ -126,7 +126,8 @@ class Election:
         asked_at = self._clock()
         if asked_at - self._renewed_at < _RENEW_SECONDS:
             return self._if(is_ours)
-        if not keep_alive(self._client, self._lease) or not self._if(is_ours):
+        # In this order, because etcd renews a lease even for a user that it has locked out.
+        if not self._if(is_ours) or not keep_alive(self._client, self._lease):
             return False
         # Extend the term first. A full etcd refuses the write, but needs a leader to compact it.
         self._renewed_at = asked_at
