@@ -85,13 +85,15 @@ def load_settings(conf: cfg.ConfigOpts) -> Settings:
     known = _register(conf)
     # Reading a deprecated option is also what makes oslo.config log its notice.
     values = {option.dest: checked(read_option, conf, "calico", option.dest) for option in known}
+    # After a fault, a value that was given would seem to be missing.
+    if not faults:
+        checked(_check_credentials, values)
     values |= {each.dest: each.default for each in known if values[each.dest] in (None, "")}
 
     if region := values["openstack_region"]:
         checked(check_region, region, "[calico] openstack_region")
     drivers = checked(read_option, conf, "ml2", "extension_drivers")
     has_dns = _DNS_EXTENSION_DRIVERS.intersection(drivers or ())
-    checked(_check_credentials, values)
     urls = checked(_etcd_urls, values)
     dns_domain = (checked(read_option, conf, "DEFAULT", "dns_domain") or "") if has_dns else None
     ranges = tuple(checked(_tenant_range, each) for each in _members(values["tenant_ranges"]))

@@ -59,7 +59,8 @@ def members(facts: Facts) -> Result:
     if not down:
         return Result(Level.OK, f"{summary}: {', '.join(faults)}")
     level = Level.CRITICAL if len(down) == len(faults) else Level.WARNING
-    return Result(level, "\n".join([summary, *down]), "bring each of those members back")
+    cure = "do what each of those lines says, or else bring that member back"
+    return Result(level, "\n".join([summary, *down]), cure)
 
 
 def etcd_access(open_urls_by_member: Collection[set[str]]) -> Result:

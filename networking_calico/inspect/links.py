@@ -168,14 +168,17 @@ def _cure_for_no_endpoint(port: Port) -> str:
 def _why_unbound(facts: PortFacts, port: Port) -> tuple[str, str]:
     """The first of ML2's conditions that fails, and its cure."""
     vnic_type, network_types, other_drivers = facts.binding
-    # ML2 tries a failed binding again at any update of the port.
-    rebind = f"openstack port set --host {shlex.quote(port.host)} {port.id}"
+    # ML2 tries a failed binding again at any update of the port, but the client sends none if
+    # nothing changes. Neutron also refuses a new vnic_type while the port has a host.
+    rebind = (
+        f"openstack port unset --host {port.id} && "
+        f"openstack port set --vnic-type normal --host {shlex.quote(port.host)} {port.id}"
+    )
     if other_drivers:
         cure = "put calico first in [ml2] mechanism_drivers, and attach a new port"
         return f": the mechanism driver {some_of(other_drivers)} has", cure
     if vnic_type != "normal":
-        cure = f"openstack port set --vnic-type normal {port.id}"
-        return f": its vnic_type is {vnic_type}, and Calico binds only normal", cure
+        return f": its vnic_type is {vnic_type}, and Calico binds only normal", rebind
     if not set(network_types).intersection(bindings.NETWORK_TYPES):
         found = (
             f"its network's type is {some_of(network_types)}"

@@ -16,7 +16,7 @@ from networking_calico.policy.rules import INGRESS, PINGS, WITH_PORTS, Packet
 from networking_calico.sources import objects, relations
 
 _OUT_OF_REACH = "No security group rule can admit it: a policy of yours decides first."
-_CREATE_RULE = ("openstack", "security", "group", "rule", "create")
+_GROUP = ("openstack", "security", "group")
 
 
 class Remedy(NamedTuple):
@@ -97,20 +97,20 @@ def _new_rule(
         )
         remote = _remote(snapshot, dropped, project_id, datastore)
         advice = f"This rule would admit {what}, {remote.who}, for {members}{remote.caution}:"
-        return Remedy(advice, _rule_command(dropped, remote, group_id))
+        return Remedy(advice, f"{_rule_command(dropped, remote)} {shlex.quote(group_id)}")
 
-    name, remote = f"port-{port.id}", _remote(snapshot, dropped, port.project_id, datastore)
+    remote = _remote(snapshot, dropped, port.project_id, datastore)
+    # By its ID, because a group of this name may exist already.
+    create = [*_GROUP, "create", "--format=value", "--column=id", f"--project={port.project_id}"]
     commands = (
-        shlex.join(
-            ["openstack", "security", "group", "create", f"--project={port.project_id}", name]
-        ),
+        f"group=$({shlex.join([*create, f'port-{port.id}'])})",
         # Neutron gives a new group rules that allow all egress.
         (
-            f"openstack security group rule list --format value --column ID {name} | "
+            'openstack security group rule list --format=value --column=ID "$group" | '
             "xargs --no-run-if-empty openstack security group rule delete"
         ),
-        _rule_command(dropped, remote, name),
-        shlex.join(["openstack", "port", "set", "--security-group", name, port.id]),
+        f'{_rule_command(dropped, remote)} "$group"',
+        f'openstack port set --security-group "$group" {shlex.quote(port.id)}',
     )
     advice = f"The port is in no security group. A new one would admit {what}, {remote.who}"
     return Remedy(f"{advice}{remote.caution}:", " && ".join(commands))
@@ -145,12 +145,13 @@ def _remote(snapshot: Snapshot, dropped: Walk, project_id: str, datastore: Datas
     return by_address._replace(caution=caution)
 
 
-def _rule_command(dropped: Walk, remote: _Remote, group: str) -> str:
+def _rule_command(dropped: Walk, remote: _Remote) -> str:
+    """All of it but the last word, which is the group."""
     packet = dropped.packet
-    command = [*_CREATE_RULE, f"--{dropped.direction}", "--ethertype", f"IPv{packet.version}"]
-    command += ["--protocol", protocol_name(packet.protocol)]
+    command = [*_GROUP, "rule", "create", f"--{dropped.direction}"]
+    command += ["--ethertype", f"IPv{packet.version}", "--protocol", protocol_name(packet.protocol)]
     if packet.protocol in PINGS:
         command += ["--icmp-type", str(packet.icmp_type)]
     if packet.port:
         command += ["--dst-port", str(packet.port)]
-    return shlex.join([*command, *remote.flags, group])
+    return shlex.join([*command, *remote.flags])

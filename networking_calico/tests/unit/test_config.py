@@ -175,6 +175,13 @@ def test_a_password_is_never_echoed(load, line, cure):
     assert "hunter2" not in "".join(traceback.format_exception(caught.value))
 
 
+def test_a_password_that_is_refused_is_not_also_called_missing(load):
+    with pytest.raises(InputError, match=r"write '\$\$'") as caught:
+        load("etcd_username = neutron", "etcd_password = a$b")
+
+    assert "together" not in str(caught.value)
+
+
 @pytest.mark.parametrize("name", DEPRECATED)
 def test_a_deprecated_option_takes_any_value_and_logs_a_notice(load, caplog, monkeypatch, name):
     # oslo.log gives each notice once in a process.

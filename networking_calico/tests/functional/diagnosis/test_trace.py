@@ -296,6 +296,8 @@ def test_a_port_with_no_group_is_given_one_and_one_with_security_off_is_not(clou
         ["security", "group", "rule"],
         ["port", "set", "--security-group"],
     ]
+    assert ingress["command"].startswith("group=$(")
+    assert ingress["command"].count(' "$group"') == 3
 
 
 def test_select_lists_the_ports_that_a_selector_picks(healthy):

@@ -142,7 +142,7 @@ OFFLINE = {
     "its network's type is vlan": ["UPDATE networksegments SET network_type = 'vlan'"],
     "its network has no segment": ["DELETE FROM networksegments"],
     "Neutron knows of no live Felix there": ["DELETE FROM agents"],
-    "although it could now. openstack port set --host compute-0": [],
+    "although it could now. openstack port unset --host": [],
 }
 
 
