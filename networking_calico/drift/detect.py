@@ -278,12 +278,13 @@ class Watcher:
         if has_gap:
             LOG.info("Calico driver checks all keys: etcd's changes were compacted, or too many")
             found = self._inspector.scan()
+            self._renames.needs_scan = True
             if self._inspector.shows_a_wipe(found):
                 self._marker.row.note_wiped(self._resets, found.revision)
                 self._feed = None
                 return True
             self._inspector.inspect_findings(found)
-            self._gaps_covered, self._renames.needs_scan = gaps, True
+            self._gaps_covered = gaps
         self._inspector.inspect(due)
         feed.done()
         return True
