@@ -169,6 +169,17 @@ class Demo:
         self.ask("status", expected_exit=2)
         show(f"port web-1 is still {self.api.show('port', self.port['id'])['status']}")
 
+        heading("Felix is restarted, as that cure says")
+        self.felix = Felix(self.etcd, self.felix.host)
+        self.felix.report(self.port, "up")
+
+        def is_well():
+            self.felix.heartbeat()
+            return not calico_neutron("status", "--config-file", self.neutron.conf_path).returncode
+
+        eventually(is_well, 120)
+        self.ask("status", "--problems", expected_exit=0)
+
     def keep_running(self):
         heading("It is all still running. Try these in another terminal; Ctrl-C here ends it")
         resync = resync_command("--config-file", self.neutron.conf_path, "--format", "text")
