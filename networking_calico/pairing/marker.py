@@ -100,7 +100,7 @@ class Marker:
         return self._for_writing().permit(self._keyspace)
 
     def permit_to_repair(self) -> Permit:
-        """The same, for work that nobody asked for. It also raises if the database is old."""
+        """For drift repair and automatic resyncs. Also raises while a restore awaits a resync."""
         comparison = self._for_writing()
         if comparison.state.unrepaired is Side.DATABASE:
             raise UnpairedError(". ".join(describe_unrepaired(comparison.state)))

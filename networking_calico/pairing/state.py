@@ -136,7 +136,7 @@ class DatabaseState(NamedTuple):
     revision: int = 0  # at which etcd stored that count
     advanced_at: int = 0  # when a worker last advanced it
     resets: int = 0  # how often either side has gone back
-    noticed_at: int = 0  # when the last reset was noticed
+    noticed_at: int = 0  # when the last reset was noticed, or a failover was first seen
     claimed_until: int = 0  # the end of one server's lease on the recovery resync
     lost_at: int = 0  # when etcd was last found to have lost writes
     lost_revision: int = 0  # etcd's revision at that moment

@@ -298,8 +298,9 @@ class Judge:
 def _after_failover(state: DatabaseState, watch: _Watch, now: float, *, is_sure: bool) -> Verdict:
     """Whoever moves the marker is a server of our own, so only wait for that to end.
 
-    With only the file to go by, this may be a clone of a server whose cloud is merely waiting for
-    its database. So unless it ``is_sure``, also wait until no other Neutron gives a sign of life.
+    It ``is_sure`` if this very process has been in step. With only the file of ``Visits`` to go by,
+    this may be a clone of a server whose cloud is merely waiting for its database. So then also
+    wait until no other Neutron gives a sign of life.
     """
     still_since = watch.since if is_sure else max(watch.since, watch.renewed_at)
     if state.still_revision == watch.revision or now - still_since >= WATCH_SECONDS:

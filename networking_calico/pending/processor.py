@@ -14,9 +14,10 @@ row have their losses written, while their gains wait:
 
 - A *held* row waits for a related revocation that could not be written first: see
   ``RevocationsFirst``. It is retried like one that failed.
-- A row *from a backup* is marked by ``Marker._record_old_database``. It waits for an operator's
-  resync, after which ``PendingTable.release_rows_from_backup`` makes it an ordinary row. A row
-  that was in hand during a failover, and that the new primary lacks, is put back as one too.
+- A row *from a backup* gets the prefix "old " to its kind, from ``Marker._record_old_database``. It
+  waits for an operator's resync, after which ``PendingTable.release_rows_from_backup`` makes it an
+  ordinary row. A row that was in hand during a failover, and that the new primary lacks, is put
+  back as one too.
 
 Whatever fails or dies on the way, a row's target is either right in etcd or still in the table.
 """
@@ -95,11 +96,8 @@ class Processor:
         """The first half: write to etcd. A hook's API call may return after this."""
         try:
             # Pass the gate first, so that a wrong etcd is reported even if no request follows.
-            # The marker is frozen only while the database counts as restored.
-            is_restored = not self.gate.permit().marker_may_move
-            if is_restored:
-                self._stop_unless_stored(rows)
-            rows = self._rows_for_now(rows, is_restored=is_restored)
+            is_restored = self._is_restored()
+            rows = self._rows_for_now(rows)
             own = _without_fan_outs(rows)
             scope = Scope(row.target for row in own) | self._handover.take_over(own)
             scope |= self._deleted_subnets(own)
@@ -110,7 +108,7 @@ class Processor:
         limits = FOR_LARGE_WORK if rows and rows[0].large else FOR_SMALL_WORK
         as_error = functools.partial(self.as_error, rows=rows)
         only_losses = bool(rows) and rows[0].is_from_backup
-        permitted = functools.partial(self._unless_failed_over, was_restored=is_restored)
+        permitted = functools.partial(self._unless_failed_over, rows)
         reconciliation = BackgroundReconciliation(
             self.backends, scope, limits, as_error, permitted, only_losses=only_losses
         )
@@ -150,12 +148,12 @@ class Processor:
         left = dict.fromkeys(held, HELD)
         left |= {row.target: _AWAITS_RESYNC for row in rows if row.is_from_backup} | dict(to_retry)
         again = []
-        for row in self._rows_for(left, self.table.as_stored(rows) if left else ()):
+        for row in self._rows_for(left, self.table.refreshed(rows) if left else ()):
             self.backlog_log.deferred([row], left)
             attempts = row.attempts + 1
             delay = math.ceil(threads.back_off(attempts))
             again.append(row.renewed(attempts=attempts, last_error=left[row.target], delay=delay))
-            if row.target not in to_retry:  # It is only waiting.
+            if row.target not in to_retry:  # It is only waiting, so it moves to the slow lane.
                 again[-1] = again[-1]._replace(closes_for="", large=True)
         self.table.replace(rows, again)
         # For the log. A large row is attempted by design, so that alone doesn't make it late.
@@ -171,29 +169,32 @@ class Processor:
         is_repeat = all(row.last_error for row in rows)
         return as_error(fault, RequestChangeLog.actor, is_repeat=is_repeat)
 
-    def _rows_for_now(self, rows: Sequence[Row], *, is_restored: bool) -> list[Row]:
+    def _rows_for_now(self, rows: Sequence[Row]) -> list[Row]:
         """Expand the fan-outs, and put back in the table what this batch should not wait for."""
         rows = self._unless_waiting_for_keystone(self._of_this_region(rows))
         classified = classify(self.backends, rows, self._rewrites)
-        self._stop_if_failed_over(was_restored=is_restored)
+        self._stop_if_failed_over(classified.replaced)
         self.table.add(classified.new_for_now)
         self.table.replace(classified.replaced, classified.new_for_later)
         return [*classified.new_for_now, *classified.kept]
 
-    def _unless_failed_over(self, planned: Outcome, *, was_restored: bool) -> Outcome:
-        self._stop_if_failed_over(was_restored=was_restored)
+    def _unless_failed_over(self, rows: Sequence[Row], planned: Outcome) -> Outcome:
+        self._stop_if_failed_over(rows)
         return planned
 
-    def _stop_if_failed_over(self, *, was_restored: bool) -> None:
-        """A batch must not go on with a database that lacks its change, and would undo it."""
-        if not (was_restored or self.gate.permit().marker_may_move):
-            raise UnavailableError(_FAILED_OVER)
+    def _stop_if_failed_over(self, rows: Sequence[Row]) -> None:
+        """Raise if the database has gone back since these rows were read.
 
-    def _stop_unless_stored(self, rows: Sequence[Row]) -> None:
-        """The same, for a batch that begins after the failover with the old primary's rows."""
-        targets = {row.target for row in rows}
-        if targets - {row.target for row in self.table.rows_of(targets, with_backups=True)}:
-            raise UnavailableError(_FAILED_OVER)
+        It may lack their changes, or later ones, and writing what it holds would undo those.
+        """
+        if self._is_restored():
+            taken_as_new = [row for row in rows if not row.is_from_backup]
+            if any(row.is_from_backup for row in self.table.refreshed(taken_as_new)):
+                raise UnavailableError(_FAILED_OVER)
+
+    def _is_restored(self) -> bool:
+        """The marker is frozen only while the database counts as restored."""
+        return not self.gate.permit().marker_may_move
 
     def _deleted_subnets(self, rows: Sequence[Row]) -> Scope:
         """The pending deletions of subnets, if this batch has a subnet that may reuse a range."""
@@ -238,11 +239,12 @@ class Processor:
         by_object = defaultdict(list)
         for row in rows:
             by_object[self._object_of(row.target)].append(row)
+        is_from_backup = any(row.is_from_backup for row in rows)
         for target in found:
             # Inherit the priority and the age of the object's rows, if it has any.
             large = rows[0].large and target.kind not in mirror.FAN_OUT_KINDS
             blank = new_row(target).made_by(rows[0].caller)
-            blank = blank._replace(large=large, accounted=1, is_from_backup=rows[0].is_from_backup)
+            blank = blank._replace(large=large, accounted=1, is_from_backup=is_from_backup)
             own += (
                 row._replace(target=target) for row in by_object[self._object_of(target)] or [blank]
             )

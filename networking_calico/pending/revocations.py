@@ -21,7 +21,7 @@ from networking_calico.pairing.state import MarkerRow
 from networking_calico.pending.sizing import BYTES_PER_LARGE_BATCH, MOST_BYTES_WHEN_SMALL
 from networking_calico.pending.table import NO_PROJECT, PendingTable, Row, smallest_within
 from networking_calico.reconciler.reconciler import (
-    Permitted,
+    PlanFilter,
     Reconciliation,
     all_of_it,
     hold_everything,
@@ -85,8 +85,11 @@ class RevocationsFirst:
     holds those objects back. It deletes no row: whoever takes a row still reconciles it in full.
     """
 
-    def __init__(self, backends: Backends, limits: Limits) -> None:
+    def __init__(
+        self, backends: Backends, limits: Limits, permitted: PlanFilter = all_of_it
+    ) -> None:
         self._backends = backends
+        self._permitted = permitted
         self._table = PendingTable(backends.database)
         self._limits = limits
         self._closed: set[str] = set()  # the IDs of the rows whose losses have been written
@@ -114,7 +117,7 @@ class RevocationsFirst:
 
         taken = Scope().union(*(own for each, own in scopes.items() if each not in blocked))
         fresh = taken & Scope().union(*(targets[row] for row in rows if not row.is_from_backup))
-        closed = self._close(fresh)
+        closed = self._close(fresh, self._permitted)
         if not closed.error:
             sparing = functools.partial(_sparing_running_vms, self._backends)
             closed = closed.followed_by(self._close(taken - fresh, sparing))
@@ -143,7 +146,7 @@ class RevocationsFirst:
         totals = {each: sum(sizes.get(target, 0) for target in scopes[each]) for each in scopes}
         return totals.keys() - smallest_within(totals, self._limits.bytes)
 
-    def _close(self, scope: Scope, permitted: Permitted = all_of_it) -> Outcome:
+    def _close(self, scope: Scope, permitted: PlanFilter) -> Outcome:
         outcome, backends = Outcome(), self._backends
         for page in Work.of(scope, backends.keyspace).sized_pages(backends):
             losses = Reconciliation(backends, page, hold_everything, permitted=permitted)
@@ -166,7 +169,7 @@ class BackgroundReconciliation:
         scope: Scope,
         limits: Limits,
         as_error: Callable[[Exception], Error],
-        permitted: Permitted = all_of_it,
+        permitted: PlanFilter = all_of_it,
         *,
         only_losses: bool = False,
     ) -> None:
@@ -190,9 +193,10 @@ class BackgroundReconciliation:
         return self._bisect(dataclasses.replace(outcome, error=None))
 
     def _reconciliation(self, scope: Scope) -> Reconciliation:
-        backends = self._backends
-        before = hold_everything if self._only_losses else RevocationsFirst(backends, self._limits)
-        return Reconciliation(backends, scope, before, self._as_error, permitted=self._permitted)
+        backends, permitted = self._backends, self._permitted
+        revocations = RevocationsFirst(backends, self._limits, permitted)
+        before = hold_everything if self._only_losses else revocations
+        return Reconciliation(backends, scope, before, self._as_error, permitted=permitted)
 
     def _bisect(self, outcome: Outcome) -> Outcome:
         by_object: dict[tuple[str, str], list[Target]] = defaultdict(list)

@@ -103,7 +103,7 @@ class Row(NamedTuple):
     target: Target
     large: bool = False  # part of a change that must not delay small ones
     request_id: str = ""
-    attempts: int = 0  # how often it has been taken, not counting the attempt that is under way
+    attempts: int = 0  # how often it was taken before now; the table's count includes this time
     last_error: str = ""
     # A project that may lose traffic by this change, which makes this a *closing row*; or "". A
     # change that affects several projects gets a row for each.
@@ -114,7 +114,8 @@ class Row(NamedTuple):
     user_id: str = ""  # who made the request
     project_id: str = ""  # of that user's token, which need not own the object
     age: int = 0  # in seconds
-    # It came back with a restored database. Only its losses are written until an operator resyncs.
+    # It came back with a restored database, or may have been lost in a failover. Only its losses
+    # are written until an operator resyncs.
     is_from_backup: bool = False
     delay: int = 0  # for a new row, the seconds until it is due
     is_leased: bool = False  # for a new row: its creator will process it at once
@@ -271,12 +272,12 @@ class PendingTable:
         found = (self._read(select.where(pending.c.target.in_(some))) for some in texts)
         return [row for rows in found for row in rows if row.target in targets]
 
-    def as_stored(self, rows: Collection[Row]) -> list[Row]:
+    def refreshed(self, rows: Collection[Row]) -> list[Row]:
         """Bring taken rows up to date: they have aged, and a restore may have marked them.
 
         If a row has gone and its target has no other, it may have been read from a primary that
         has failed since, and this database may lack its change. So it counts as from a backup. If
-        another worker has merely finished it, it is soon released.
+        another worker has merely finished it, ``release_rows_from_backup`` frees it within 15 s.
         """
         stored = self.rows_of({row.target for row in rows}, with_backups=True)
         by_id = {row.id: row for row in stored}
@@ -327,8 +328,9 @@ class PendingTable:
         return Summary(rows, age or 0)
 
     def overview(self) -> Overview:
-        totals = sa.select(sa.func.count(), sa.func.max(_AGE)).where(_CLOSES | ~_IS_FROM_BACKUP)
-        errors = sa.select(pending.c.last_error).where(pending.c.last_error != "")
+        counts = _CLOSES | ~_IS_FROM_BACKUP
+        totals = sa.select(sa.func.count(), sa.func.max(_AGE)).where(counts)
+        errors = sa.select(pending.c.last_error).where(counts, pending.c.last_error != "")
         # Held rows are large and close nothing. They come last, so as not to hide what holds them.
         oldest_first = (pending.c.large & ~_CLOSES, pending.c.created_at)
         with self._database.snapshot() as snapshot:

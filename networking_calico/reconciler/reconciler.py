@@ -52,7 +52,7 @@ _UNSETTLED = f"it was still changing after {MAX_ROUNDS} rounds"
 # may close traffic outside that scope. Its outcome has those changes, and the objects to hold back.
 BeforeOpening = Callable[[Scope, Scope], Outcome]
 # Called with each round's plan. It returns the part that may be written, or raises.
-Permitted = Callable[[Outcome], Outcome]
+PlanFilter = Callable[[Outcome], Outcome]
 
 # Above this many keys, listing the few LiveMigrations is cheaper than asking for each port's.
 _LIST_MIGRATIONS_ABOVE_KEYS = 64
@@ -107,7 +107,7 @@ class Reconciliation:
         as_error: Callable[[Exception], Error] = _reraise_bug,
         timed: Stopwatch | None = None,
         keyless: Container[str] = (),
-        permitted: Permitted = all_of_it,
+        permitted: PlanFilter = all_of_it,
     ) -> None:
         self._backends = backends
         self._permitted = permitted
@@ -135,7 +135,7 @@ class Reconciliation:
         self.write()
         while self._unchecked:
             try:
-                self._to_do |= self._overtaken()  # rule 4
+                self._to_do |= self._overtaken()  # rule 4: whoever writes, checks again
             except Exception as fault:  # noqa: BLE001 - as above
                 self._stop(self._as_error(fault))
             self._unchecked = {}

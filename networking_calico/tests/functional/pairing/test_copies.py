@@ -82,6 +82,7 @@ def test_a_copy_that_passed_for_a_restore_stops_when_production_starts_again(
     production, copy, server_on, no_watch
 ):
     server, marker_before = server_on(copy), production.etcd.raw(MARKER_KEY)
+    server.marker.check()
     copy.update_port(1, mac_address="fa:16:3e:00:00:01")
     assert server.hook(PORT, copy.cloud.ports[1]) is None
     assert production.etcd.raw(MARKER_KEY) == marker_before

@@ -314,6 +314,18 @@ def test_a_hook_that_reaches_the_replica_does_not_write_what_it_finds_there(
     assert restore.site.etcd.get(restore.site.key_of(0)) is None
 
 
+def test_a_row_that_is_marked_while_it_is_in_hand_opens_nothing(restore):
+    restore.site.etcd.delete(POLICIES + restore.group)
+    rows = restore.server.record(GROUP, restore.group)
+    restore.age_the_backup()
+    restore.notice()
+
+    restore.server.processor.process(rows)
+    restore.work()
+
+    assert restore.site.etcd.get(POLICIES + restore.group) is None
+
+
 def test_a_repair_that_is_under_way_stops_at_a_failover(restore, failover):
     assert restore.server.marker.permit_to_repair()
 
