@@ -59,7 +59,8 @@ def parse_error(path: str, at: BaseException | None) -> InputError:
     """The parser's own message quotes the line, which may hold a password."""
     where = ""
     if isinstance(at, iniparser.ParseError):
-        has_mark = at.line.startswith("\N{BYTE ORDER MARK}")
+        # An older oslo.config gives no line if an option comes before any section.
+        has_mark = (at.line or "").startswith("\N{BYTE ORDER MARK}")
         cause = "it starts with a byte order mark; save it without" if has_mark else at.msg
         where = f", line {at.lineno}: {cause}"
     return InputError(f"can't parse {path}{where}")

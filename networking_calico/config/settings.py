@@ -85,22 +85,20 @@ def load_settings(conf: cfg.ConfigOpts) -> Settings:
     known = _register(conf)
     # Reading a deprecated option is also what makes oslo.config log its notice.
     values = {option.dest: checked(read_option, conf, "calico", option.dest) for option in known}
-    # After a fault, a value that was given would seem to be missing.
-    if not faults:
-        checked(_check_credentials, values)
     values |= {each.dest: each.default for each in known if values[each.dest] in (None, "")}
 
     if region := values["openstack_region"]:
         checked(check_region, region, "[calico] openstack_region")
     drivers = checked(read_option, conf, "ml2", "extension_drivers")
     has_dns = _DNS_EXTENSION_DRIVERS.intersection(drivers or ())
+    checked(_check_credentials, conf)
     urls = checked(_etcd_urls, values)
     dns_domain = (checked(read_option, conf, "DEFAULT", "dns_domain") or "") if has_dns else None
     ranges = tuple(checked(_tenant_range, each) for each in _members(values["tenant_ranges"]))
     has_security_groups = checked(_has_security_groups, conf)
     agent_down_time = checked(_agent_down_time, conf)
     if faults:
-        raise BadOptionsError(faults)
+        raise BadOptionsError(list(dict.fromkeys(faults)))
     return Settings(
         etcd=EtcdSettings(
             urls=urls,
@@ -225,10 +223,15 @@ def check_region(region: str, source: str) -> None:
         )
 
 
-def _check_credentials(values: dict[str, Any]) -> None:
-    if values["etcd_key_file"] and not values["etcd_cert_file"]:
+def _check_credentials(conf: cfg.ConfigOpts) -> None:
+    """This reads the options again, so that one which can't be read is not taken for unset."""
+
+    def is_set(name: str) -> bool:
+        return bool(read_option(conf, "calico", name))
+
+    if is_set("etcd_key_file") and not is_set("etcd_cert_file"):
         raise InputError("[calico] etcd_key_file is set, but etcd_cert_file is not")
-    if bool(values["etcd_username"]) != bool(values["etcd_password"]):
+    if is_set("etcd_username") != is_set("etcd_password"):
         raise InputError("[calico] etcd_username and etcd_password must be set together")
 
 
