@@ -90,7 +90,7 @@ def references(cloud):
 def respell(cloud, table, column, spelling):
     """Returns how many rows now have an odd spelling."""
     cloud.database.execute_unchecked(f"UPDATE {table} SET {column} = {spelling.format(column)}")
-    odd = f"SELECT 1 FROM {table} WHERE CAST({column} AS BINARY) NOT RLIKE '^[-_0-9a-z]*$'"
+    odd = f"SELECT 1 FROM {table} WHERE CAST({column} AS BINARY) NOT RLIKE _binary'^[-_0-9a-z]*$'"
     return len(cloud.database.execute(odd))
 
 
