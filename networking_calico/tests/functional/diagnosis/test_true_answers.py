@@ -143,6 +143,7 @@ OFFLINE = {
     "its network has no segment": ["DELETE FROM networksegments"],
     "Neutron knows of no live Felix there": ["DELETE FROM agents"],
     "although it could now. openstack port unset --host": [],
+    " && openstack port set --vnic-type normal --host compute-0 ": [],
 }
 
 

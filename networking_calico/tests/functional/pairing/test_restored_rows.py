@@ -277,7 +277,7 @@ def make_rows_newer_than_the_marker(restore):
 def test_a_failover_between_a_write_and_its_check_does_not_undo_a_revocation(
     restore, failover, is_recorded
 ):
-    restore.change_rule(1000, "DELETE FROM securitygrouprules")
+    restore.site.database.execute("DELETE FROM securitygrouprules")
     batch = restore.server.processor.write(restore.server.record(GROUP, restore.group))
     make_rows_newer_than_the_marker(restore)
 
@@ -286,7 +286,7 @@ def test_a_failover_between_a_write_and_its_check_does_not_undo_a_revocation(
     failover.record()
     restore.work()
 
-    assert 1000 not in restore.open_ports()
+    assert restore.site.etcd.get(POLICIES + restore.group)["spec"]["ingress"] == []
     assert [row["kind"].startswith("old ") for row in restore.server.rows()] == [True]
 
     assert restore.site.resync()["ok"]
