@@ -49,8 +49,10 @@ def test_the_copy_never_writes_or_leads_even_while_production_is_down(
         production.api.delete("security_group_rule", rule["id"])
         production.neutron.stop()
         etcd.start()
-        marker, seen_at = etcd.raw(MARKER_KEY), row(copy)["worker_seen_at"]
-        eventually(lambda: row(copy)["worker_seen_at"] > seen_at + 25, 90)
+        marker = etcd.raw(MARKER_KEY)
+        eventually(lambda: etcd.raw(ELECTION_KEY) is None, 60)  # Production's lease runs out.
+        seen_at = row(copy)["worker_seen_at"]
+        eventually(lambda: row(copy)["worker_seen_at"] > seen_at + 10, 90)
         assert etcd.raw(MARKER_KEY) == marker
         assert etcd.raw(ELECTION_KEY) is None
 
