@@ -1,6 +1,8 @@
 """Addresses, in the forms that Felix accepts."""
 
 import ipaddress
+import re
+import socket
 
 import netaddr
 
@@ -8,6 +10,11 @@ Network = ipaddress.IPv4Network | ipaddress.IPv6Network
 
 # Neutron's placeholder CIDR for every subnet that is waiting for IPv6 prefix delegation.
 UNDELEGATED_PREFIX = "::/64"
+# What may follow an address of each family, if the text is to stand for that address alone.
+_WHOLE_LENGTH = {
+    socket.AF_INET: re.compile(r"|/0*32|/255\.255\.255\.255"),
+    socket.AF_INET6: re.compile(r"|/0*128"),
+}
 
 
 def parse_prefix(text: str) -> Network | None:
@@ -25,8 +32,20 @@ def parse_prefix(text: str) -> Network | None:
 
 def single(text: str) -> str | None:
     """The canonical form of an address, or of a /32 or /128 prefix. None for any other text."""
-    prefix = parse_prefix(text)
-    return str(prefix.network_address) if prefix and prefix.num_addresses == 1 else None
+    address, slash, length = text.partition("/")
+    family = socket.AF_INET6 if ":" in address else socket.AF_INET
+    if not _WHOLE_LENGTH[family].fullmatch(slash + length):
+        return None
+    try:
+        # A resync does this for every address pair, and ``ipaddress`` is many times slower.
+        canonical = socket.inet_ntop(family, socket.inet_pton(family, address))
+    except (OSError, ValueError):
+        return None
+    if family is socket.AF_INET6 and "." in canonical:
+        # The C library ends some addresses in dotted form. Spell them as ``parse_prefix`` does.
+        prefix = parse_prefix(canonical)
+        return str(prefix.network_address) if prefix else None
+    return canonical
 
 
 def host_prefix(address: str) -> str:

@@ -59,17 +59,18 @@ _IS_IDLE_FLOATING_IP = sa.or_(
 # Neutron stores a pair as it was typed. Match IPv4 as a bare address or a /32, and also fetch any
 # with 3 or more characters after the slash, such as a netmask or "/032". The spellings of an IPv6
 # address differ only in letter case, colons and zeros, unless it ends in dotted IPv4 form.
-_BARE_DIGITS = sa.func.replace(
-    sa.func.replace(sa.func.replace(sa.func.lower(_pairs.ip_address), ":", ""), "0", ""), "/128", ""
+# No index helps, so every row is tested. The tests of a family that is not wanted are left empty.
+_BARE_DIGITS = sa.func.lower(
+    sa.func.replace(
+        sa.func.replace(sa.func.replace(_pairs.ip_address, ":", ""), "0", ""), "/128", ""
+    )
 )
 _MAY_BE_WANTED_PAIR = sa.or_(
-    _pairs.ip_address.in_(_listed("addresses")),
-    _pairs.ip_address.in_(_listed("prefixes")),
-    _pairs.ip_address.like("%.%/___%"),
-    sa.and_(
-        _pairs.ip_address.like(sa.bindparam("if_ipv6")),
-        sa.or_(_BARE_DIGITS.in_(_listed("bare_digits")), _pairs.ip_address.like("%.%")),
-    ),
+    _pairs.ip_address.in_(_listed("ipv4")),
+    _pairs.ip_address.in_(_listed("ipv4_prefixes")),
+    _pairs.ip_address.like(sa.bindparam("odd_ipv4")),
+    _BARE_DIGITS.in_(_listed("ipv6_digits")),
+    _pairs.ip_address.like(sa.bindparam("odd_ipv6")),
 )
 _HOLDINGS = sa.union_all(
     sa.select(
@@ -160,13 +161,16 @@ def _holdings(snapshot: Snapshot, texts: Iterable[str]) -> dict[str, list[_Holdi
     """Who has each address, by its canonical form. Texts that aren't one address are skipped."""
     found = defaultdict(list)
     for some in in_lists({address for text in texts if (address := addresses.single(text))}):
+        ipv4 = [address for address in some if ":" not in address]
         ipv6 = [address for address in some if ":" in address]
         rows = snapshot.fetch(
             _HOLDINGS,
             addresses=some,
-            prefixes=[f"{address}/32" for address in some if ":" not in address],
-            if_ipv6="%:%" if ipv6 else "",
-            bare_digits=[address.replace(":", "").replace("0", "") for address in ipv6],
+            ipv4=ipv4,
+            ipv4_prefixes=[f"{address}/32" for address in ipv4],
+            odd_ipv4="%.%/___%" if ipv4 else "",
+            ipv6_digits=[address.replace(":", "").replace("0", "") for address in ipv6],
+            odd_ipv6="%:%.%" if ipv6 else "",
         )
         wanted = set(some)
         for text, port_id, floats_to, subnet_id, is_idle in rows:
