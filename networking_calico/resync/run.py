@@ -32,8 +32,8 @@ from networking_calico.util.errors import InputError
 # A dry run checks each difference again after these pauses, so that a hook's write in flight is not
 # reported as drift.
 _PAUSES_BEFORE_LOOKING_AGAIN = (0.5, 1.5)
-# One page is translated while another waits for the servers.
-_PAGES_UNDER_WAY = 2
+# One page is translated while another waits for the servers, and a third is logged.
+_PAGES_UNDER_WAY = 3
 _SETTINGS = scope_of(KEY, keys.SETTINGS)
 
 
