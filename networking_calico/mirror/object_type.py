@@ -80,7 +80,7 @@ class ObjectType:
 
     # A scan's page sizes in Neutron and etcd. In memory, an etcd page grows about tenfold.
     objects_per_page: int = 2500
-    values_per_page: int = 2000
+    values_per_page: int = 1500
 
     def target(self, object_id: str) -> Target:
         return Target(self.target_kind, object_id)
