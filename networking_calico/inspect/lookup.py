@@ -14,7 +14,8 @@ from networking_calico.model.endpoints import StoredEndpoint
 from networking_calico.model.keys import Keyspace
 from networking_calico.model.ownership import Range
 from networking_calico.model.records import Port
-from networking_calico.policy.datastore import Datastore, Documents
+from networking_calico.model.resources import Documents
+from networking_calico.policy.datastore import Datastore
 from networking_calico.sources import objects, relations, rivals, schema
 from networking_calico.util.errors import Error, InputError
 from networking_calico.util.text import as_uuid, some_of

@@ -11,9 +11,10 @@ from networking_calico.inspect.lookup import End, Match, NoSingleEndError, find_
 from networking_calico.inspect.remedy import Remedy, remedy_for
 from networking_calico.mirror.object_type import Backends
 from networking_calico.model import addresses
+from networking_calico.model.resources import Documents
 from networking_calico.policy import reach, spans, traffic
 from networking_calico.policy.applying import Applied
-from networking_calico.policy.datastore import Datastore, Documents
+from networking_calico.policy.datastore import Datastore
 from networking_calico.policy.evaluate import Journey, PacketVerdict, Walk, follow
 from networking_calico.policy.rules import WITH_PORTS, Packet, packet_of
 from networking_calico.reconciler.reconciler import again_if_etcd_moved_on

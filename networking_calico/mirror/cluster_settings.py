@@ -14,18 +14,18 @@ from networking_calico.mirror.object_type import ForScan, ObjectType
 from networking_calico.model import compare, resources
 from networking_calico.model.keys import Keyspace, Kind
 from networking_calico.model.plan import Action, Change, Counts, Outcome, Sides
-from networking_calico.model.resources import Json, Resource
+from networking_calico.model.resources import Creation, Json, Resource
 
 
 def plan_settings(sides: Sides, keyspace: Keyspace) -> Outcome:
     """Merge what we need into the settings in ``sides.keys``, keeping all their other fields."""
-    now = datetime.datetime.now(datetime.timezone.utc)
+    creation = Creation(datetime.datetime.now(datetime.timezone.utc))
     changes = []
     for etcd_key in map(keyspace.parse, sides.keys):
         old = sides.stored.get(etcd_key.key)
         document = resources.decode(old.value) if old else None
         spec = _merged_spec(etcd_key.kind, resources.section(document, "spec"))
-        merged = json.loads(resources.encode(Resource(etcd_key, spec), now, document))
+        merged = json.loads(resources.encode(Resource(etcd_key, spec), creation, document))
         if metadata := resources.section(document, "metadata"):
             merged["metadata"] = {**metadata, "name": etcd_key.name}
         merged = {**(document or {}), **merged}

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from networking_calico.model import compare, resources
 from networking_calico.model.compare import Difference
 from networking_calico.model.keys import EtcdKey, Keyspace
-from networking_calico.model.resources import Resource, Stored
+from networking_calico.model.resources import Creation, Resource, Stored
 from networking_calico.util.errors import Error
 
 # An endpoint's key begins with its host, so a port's ID alone doesn't find its old keys. A target
@@ -151,7 +151,7 @@ def plan_objects(
     object_type: str, sides: Sides, translate: Translate, keyspace: Keyspace
 ) -> Outcome:
     """Compare the objects of one type with the keys that were read for them."""
-    now = datetime.datetime.now(datetime.timezone.utc)
+    creation = Creation(datetime.datetime.now(datetime.timezone.utc))
     changes, correct, buggy = [], [], set()
     notices: list[Notice] = []
     unmatched = dict(sides.stored)
@@ -159,7 +159,7 @@ def plan_objects(
         problems: list[str] = []
         try:
             compared = [
-                (each.etcd_key.key, _change(each, sides.stored.get(each.etcd_key.key), now))
+                (each.etcd_key.key, _change(each, sides.stored.get(each.etcd_key.key), creation))
                 for each in translate(record, problems)
             ]
         except Exception:  # noqa: BLE001 - one object must not stop the others
@@ -183,10 +183,10 @@ def plan_objects(
     return Outcome(counts, tuple(correct), tuple(changes), notices=tuple(notices))
 
 
-def _change(resource: Resource, old: Stored | None, now: datetime.datetime) -> Change | None:
+def _change(resource: Resource, old: Stored | None, creation: Creation) -> Change | None:
     if old is None:
-        return Change(Action.CREATE, resource.etcd_key, None, resources.encode(resource, now))
+        return Change(Action.CREATE, resource.etcd_key, None, resources.encode(resource, creation))
     if not (differences := compare.differences(resource, old.value)):
         return None
-    new = resources.encode(resource, now, resources.decode(old.value))
+    new = resources.encode(resource, creation, resources.decode(old.value))
     return Change(Action.UPDATE, resource.etcd_key, old, new, tuple(differences))

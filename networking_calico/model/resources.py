@@ -3,6 +3,7 @@
 import datetime
 import json
 import math
+import random
 import re
 import uuid
 from collections.abc import Mapping
@@ -21,6 +22,8 @@ _TIMESTAMP = re.compile(
 _MAX_DEPTH = 50
 
 Json = dict[str, Any]
+# By key. None stands for a value that is no JSON object.
+Documents = dict[str, Json | None]
 
 
 class Resource(NamedTuple):
@@ -38,6 +41,18 @@ class Stored(NamedTuple):
 
     value: bytes
     revision: int
+
+
+class Creation:
+    """The time and the UIDs for resources that are made together. Don't keep one across a fork."""
+
+    def __init__(self, now: datetime.datetime) -> None:
+        self.timestamp = now.isoformat()[:19] + "Z"
+        # uuid4() makes a system call for each UID, and each call hands the GIL to another thread.
+        self._random = random.Random()
+
+    def new_uid(self) -> str:
+        return str(uuid.UUID(int=self._random.getrandbits(128), version=4))
 
 
 def refuse(text: str) -> NoReturn:
@@ -117,7 +132,7 @@ def document_of(resource: Resource, uid: object, created: object) -> Json:
     return {"kind": kind, "apiVersion": API_VERSION, "metadata": metadata, "spec": resource.spec}
 
 
-def encode(resource: Resource, now: datetime.datetime, previous: Json | None = None) -> bytes:
+def encode(resource: Resource, creation: Creation, previous: Json | None = None) -> bytes:
     """The value to store. It keeps the UID and the creation time of ``previous``."""
     if resource.etcd_key.kind is Kind.SUBNET:
         # Calico's own driver compares this text, so the spacing is part of the format.
@@ -127,8 +142,8 @@ def encode(resource: Resource, now: datetime.datetime, previous: Json | None = N
     uid, created = identity.get("uid"), identity.get("creationTimestamp")
     document = document_of(
         resource,
-        uid if uid and isinstance(uid, str) else str(uuid.uuid4()),
-        created if is_timestamp(created) else now.isoformat()[:19] + "Z",
+        uid if uid and isinstance(uid, str) else creation.new_uid(),
+        created if is_timestamp(created) else creation.timestamp,
     )
     return as_bytes(document)
 

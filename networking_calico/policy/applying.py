@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 import yaml
 
 from networking_calico.model import addresses, keys
-from networking_calico.model.resources import API_VERSION, Json, section, strings
+from networking_calico.model.resources import API_VERSION, Documents, Json, section, strings
 from networking_calico.policy import parsing
-from networking_calico.policy.datastore import DEFAULT_TIERS_ORDER, Documents
+from networking_calico.policy.datastore import DEFAULT_TIERS_ORDER
 from networking_calico.policy.rules import DEFAULT_TIER, DIRECTIONS, Policy, RuleAction
 from networking_calico.util.errors import InputError
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from networking_calico.model import keys
 from networking_calico.model.endpoints import StoredEndpoint
-from networking_calico.model.resources import Json, section
+from networking_calico.model.resources import Documents, Json, section
 from networking_calico.policy import parsing
 from networking_calico.policy.hosts import Hosts
 from networking_calico.policy.rules import (
@@ -29,9 +29,6 @@ from networking_calico.policy.rules import (
     network_set_of,
     reason_of,
 )
-
-# By key. None stands for a value that is no JSON object.
-Documents = dict[str, Json | None]
 
 _UNKNOWN_TIER = Tier("(unknown)")
 

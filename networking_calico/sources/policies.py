@@ -7,8 +7,7 @@ from networking_calico.etcd.store import Store
 from networking_calico.model import keys, labels, resources
 from networking_calico.model.endpoints import StoredEndpoint
 from networking_calico.model.keys import Keyspace
-from networking_calico.model.resources import Json
-from networking_calico.policy.datastore import Documents
+from networking_calico.model.resources import Documents, Json
 
 # A policy or a set may take a megabyte.
 _LARGE_VALUES_PER_PAGE = 250

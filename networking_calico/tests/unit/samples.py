@@ -13,7 +13,9 @@ from networking_calico.model.resources import Stored
 from networking_calico.model.subnets import translate_subnet
 
 KEYSPACE = Keyspace()
-NOW = datetime.datetime(2026, 1, 2, 3, 4, 5, 678, tzinfo=datetime.timezone.utc)
+CREATION = resources.Creation(
+    datetime.datetime(2026, 1, 2, 3, 4, 5, 678, tzinfo=datetime.timezone.utc)
+)
 ABSENT = object()
 
 PORT = Port(
@@ -62,7 +64,7 @@ def resource_of(subnet):
 
 def document_of(resource):
     """Return the resource as Felix reads it."""
-    return json.loads(resources.encode(resource, NOW))
+    return json.loads(resources.encode(resource, CREATION))
 
 
 def edited(resource, path, value):
@@ -80,4 +82,4 @@ def edited(resource, path, value):
 
 def stored(*written):
     """Return what a read of etcd gives once these resources are written."""
-    return {each.etcd_key.key: Stored(resources.encode(each, NOW), 7) for each in written}
+    return {each.etcd_key.key: Stored(resources.encode(each, CREATION), 7) for each in written}

@@ -208,10 +208,10 @@ def test_version_is_the_packages():
     assert calico_resync("--version").stdout == f"{version}\n"
 
 
-def test_the_command_imports_neither_neutron_nor_eventlet(synced):
+def test_the_command_imports_no_large_library_that_it_has_no_use_for(synced):
     outcome = synced.command(env={"PYTHONVERBOSE": "1"})
 
     packages = set(re.findall(r"(?m)^import '(\w+)", outcome.stderr))
     assert outcome.result["ok"]
     assert "sqlalchemy" in packages
-    assert not packages & {"neutron", "neutron_lib", "eventlet"}
+    assert not packages & {"neutron", "neutron_lib", "eventlet", "pyparsing"}

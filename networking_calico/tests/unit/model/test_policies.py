@@ -2,7 +2,7 @@ import pytest
 from neutron_lib import constants
 
 from networking_calico.model import protocols, resources
-from networking_calico.tests.unit.samples import NOW, rule, translate_rules
+from networking_calico.tests.unit.samples import CREATION, rule, translate_rules
 
 ALLOW = {"action": "Allow", "ipVersion": 4}
 SSH = rule("tcp", 22, 22, id="ssh")
@@ -164,7 +164,7 @@ def test_a_trimmed_policy_fits_with_little_room_to_spare(max_bytes):
 
     policy, _ = translate_rules(*rules, max_bytes=max_bytes)
 
-    assert max_bytes - 1024 < len(resources.encode(policy, NOW)) <= max_bytes
+    assert max_bytes - 1024 < len(resources.encode(policy, CREATION)) <= max_bytes
 
 
 def test_a_policy_that_fits_is_left_whole():

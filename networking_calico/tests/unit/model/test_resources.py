@@ -1,5 +1,6 @@
 """The stored forms: the envelope, and a subnet's plain text."""
 
+import datetime
 import json
 import uuid
 
@@ -8,8 +9,8 @@ import pytest
 from networking_calico.model import resources
 from networking_calico.model.subnets import translate_subnet
 from networking_calico.tests.unit.samples import (
+    CREATION,
     KEYSPACE,
-    NOW,
     PORT,
     SUBNET,
     document_of,
@@ -20,8 +21,15 @@ from networking_calico.tests.unit.samples import (
 
 
 def metadata_after_replacing(metadata):
-    value = resources.encode(endpoint_of(PORT), NOW, {"metadata": metadata})
+    value = resources.encode(endpoint_of(PORT), CREATION, {"metadata": metadata})
     return json.loads(value)["metadata"]
+
+
+def test_no_two_resources_get_the_same_uid_even_at_the_same_time():
+    now = datetime.datetime.now(datetime.timezone.utc)
+    creations = [resources.Creation(now), resources.Creation(now)] * 2
+
+    assert len({each.new_uid() for each in creations}) == 4
 
 
 def test_a_new_resource_has_an_identity_and_no_empty_maps():
@@ -77,7 +85,7 @@ def test_an_update_replaces_an_identity_that_felix_could_not_parse(metadata):
 
 
 def test_a_plain_subnet_has_exactly_this_text():
-    assert resources.encode(resource_of(SUBNET._replace(gateway_ip=None)), NOW) == (
+    assert resources.encode(resource_of(SUBNET._replace(gateway_ip=None)), CREATION) == (
         b'{"network_id": "net-1", "cidr": "10.0.0.0/24", "host_routes": [], "gateway_ip": null}'
     )
 
@@ -92,7 +100,7 @@ def test_a_subnet_with_every_field_has_exactly_this_text():
         ipv6_address_mode="dhcpv6-stateless",
     )
 
-    assert resources.encode(resource_of(subnet), NOW) == (
+    assert resources.encode(resource_of(subnet), CREATION) == (
         b'{"network_id": "net-1", "cidr": "fd00::/64", '
         b'"host_routes": [{"destination": "fd01::/64", "nexthop": "fd00::2"}], '
         b'"gateway_ip": "fd00::1", "dns_servers": ["fd00::9", "fd00::8"], '

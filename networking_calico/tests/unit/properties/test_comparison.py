@@ -8,7 +8,7 @@ from networking_calico.model.compare import differences
 from networking_calico.model.records import QosLimit
 from networking_calico.tests.unit.properties import neutron
 from networking_calico.tests.unit.samples import (
-    NOW,
+    CREATION,
     PORT,
     SUBNET,
     document_of,
@@ -64,14 +64,14 @@ def has_its_digest(resource, value):
 def assert_reported_and_repaired(resource, value):
     assert not (differences(resource, value) and has_its_digest(resource, value))
     json.dumps(differences(resource, value), allow_nan=False)
-    repaired = resources.encode(resource, NOW, resources.decode(value))
+    repaired = resources.encode(resource, CREATION, resources.decode(value))
     assert differences(resource, repaired) == []
 
 
 @given(any_resources, st.randoms(use_true_random=True))
 def test_what_we_write_is_no_drift_in_any_order(made, random):
     for resource in made:
-        assert differences(resource, resources.encode(resource, NOW)) == []
+        assert differences(resource, resources.encode(resource, CREATION)) == []
         reordered = json.dumps(shuffled(document_of(resource), random), indent=1)
         assert differences(resource, reordered.encode()) == []
 
@@ -79,7 +79,7 @@ def test_what_we_write_is_no_drift_in_any_order(made, random):
 @given(any_resources)
 def test_what_we_write_has_its_resources_digest(made):
     for resource in made:
-        assert has_its_digest(resource, resources.encode(resource, NOW))
+        assert has_its_digest(resource, resources.encode(resource, CREATION))
 
 
 def test_an_endpoints_digest_does_not_depend_on_its_writers_spacing_or_order_of_fields():
