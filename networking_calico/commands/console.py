@@ -38,9 +38,10 @@ class _AddConfigSource(argparse.Action):
         namespace.config_sources = [*namespace.config_sources, (flag, path)]
 
 
-def keep_eventlet_out() -> None:
-    """Block the import of eventlet. Older oslo libraries load it if they can, which is slow."""
-    sys.modules.setdefault("eventlet", None)  # type: ignore[arg-type]
+def keep_unused_libraries_out() -> None:
+    """Block what OpenStack's libraries import if they can. It would only cost time and memory."""
+    for name in ("eventlet", "osprofiler"):
+        sys.modules.setdefault(name, None)  # type: ignore[arg-type]
 
 
 @contextlib.contextmanager

@@ -27,7 +27,7 @@ exit codes:
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command, and return its exit code."""
     parsed, for_oslo = console.parse_with_logging(_parser(), argv)
-    console.keep_eventlet_out()
+    console.keep_unused_libraries_out()
     stop = threading.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: stop.set())

@@ -91,7 +91,7 @@ class Subcommand(NamedTuple):
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command, and return its exit code."""
     parsed = _parser().parse_args(argv)
-    console.keep_eventlet_out()
+    console.keep_unused_libraries_out()
     try:
         # Imported late so that --help is quick.
         from networking_calico.commands.neutron_run import run

@@ -147,7 +147,7 @@ def _parser() -> argparse.ArgumentParser:
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command, and return its exit code."""
     parsed = parse(argv)
-    console.keep_eventlet_out()
+    console.keep_unused_libraries_out()
     try:
         with stop_on_signals() as stop:
             # Imported late so that --help is quick, and Ctrl-C during start-up is handled.

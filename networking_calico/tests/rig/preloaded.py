@@ -3,9 +3,9 @@
 import gc
 import importlib
 
-from networking_calico.commands.console import keep_eventlet_out
+from networking_calico.commands.console import keep_unused_libraries_out
 
-keep_eventlet_out()
+keep_unused_libraries_out()
 for name in (
     "networking_calico.commands.neutron_run",
     "networking_calico.commands.resync_run",

@@ -214,4 +214,4 @@ def test_the_command_imports_no_large_library_that_it_has_no_use_for(synced):
     packages = set(re.findall(r"(?m)^import '(\w+)", outcome.stderr))
     assert outcome.result["ok"]
     assert "sqlalchemy" in packages
-    assert not packages & {"neutron", "neutron_lib", "eventlet", "pyparsing"}
+    assert not packages & {"neutron", "neutron_lib", "eventlet", "osprofiler", "pyparsing"}
