@@ -198,7 +198,7 @@ class Client:
 
     def stream(self, method: str, request: Json) -> Iterator[Json]:
         """Yield a streaming call's results. It ends when nothing comes for a whole timeout."""
-        body = json.dumps(request).encode()
+        body = wire.body_of(request)
 
         def send(member: Member, token: str) -> tuple[Json, Iterator[Json]]:
             # Even with no gate, so that silence on the stream can be told from an outage.
@@ -277,8 +277,8 @@ class Client:
 
 def _send(member: Member, token: str, method: str, request: Json, permit: Permit | None) -> Json:
     if permit is None:
-        return member.call(method, json.dumps(request).encode(), token)
-    reply = member.call("kv/txn", json.dumps(permit.wrap(method, request)).encode(), token)
+        return member.call(method, wire.body_of(request), token)
+    reply = member.call("kv/txn", wire.body_of(permit.wrap(method, request)), token)
     if (result := permit.unwrap(method, reply)) is None:
         raise WrongEtcdError(
             f"etcd at {member.url} does not hold the ID and the marker that were expected"

@@ -1,6 +1,7 @@
 """Build and parse the JSON of etcd's gateway, which silently ignores a misspelt field."""
 
 import binascii
+import json
 from typing import NamedTuple
 
 from networking_calico.model.resources import Json, Stored
@@ -13,9 +14,24 @@ def bytes_of(text: str) -> bytes:
     return text.encode(errors="surrogateescape")
 
 
-def pack(data: str | bytes) -> str:
+def pack(data: str | bytes) -> bytes:
     raw = bytes_of(data) if isinstance(data, str) else data
-    return binascii.b2a_base64(raw, newline=False).decode()
+    return binascii.b2a_base64(raw, newline=False)
+
+
+def body_of(request: Json) -> bytes:
+    """The JSON of a request. Its text is only etcd's own words: all else has gone through ``pack``.
+
+    Base64 needs no escaping, so it is put in afterwards. The encoder would scan each character,
+    which is slow for a batch of writes.
+    """
+    packed: list[bytes] = []
+
+    def leave_gap(value: bytes) -> str:
+        packed.append(value)
+        return "%b"
+
+    return json.dumps(request, default=leave_gap).encode() % tuple(packed)
 
 
 def raw_key_of(pair: Json) -> bytes:
