@@ -63,12 +63,17 @@ class Query:
         self.for_all = statement
         self._first = statement.selected_columns[0]
         self.for_some = statement.where(self._first.in_(sa.bindparam("ids", expanding=True)))
+        self._between = functools.cache(self._build_between)
 
     def for_range(self, ids: IdRange) -> Any:
+        """Run it with the range's fields as its parameters."""
+        return self._between(ids.after is not None, ids.last is not None)
+
+    def _build_between(self, has_after: bool, has_last: bool) -> Any:
         statement = self.for_all
-        if ids.after is not None:
-            statement = statement.where(self._first > ids.after)
-        return statement if ids.last is None else statement.where(self._first <= ids.last)
+        if has_after:
+            statement = statement.where(self._first > sa.bindparam("after"))
+        return statement.where(self._first <= sa.bindparam("last")) if has_last else statement
 
 
 class Snapshot:
@@ -82,7 +87,7 @@ class Snapshot:
         if ids is None:
             return self.fetch(query.for_all)
         if isinstance(ids, IdRange):
-            return self.fetch(query.for_range(ids))
+            return self.fetch(query.for_range(ids), **ids._asdict())
         found: list[Any] = []
         # Neutron's IDs are ASCII, and the connection's character set may lack other text.
         for listed in in_lists(filter(str.isascii, ids)):

@@ -129,7 +129,7 @@ def nth_id(snapshot: Snapshot, table: TableClause, among: IdRange, n: int) -> st
     """Counts from 1. None if the range has fewer objects."""
     ids = table.c.id
     in_order = Query(select(ids).order_by(ids)).for_range(among)
-    found = snapshot.fetch(in_order.offset(n - 1).limit(1))
+    found = snapshot.fetch(in_order.offset(n - 1).limit(1), **among._asdict())
     return found[0][0] if found else None
 
 
