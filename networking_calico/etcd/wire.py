@@ -61,15 +61,20 @@ def prefix_range(prefix: str) -> Json:
 
 def unchanged(key: str, revision: int) -> Json:
     """A compare that holds while the key is at this revision; 0 means absent."""
+    # With no other field, a compare means "version = 0". The gateway is slow to parse each field.
+    return _by_revision(key, revision) if revision else {"key": pack(key)}
+
+
+def _by_revision(key: str, revision: int) -> Json:
     return {"key": pack(key), "target": "MOD", "mod_revision": revision}
 
 
 def not_written_after(key: str, revision: int) -> Json:
-    return {**unchanged(key, revision + 1), "result": "LESS"}
+    return {**_by_revision(key, revision + 1), "result": "LESS"}
 
 
 def not_written_before(key: str, revision: int) -> Json:
-    return {**unchanged(key, revision - 1), "result": "GREATER"}
+    return {**_by_revision(key, revision - 1), "result": "GREATER"}
 
 
 def holds(key: str, value: bytes) -> Json:
