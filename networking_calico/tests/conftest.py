@@ -6,7 +6,10 @@ from pathlib import Path
 
 import pytest
 
-pytest.register_assert_rewrite("networking_calico.tests.functional.resync.deployment")
+# So that an assertion in a helper shows its values when it fails, as one in a test does.
+pytest.register_assert_rewrite(
+    *(f"{__package__}.{each.parent.name}" for each in Path(__file__).parent.glob("*/__init__.py"))
+)
 
 # Files that tools/test leaves to --long. They wait for the product's real timers, or play one
 # scenario hundreds of times.
