@@ -109,6 +109,11 @@ class Cloud:
 
         eventually(is_empty, timeout)
 
+    def backup(self):
+        """Waits for work in hand first: a restore would keep its rows until the next resync."""
+        self.await_no_pending_work()
+        return self.database.rows()
+
     def assert_in_sync(self):
         outcome = self.resync()
         phases = outcome.result["phases"].values()

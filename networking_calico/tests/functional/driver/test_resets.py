@@ -238,7 +238,7 @@ def test_with_never_a_restore_that_nobody_saw_stays_an_error_until_the_command_h
 
 
 def test_a_restored_database_repairs_nothing_unasked_even_at_start_up(site):
-    backup = site.database.rows()
+    backup = site.backup()
     port = site.active_port()
     site.await_advances(2)
     site.neutron.stop()

@@ -30,7 +30,7 @@ def test_the_copy_never_writes_or_leads_even_while_production_is_down(
         rule = production.api.create(
             "security_group_rule", security_group_id=group["id"], direction="ingress"
         )
-        spare_database.replace_rows(database.rows())
+        spare_database.replace_rows(production.backup())
         newer = production.vm_port(network)
         dumped_at = spare_database.execute("SELECT serial FROM calico_markers")[0]["serial"]
         eventually(lambda: row(production)["serial"] > dumped_at + 1)
