@@ -75,7 +75,7 @@ def _table(name: str, columns: str = "", **references: str) -> TableClause:
     return table(name, *map(column, columns.split()), *typed)
 
 
-attributes = _table("standardattributes", "id created_at")
+attributes = _table("standardattributes", "id created_at updated_at")
 
 networks = _table("networks", "id name project_id admin_state_up")
 segments = _table("networksegments", "network_type", network_id="networks")

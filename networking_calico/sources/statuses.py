@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
-from sqlalchemy import exists, func, select
+from sqlalchemy import DateTime, bindparam, exists, func, select
 
 from networking_calico.db.database import Ids, Query, Snapshot
 from networking_calico.etcd.store import Store
@@ -48,6 +48,13 @@ _PORTS_BY_HOST_AND_OWNER = (
     .group_by(s.bindings.c.host, s.ports.c.device_owner)
 )
 _UNBOUND = ("unbound", "binding_failed")
+# Neutron commits a port's new host, and only then binds it. So every VM's port is briefly unbound.
+_TIME_TO_BIND = datetime.timedelta(seconds=30)
+_is_being_bound = (s.bindings.c.vif_type == "unbound") & exists().where(
+    s.attributes.c.id == s.ports.c.standard_attr_id,
+    s.attributes.c.updated_at > bindparam("earliest", type_=DateTime),
+    s.attributes.c.updated_at < bindparam("latest", type_=DateTime),
+)
 _FAILED_PORTS = (
     select(
         s.bindings.c.host,
@@ -60,6 +67,7 @@ _FAILED_PORTS = (
     .where(
         s.bindings.c.vif_type.in_(_UNBOUND) | (s.ports.c.status == felix.ERROR),
         s.port_is_enabled,
+        ~_is_being_bound,
     )
     .group_by(s.bindings.c.host, s.ports.c.device_owner, s.bindings.c.vif_type)
 )
@@ -128,10 +136,13 @@ def count_vm_ports(snapshot: Snapshot) -> dict[str, int]:
 
 
 def count_failed_vm_ports(snapshot: Snapshot) -> list[FailedPorts]:
-    """Leaves out ports that are off on purpose: disabled, or with no host, as when shelved."""
+    """Leaves out ports that are disabled, are being bound, or have no host, as when shelved."""
+    now = datetime.datetime.now(datetime.timezone.utc).replace(tzinfo=None)
+    # The other server's clock may be a little ahead of ours.
+    rows = snapshot.fetch(_FAILED_PORTS, earliest=now - _TIME_TO_BIND, latest=now + _TIME_TO_BIND)
     return [
         FailedPorts(host, vif_type in _UNBOUND, count, example)
-        for host, owner, vif_type, count, example in snapshot.fetch(_FAILED_PORTS)
+        for host, owner, vif_type, count, example in rows
         if host and bindings.is_workload(owner)
     ]
 

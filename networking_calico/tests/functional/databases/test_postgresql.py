@@ -11,6 +11,7 @@ from networking_calico.tests.functional.databases.neutron import (
     resets_noticed,
     running_cloud,
 )
+from networking_calico.tests.functional.diagnosis.conftest import Healthy
 from networking_calico.tests.functional.driver.races import make_overlapping_subnets_at_once
 from networking_calico.tests.functional.resync.deployment import Deployment
 from networking_calico.tests.rig.database import PostgreSQLDatabases
@@ -61,6 +62,14 @@ def test_the_command_fills_etcd_and_then_finds_no_drift(folder, database, etcd, 
     assert etcd.count(ENDPOINTS) == 4
     assert site.command("--check").returncode == 0
     assert site.command("--port", cloud.ports[0]).result["ok"]
+
+
+def test_status_finds_a_port_that_stays_unbound(folder, database, etcd, keystone, capsys):
+    healthy = Healthy(Deployment(folder, database, etcd, keystone), capsys)
+
+    healthy.site.update_binding(0, vif_type="unbound")
+
+    assert list(healthy.problems()[1]) == ["ports"]
 
 
 @pytest.fixture(scope="module")

@@ -26,15 +26,11 @@ class Healthy:
         self.etcd.put(ELECTION_KEY, "control-1:42")
         for felix in self.felix:
             felix.heartbeat()
-            self.database.execute(
-                "INSERT INTO agents (id, agent_type, `binary`, topic, host, configurations, "
-                "created_at, started_at, heartbeat_timestamp) VALUES (:id, :type, '', '', :host, "
-                "'{}', :now, :now, :now)",
-                now=timeutils.utcnow().isoformat(" ", "seconds"),
-                id=str(uuid.uuid4()),
-                type=AGENT,
-                host=felix.host,
-            )
+            now = timeutils.utcnow().isoformat(" ", "seconds")
+            agent = {"id": str(uuid.uuid4()), "agent_type": AGENT, "host": felix.host}
+            agent |= {"binary": "", "topic": "", "configurations": "{}"}
+            agent |= dict.fromkeys(("created_at", "started_at", "heartbeat_timestamp"), now)
+            self.database.insert("agents", [agent])
         for number in range(len(self.cloud.ports)):
             self.felix[number % 2].report(self.port(number), "up")
         self.marker = deployment.prepare().marker

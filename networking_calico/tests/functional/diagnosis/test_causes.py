@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+import time
 import uuid
 
 import pytest
@@ -51,6 +52,26 @@ def test_failed_ports_are_a_warning_until_they_are_most(healthy):
 
     healthy.site.update_binding(2, vif_type="unbound")
     assert healthy.problems()[0] == CRITICAL
+
+
+@pytest.mark.parametrize(
+    ("vif_type", "seconds_ago", "level"),
+    [
+        ("unbound", 0, OK),
+        ("unbound", 120, WARNING),
+        ("unbound", -3600, WARNING),  # The clock has stepped back.
+        ("unbound", None, WARNING),
+        ("binding_failed", 0, WARNING),
+    ],
+)
+def test_a_port_that_neutron_is_just_binding_is_no_fault(healthy, vif_type, seconds_ago, level):
+    changed_at = None
+    if seconds_ago is not None:
+        changed_at = time.strftime("%Y-%m-%d %H:%M:%S", time.gmtime(time.time() - seconds_ago))
+    healthy.database.execute("UPDATE standardattributes SET updated_at = :at", at=changed_at)
+    healthy.site.update_binding(0, vif_type=vif_type)
+
+    assert healthy.problems()[0] == level
 
 
 def test_a_shelved_vms_port_is_no_fault(healthy):
