@@ -142,6 +142,7 @@ def test_a_number_that_only_python_parses_makes_the_value_junk(number):
     assert [difference.field for difference in differences(POLICY, value)] == ["value"]
 
 
+@pytest.mark.usefixtures("no_garbage_collection")
 def test_nesting_of_any_depth_is_drift_that_can_be_printed():
     for depth in range(1, 1100):
         nested = b"[0," * depth + b"0" + b"]" * depth

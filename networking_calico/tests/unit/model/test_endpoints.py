@@ -202,6 +202,7 @@ def test_a_profile_names_the_migrations_target(profile):
         pytest.param("[" * 4000, id="deeply nested"),
     ],
 )
+@pytest.mark.usefixtures("no_garbage_collection")
 def test_a_profile_that_names_no_other_host_is_no_migration(profile):
     assert bindings.migration_target(profile, "host-1") == ""
 
