@@ -9,7 +9,9 @@ from networking_calico.health.facts import Facts
 from networking_calico.health.output import Level, Result
 from networking_calico.pairing.state import Side
 from networking_calico.pairing.verdicts import (
+    OUT_OF_STEP,
     TYPHA_FIRST,
+    Verdict,
     describe_unrepaired,
     format_time,
 )
@@ -149,6 +151,10 @@ def no_tables(facts: Facts) -> Result | None:
 def pair(facts: Facts) -> Result:
     """The check ``reset`` speaks for a side that has gone back."""
     comparison = facts.comparison
+    # We read etcd once. The workers watch it, and so may have found a reason not to write.
+    if comparison.verdict is Verdict.WATCHING_ETCD and comparison.state.has_worker_out_of_step:
+        cure = "wait 15 s. If this lasts, the workers log why, after 'Calico driver writes nothing'"
+        return Result(Level.CRITICAL, comparison.in_words(OUT_OF_STEP), cure)
     if all_clear := comparison.ruling.all_clear:
         return Result(Level.OK, comparison.in_words(all_clear))
     return Result(Level.CRITICAL, comparison.problem, comparison.ruling.cure)

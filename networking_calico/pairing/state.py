@@ -168,6 +168,11 @@ class DatabaseState(NamedTuple):
         return bool(seen_at) and abs(self.now - seen_at) < _STALE_SECONDS
 
     @property
+    def has_worker_out_of_step(self) -> bool:
+        """Whether a live worker has found the sides out of step since the last advance."""
+        return self.has_live_worker and self.worker_seen_at > self.advanced_at
+
+    @property
     def is_in_use(self) -> bool:
         """False if no driver of ours has ever run on this database, in this region."""
         return bool(self.serial or self.resets)

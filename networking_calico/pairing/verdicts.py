@@ -32,12 +32,12 @@ from networking_calico.util.text import printable, some_of
 WATCH_SECONDS = 10
 
 TYPHA_FIRST = "If you run Typha, restart it first"
+OUT_OF_STEP = "etcd at {where} is not in step with the database"
 _CHECK_ENDPOINTS = "Check [calico] etcd_endpoints and [database] connection"
 _TAKE_OVER = (
     f"{_CHECK_ENDPOINTS}. If this etcd is to be this database's from now on, stop any other "
     "Neutron that uses it, and run 'calico-resync --take-over'"
 )
-_OUT_OF_STEP = "etcd at {where} is not in step with the database"
 _NOT_THE_WORKERS = "etcd at {where} is not the one that this database's workers are keeping in step"
 _GO_ON = "in a move to a new etcd, go on with the other servers"
 _ONE_WENT_BACK = "one side has gone back, and no other Neutron is at work"
@@ -78,7 +78,7 @@ class Ruling(NamedTuple):
     driver_writes: bool
     command_needs: Needs
     # Why the driver doesn't write, and what to do about that.
-    problem: str = _OUT_OF_STEP
+    problem: str = OUT_OF_STEP
     cure: str = "Wait 15 s"
     # What the check "pair" of status says if it is OK. Without this, the check is critical.
     all_clear: str = ""
@@ -89,14 +89,14 @@ _RULINGS = {
     Verdict.AWAITING_WORKERS: Ruling(
         False,
         Needs.TIME,
-        f"{_OUT_OF_STEP}. Either one of them has just been wiped or restored, or this database's "
+        f"{OUT_OF_STEP}. Either one of them has just been wiped or restored, or this database's "
         "workers are using another etcd",
         f"Wait 15 s. {_CHECK_ENDPOINTS} if this lasts; {_GO_ON}",
     ),
     Verdict.WATCHING_ETCD: Ruling(
         False,
         Needs.TIME,
-        f"{_OUT_OF_STEP}. It is being watched, to tell a restore from another Neutron",
+        f"{OUT_OF_STEP}. It is being watched, to tell a restore from another Neutron",
         all_clear="not known until a worker has watched etcd; {leader} leads",
     ),
     Verdict.FAILING_OVER: Ruling(
@@ -118,7 +118,7 @@ _RULINGS = {
     Verdict.STRAY: Ruling(
         False,
         Needs.CURE,
-        f"{_OUT_OF_STEP}, and most endpoints don't confirm that. It may be a member that has "
+        f"{OUT_OF_STEP}, and most endpoints don't confirm that. It may be a member that has "
         "formed a cluster of its own",
         "Bring the other members back, or take those that are gone out of etcd_endpoints",
     ),

@@ -100,8 +100,13 @@ class Failover:
         replica.insert("calico_pending", [row | times])
 
     def await_refusal(self):
-        """The first server has seen the second move the marker."""
+        """The first server has seen the second move the marker, and `status` raises the alarm."""
         eventually(lambda: "as in a failover" in self._log_of_first()[self._log_start :], 60)
+        eventually(lambda: self._pair_check_of_first()["status"] == "critical", 60)
+
+    def _pair_check_of_first(self):
+        checks = self.site.first.ask("status")["checks"]
+        return next(each for each in checks if each["name"] == "pair")
 
     def _log_of_first(self):
         return self.site.first.neutron.workers.log()

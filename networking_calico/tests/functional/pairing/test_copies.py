@@ -9,6 +9,7 @@ from networking_calico.etcd.client import UnpairedError
 from networking_calico.mirror.groups import GROUP
 from networking_calico.mirror.ports import PORT
 from networking_calico.pairing import commands, verdicts
+from networking_calico.pairing.monitor import Monitor
 from networking_calico.pairing.state import Side
 from networking_calico.pairing.verdicts import Verdict
 from networking_calico.tests.functional.pairing.conftest import (
@@ -62,6 +63,30 @@ def test_a_preview_leaves_a_copys_database_as_it_is(production, copy):
 
     assert OTHER_NEUTRON in preview.result["warnings"][0]["reason"]
     assert copy.database.rows() == before
+
+
+def test_status_is_critical_for_pair_while_the_copys_workers_wait_for_another_leader_to_stop(
+    production, copy, server_on, capsys
+):
+    """Production's database is down: its leader gives signs of life, but its marker is still."""
+    server, conf = server_on(copy), copy.write_conf()
+    monitor = Monitor(server.marker, server.processor.backends)
+    assert check("pair", conf, capsys)["summary"].startswith("not known until a worker")
+
+    for _ in range(3):
+        production.etcd.put(ELECTION_KEY, "production-1:42")
+        monitor.step()
+
+    assert server.marker.compare().verdict is Verdict.LED_BY_ANOTHER
+    pair = check("pair", conf, capsys)
+    assert pair["status"] == "critical"
+    assert "Calico driver writes nothing" in pair["cure"]
+
+    copy.database.execute(
+        "UPDATE calico_markers SET advanced_at = advanced_at - 60, "
+        "worker_seen_at = worker_seen_at - 60"
+    )
+    assert check("pair", conf, capsys)["summary"].startswith("not known until a worker")
 
 
 def test_a_read_only_server_is_refused_although_it_is_in_step(production):

@@ -1,6 +1,7 @@
 """Two running Neutrons on one etcd: production, and one on a copy of its database."""
 
 import contextlib
+import re
 
 from networking_calico.tests.functional.driver.cloud import LONG_LIVED_AGENTS, Cloud
 from networking_calico.tests.functional.pairing.conftest import check
@@ -36,9 +37,9 @@ def test_the_copy_never_writes_or_leads_even_while_production_is_down(
         eventually(lambda: row(production)["serial"] > dumped_at + 1)
 
         copy = start("staging", spare_database)
-        eventually(
-            lambda: "writes nothing: another Neutron, on production" in copy.neutron.log(), 60
-        )
+        # It may first say only that production leads, which it would not remember.
+        known_as_copy = r"writes nothing: another Neutron, on production:\d+, has been at work"
+        eventually(lambda: re.search(known_as_copy, copy.neutron.log()), 60)
         copys_group = copy.api.create("security_group", name="staging")
         pair = check("pair", copy.neutron.conf_path, capsys)
         assert pair["status"] == "critical"
