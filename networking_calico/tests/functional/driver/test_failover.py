@@ -102,7 +102,7 @@ class Failover:
     def await_refusal(self):
         """The first server has seen the second move the marker, and `status` raises the alarm."""
         eventually(lambda: "as in a failover" in self._log_of_first()[self._log_start :], 60)
-        eventually(lambda: self._pair_check_of_first()["status"] == "critical", 60)
+        eventually(lambda: "the workers log why" in str(self._pair_check_of_first().get("cure")))
 
     def _pair_check_of_first(self):
         checks = self.site.first.ask("status")["checks"]
