@@ -7,6 +7,7 @@ import uuid
 import pytest
 
 from networking_calico.tests.functional.driver.cloud import LONG_LIVED_AGENTS, Cloud
+from networking_calico.tests.functional.pairing.conftest import check
 from networking_calico.tests.rig.conf import merge_sections
 from networking_calico.tests.rig.etcd import Etcd
 from networking_calico.tests.rig.keys import MARKER_KEY
@@ -100,13 +101,8 @@ class Failover:
         replica.insert("calico_pending", [row | times])
 
     def await_refusal(self):
-        """The first server has seen the second move the marker, and `status` raises the alarm."""
+        """The first server has seen the second move the marker."""
         eventually(lambda: "as in a failover" in self._log_of_first()[self._log_start :], 60)
-        eventually(lambda: "the workers log why" in str(self._pair_check_of_first().get("cure")))
-
-    def _pair_check_of_first(self):
-        checks = self.site.first.ask("status")["checks"]
-        return next(each for each in checks if each["name"] == "pair")
 
     def _log_of_first(self):
         return self.site.first.neutron.workers.log()
@@ -121,8 +117,8 @@ class Failover:
     def assert_all_works_unasked(self):
         site, deadline = self.site, time.monotonic() + PROMISED_SECONDS
 
-        def in_time(check):
-            eventually(check, deadline - time.monotonic())
+        def in_time(condition):
+            eventually(condition, deadline - time.monotonic())
 
         in_time(lambda: not site.is_open(self.rule))
         in_time(lambda: site.first.endpoints(self.new_vm))
@@ -203,11 +199,13 @@ def test_one_server_stays_on_a_read_only_primary_and_holds_nothing_up(site, fail
 
 
 @pytest.mark.parametrize("by", ["a new connection", "a restart of both"])
-def test_one_server_follows_late_from_a_writable_primary(site, failover, by):
+def test_one_server_follows_late_from_a_writable_primary(site, failover, by, capsys):
     failover.lose_changes()
     site.databases.promote()
     site.follow(site.first)
     failover.await_refusal()
+    conf = site.first.neutron.conf_path
+    eventually(lambda: "the workers log why" in str(check("pair", conf, capsys).get("cure")))
     failover.change_things()
 
     if by == "a restart of both":
